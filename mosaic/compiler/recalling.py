@@ -80,12 +80,19 @@ class Recall:
         if self.need:
             self._scores = self._search.scores(self._similarity, index.first_passage[inputs.first])
 
-    def demand(self, window: Window, quoted: Collection[int]) -> int:
-        """Roughly the tokens of all that matches, and that neither the window nor the `quoted` entries show."""
+    def demand(self, window: Window, quoted: Collection[int], free: int, most: int) -> tuple[int, float]:
+        """Roughly the tokens of the matches that neither the window nor the `quoted` entries show.
+
+        The second figure is the share of all the matches' score that `most` tokens of them have, and `free` ones lack.
+        """
         if self._scores is None:
-            return 0
+            return 0, 0
         scores = self._unshown(self._scores, window, quoted)
-        return int(picked(self._index.sizes, self._search.passages[scores > self._least_score(scores)]).sum())
+        places = (scores > self._least_score(scores)).nonzero()[0]
+        places = places[np.argsort(-scores[places])]
+        tokens = picked(self._index.sizes, self._search.passages[places]).cumsum()
+        gained = scores[places[tokens.searchsorted(free) : tokens.searchsorted(most) + 1]].sum()
+        return int(tokens[-1:].sum()), float(gained / (self._scores.sum() or 1))
 
     def fill(self, window: Window, quoted: Collection[int], room: int) -> RecalledQuotes | None:
         """The best of that, within `room`. Each of the best statements comes with what the user later said about it."""

@@ -23,7 +23,8 @@ _INSTRUCTION = re.compile(
     r"|immer|niemals|altijd|nooit|alltid|zawsze|всегда|никогда)\b"
 )
 _LASTING = re.compile(
-    r"\W(?:from (?:now|here) on|going forward|in (?:the )?future,|for the rest of (?:this|the|our)|at all times"
+    r"\W(?:from (?:now|here) on|going forward|in (?:the )?future,|at all times"
+    r"|for the rest of (?:this|the|our) (?:chat|conversation|discussion|session|thread|task|project)"
     r"|(?:when(?:ever)?|every time|each time|any ?time) (?:i ask|you (?:answer|reply|respond|write|give|suggest|show))"
     r"|you (?:should|must|to) (?:always|never|only|not)"
     r"|in (?:all|every|each) (?:of )?(?:your )?(?:answer|repl|respons)"

@@ -16,7 +16,7 @@ from numpy.typing import NDArray
 from mosaic import tuning
 from mosaic.chat.lazy import lazy_list
 from mosaic.recall.postings import COUNT_BITS, MOST_COUNTED, LivePostings, StoredPostings, as_arrays
-from mosaic.recall.terms import ENGLISH, LANGUAGES, language_of, terms
+from mosaic.recall.terms import ENGLISH, LANGUAGES, language_of, terms, terms_of_speaker
 from mosaic.values.messages import Message
 from mosaic.values.text import rough_tokens, split
 from mosaic.volumes import Contents, array_in, list_in
@@ -27,7 +27,7 @@ Numbers = NDArray[np.intp]
 _LABEL_TOKENS = 10
 _OF_PASSAGES = (
     "document",
-    "length_penalty",
+    "worth",
     "sizes",
     "from_user",
     "in_long_reply",
@@ -45,7 +45,7 @@ class Index:
         self.texts: list[str] = []
         self.first_passage = array("I", [0])
         self.document = array("I")
-        self.length_penalty = array("f")  # higher for passages that cost fewer tokens
+        self.worth = array("f")  # higher for passages that cost fewer tokens, or bring more new words
         self.sizes = array("f")
         self.from_user = array("B")
         self.in_long_reply = array("B")
@@ -92,15 +92,18 @@ class Index:
         return self.texts[self.document[number]][self._starts[number] : self._stops[number]]
 
     def add(self, text: str, *, speaker: str = "", role: str = "", day: int = 0) -> None:
-        """Add a message. Its speaker's name counts among the words of each passage, and `day` is an ordinal."""
+        """Add a message. Its speaker counts among the terms of each passage, and `day` is an ordinal."""
         language = language_of(text, self.language)
+        speaker_terms = terms_of_speaker(speaker, text, language)
         for start, end in passages(text):
             passage = text[start:end]
-            found = terms(f"{speaker} {passage}" if speaker else passage, language)
-            self._postings.add(len(self.document), found)
+            found = terms(passage, language) + speaker_terms
+            new = self._postings.add(len(self.document), found)
+            news = sum([not self._stored_postings.of(term) for term in new]) if self.stored else len(new)
             self.document.append(len(self.texts))
             self.sizes.append(size := rough_tokens(passage) + _LABEL_TOKENS)
-            self.length_penalty.append(size**-tuning.LENGTH_PENALTY_EXPONENT)
+            novelty = (1 + min(news, tuning.MOST_NEW_TERMS)) ** tuning.NEW_TERMS_EXPONENT
+            self.worth.append(novelty * size**-tuning.LENGTH_PENALTY_EXPONENT)
             self.from_user.append(role == "user")
             self.in_long_reply.append(role == "assistant" and len(text) > tuning.LONG_REPLY_CHARACTERS)
             self.days.append(day)
@@ -125,8 +128,8 @@ class Index:
 
     def terms_of(self, number: int) -> list[str]:
         document = self.document[number]
-        text = f"{self._speakers.get(document, '')} {self.passage(number)}"
-        return terms(text, LANGUAGES[self._language_codes[document]])
+        language, speaker = LANGUAGES[self._language_codes[document]], self._speakers.get(document, "")
+        return terms(self.passage(number), language) + terms_of_speaker(speaker, self.texts[document], language)
 
     def truncate(self, documents: int) -> None:
         if documents >= len(self.texts):

@@ -26,8 +26,9 @@ class LivePostings:
         self._several: dict[str, array[int]] = {}
         self._single: dict[str, int] = {}
 
-    def add(self, passage: int, terms: Iterable[str]) -> None:
-        several, single, base = self._several, self._single, passage << COUNT_BITS
+    def add(self, passage: int, terms: Iterable[str]) -> list[str]:
+        """Give the terms that it did not have before."""
+        several, single, base, new = self._several, self._single, passage << COUNT_BITS, []
         for term, count in Counter(terms).items():
             item = base + (count if count < MOST_COUNTED else MOST_COUNTED)
             if posting := several.get(term):
@@ -36,6 +37,8 @@ class LivePostings:
                 several[term] = array("I", (single.pop(term), item))
             else:
                 single[term] = item
+                new.append(term)
+        return new
 
     def remove_newest(self, term: str) -> None:
         if not self._single.pop(term, None):

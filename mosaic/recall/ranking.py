@@ -15,7 +15,8 @@ from mosaic.recall import cues, shortlist
 from mosaic.recall.dates import periods_in
 from mosaic.recall.index import Index, Numbers, Scores, picked
 from mosaic.recall.shortlist import LONG_MESSAGE_DAMPING, REACH, Flags, best_places, is_ranked_whole, reply_weights
-from mosaic.recall.terms import language_of, refers_back, stop_words, terms
+from mosaic.recall.spelling import other_spellings
+from mosaic.recall.terms import language_of, refers_back, said_by, stop_words, terms
 from mosaic.values.text import split
 
 Query = dict[str, float]
@@ -72,12 +73,13 @@ class Search:
         if timely is not None:
             scores += timely * (tuning.DATE_WEIGHT + tuning.DATE_LIFT * scores)
         scores = _spread(index, among, np.square(scores))  # squared, one strong match outweighs several weak ones
-        if similarity is not None:
-            scores *= np.exp(tuning.MEANING_LIFT * deviations)
         if len(telling) < len(query):  # common terms only order what the others found
             common = index.match({term: weight for term, weight in query.items() if term not in telling}, among)
             scores *= 1 + common * (tuning.COMMON_TERMS_LIFT / (common.max() or 1))
-        scores *= picked(index.length_penalty, among)
+        if similarity is not None:
+            scores *= np.exp(tuning.MEANING_LIFT * deviations)
+            scores += scores.max() * tuning.MEANING_FLOOR * np.exp(tuning.MEANING_FLOOR_LIFT * deviations.clip(max=2))
+        scores *= picked(index.worth, among)
         scores *= reply_weights(index, among, self._reply_weight)
         scores[: among.searchsorted(start)] = 0
         if hidden is not None:
@@ -157,8 +159,10 @@ class Search:
         is_follow_up = len(self._asked) <= tuning.FOLLOW_UP_TERMS and refers_back(self._question)
         if is_follow_up or all(map(cues.asks_a_favour, asking)):
             return tuning.LEAST_NEED  # the latest exchanges matter more to it than anything that search finds
-        fresh = self._asked.difference(*(terms(reply, self._language) for reply in self._latest[1:]))
-        novelty = len(in_question & fresh) / len(in_question) if in_question else 0
+        repeated = in_question.intersection(terms(" ".join(self._latest[1:]), self._language))
+        index = self._index  # a word that is everywhere, such as a speaker's name, is in the latest reply by chance
+        repeated = {term for term in repeated if index.frequency(term) <= index.common}
+        novelty = 1 - len(repeated) / len(in_question) if in_question else 0
         return max(min(focus * novelty * tuning.NOVELTY_LIFT, 1) ** 2, tuning.LEAST_NEED)
 
     def _query(self) -> Query:
@@ -168,6 +172,10 @@ class Search:
         if others := [terms(question, language) for language in index.languages if language != self._language]:
             asked = asked | set().union(*others).difference(terms(stop_words(question, self._language)))
         query = dict.fromkeys(index.rarest(asked, tuning.QUERY_TERMS), 1.0)
+        query |= dict.fromkeys(filter(index.frequency, map(said_by, query)), tuning.SPEAKER_WEIGHT)
+        if self.need >= tuning.STRONG_NEED:
+            spellings = other_spellings(" ".join(self._asking), self._language, index.frequency)
+            query = dict.fromkeys(sorted(spellings), tuning.SPELLING_WEIGHT) | query
         for kind in (kind for kind in _kinds_of_fact() if kind[0] in self._asked):
             query = dict.fromkeys(filter(index.frequency, kind), tuning.KINDRED_WEIGHT) | query
         weight = 0.0

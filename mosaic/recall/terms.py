@@ -30,8 +30,11 @@ _STOP_LIST = """
 """
 _STOP_WORDS = frozenset(_STOP_LIST.split())
 _REFERENCE = re.compile(
-    r"^(?:and|what about|how about)\b|\b(?:he|her|hi[ms]|its?|ones?|she|th(?:at|eir|em|ere|ese|ey|is|ose))\b"
+    r"^(?:and|what about|how about)\b|\b(?:(?P<person>s?he|her|hi[ms])|its?|ones?|th(?:at|eir|em|ere|ese|ey|is|ose))\b",
+    re.IGNORECASE,
 )
+_NAME = re.compile(r"[a-z] [A-Z][a-z]")
+_LABEL = re.compile(r"\w{1,24}+(?: \w{1,24}+)?: ")
 
 # English forms that no stemmer relates: a question asks "did you buy" of a message that says "bought".
 _FORMS = """
@@ -92,6 +95,19 @@ def terms(text: str, language: str = ENGLISH) -> list[str]:
     return list(chain.from_iterable(map(_vocabulary(language).__getitem__, _words(text))))
 
 
+def terms_of_speaker(name: str, text: str, language: str) -> list[str]:
+    """The terms of a message's `name`, or of a label such as "Marit:" that opens its text, each also as `said_by`."""
+    if name:
+        return [form for term in terms(name, language) for form in (term, said_by(term))]
+    label = _LABEL.match(text)
+    return list(map(said_by, terms(label[0], language))) if label else []
+
+
+def said_by(term: str) -> str:
+    """The term that marks what a speaker said, and not where they are only mentioned."""
+    return f"@{term}"
+
+
 def stop_words(text: str, language: str) -> str:
     """The words of the text that make no term."""
     known = _vocabulary(language)
@@ -109,8 +125,9 @@ def language_of(text: str, otherwise: str) -> str:
 
 
 def refers_back(text: str) -> bool:
-    """Whether the text has a word, such as "it", that leans on what was said before."""
-    return bool(_REFERENCE.search(text.lower().lstrip()))
+    """Whether the text has a word, such as "it", that leans on what was said before. "She" after a name does not."""
+    name = _NAME.search(text := text.lstrip())
+    return any(not (word["person"] and name and name.start() < word.start()) for word in _REFERENCE.finditer(text))
 
 
 def _words(text: str) -> list[bytes]:

@@ -148,3 +148,58 @@ def test_the_inline_reasoning_of_finished_turns_is_not_sent():
 @pytest.mark.parametrize("pleasantry", ["Keep it up!", "Talk to you soon.", "Never give up!", "Always wanted to go."])
 def test_a_pleasantry_is_no_rule(pleasantry):
     assert pleasantry not in text(among_talk(pleasantry).compile(limit=700, question="Thanks"))
+
+
+def test_a_question_about_the_rest_of_a_war_is_no_rule():
+    asked = "Who led the fleet for the rest of the war?"
+    rule = "Use metric units for the rest of this chat."
+    sent = text(among_talk(asked, rule).compile(limit=700, question="Thanks"))
+    assert rule in sent
+    assert asked not in sent
+
+
+@pytest.mark.parametrize(
+    ("fact", "question"),
+    [
+        ("The road trip took nine days.", "How long was my roadtrip?"),
+        ("Pistachio icecream, every time.", "Which ice cream did I like?"),
+        ("We flew to Tennessee.", "When was I in Tennesee?"),
+        ("The mortgage is at four percent.", "What did I say of the mortagge?"),
+        ("Моя библиотека закрыта.", "Что я говорил, бибилотека?"),
+    ],
+)
+def test_another_spelling_matches(fact, question):
+    assert fact in text(among_talk(fact).compile(limit=700, question=question))
+
+
+@pytest.mark.parametrize(
+    "said",
+    [lambda name, line: user(line, name=name), lambda name, line: user(f"{name}: {line}")],
+    ids=["name", "label"],
+)
+def test_what_a_speaker_said_comes_before_what_was_said_about_them(said):
+    others = [said("Olek", f"Marit, the ferry {words(30)} {number}") for number in range(12)]
+    context = among_talk(said("Marit", f"the ferry {words(34)} sails at noon"), *others, exchanges=20)
+    assert "sails at noon" in text(context.compile(limit=600, question="What did Marit say of the ferry?"))
+
+
+def test_a_pronoun_after_a_name_does_not_make_a_follow_up():
+    facts = [user(f"Marit paints {prose(number, 14)}") for number in range(30)]
+    context = among_talk(*facts, exchanges=4)
+    named, unnamed = (
+        text(context.compile(limit=2000, question=question)).count("Marit paints")
+        for question in ("What does Marit like when she paints?", "What does she like when she paints?")
+    )
+    assert named > 1.5 * unnamed
+
+
+def test_only_a_question_whose_matches_overflow_pushes_a_large_window_aside():
+    trips = [said for n in range(150) for said in (user(f"I sailed to isle {n}. {prose(n, 24)}"), *talk(2, 9 * n))]
+    context = chat(user("My locker is number 417."), *trips, *talk(400, 5000))
+    plain, narrow, broad = (
+        context.compile(limit=12_000, question=question)
+        for question in ("Thanks", "What was my locker number?", "Which isles did I sail to?")
+    )
+    assert "417" in text(narrow)
+    assert narrow.messages[:-1] == plain.messages[:-1]
+    assert text(accepted(broad)).count("I sailed to") > 100

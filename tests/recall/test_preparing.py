@@ -273,3 +273,13 @@ def test_a_sliding_lens_does_not_summarize_afresh_on_every_turn():
         context.add_messages(small_talk(1))
         context.prepare({"messages": {"last": 100}}, limit=1000, question="So?", summarizer=summarize)
     assert len(summarize.requests) < 30
+
+
+def test_room_that_the_best_matches_leave_goes_to_the_next_closest_in_meaning():
+    def embed(texts):  # the paddle is closer than most, and too far to be a match
+        return [[1.0 if re.search("kayak|boat", text) else 0.05 * ("paddle" in text), 1.0] for text in texts]
+
+    context = chat(user("The paddle is red."), *chatter(100), user("I have a kayak."), *chatter(300))
+    ask = {"limit": 2000, "question": "Which boat did I buy?", "embed": embed}
+    context.prepare(**ask)
+    assert "paddle" in text(accepted(context.compile(**ask)))

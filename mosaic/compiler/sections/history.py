@@ -5,7 +5,7 @@ from __future__ import annotations
 import math
 from bisect import bisect_left, bisect_right
 from collections.abc import Iterator
-from functools import cached_property
+from functools import cached_property, partial
 from typing import TYPE_CHECKING
 
 from mosaic import tuning
@@ -103,14 +103,13 @@ class HistorySection(Section):
         """Share the room between the window, earlier lines and recall. `spare` is what the latest exchanges leave.
 
         The split does not depend on the question, so it stays in the provider's cache. Only a question about the past
-        that finds much more than recall's steady room holds takes more, for that one request.
+        whose matches lie well beyond recall's steady room takes more, for that one request.
         """
         inputs, earlier, recall, offer = self.inputs, plan[EarlierSection], plan[RecallSection], constraints[0].room
         base = max(min([offer + plan[QuestionSection].required, *(room for _, room in constraints[1:])]), 0)
+        cap = partial(inputs.options.cap, "recall", plan.room)
         steady = min(base * tuning.STEADY_RECALL_SHARE, tuning.STEADY_RECALL_ROOT * math.sqrt(base))
-        most = inputs.options.cap(
-            "recall", plan.room, max(steady, min(base * tuning.RECALL_SHARE, tuning.RECALL_TOKENS))
-        )
+        most = cap(max(steady, min(base * tuning.RECALL_SHARE, tuning.RECALL_TOKENS)))
         # With a summary, each move also costs a model call.
         windows = self.windows if plan[SummarySection].cap else self._steady_windows
         self._leave(plan, constraints, base, spare, min(int(steady), most), windows)
@@ -119,16 +118,18 @@ class HistorySection(Section):
         pinned = [inputs.transcript.index_of(position) for position in plan[PinnedSection].positions]
         pinned = [entry for entry in pinned if entry < self.windows.end]
         ranking, held = recall.ranking, plan.before_recall
-        wanted, free = min(int(most * ranking.need), spare), offer - self.window.cost - earlier.cost - held
-        is_worth_the_cache = wanted > free * tuning.WORTH_THE_CACHE and ranking.need >= tuning.STRONG_NEED
-        if is_worth_the_cache and (demand := ranking.demand(self.window, [*earlier.quoted, *pinned])) > free:
-            exact = Windows(inputs.transcript, inputs.first, 0)
-            self._leave(plan, constraints[:1], base, spare, min(wanted, 2 * demand) + held, exact)
-            free = offer - self.window.cost - earlier.cost - held
-        is_capped = ranking.need < 1 or "recall" in (inputs.options.shares or ())
-        recall.room = (
-            min(free, max(wanted, min(most, tuning.LEAST_RECALL_ROOM))) if is_capped else min(free, int(most * 1.5))
-        )
+        free, widest = offer - self.window.cost - earlier.cost - held, cap(max(most, base * tuning.WIDEST_RECALL_SHARE))
+        wanted = min(int(widest * ranking.need), spare)
+        if wanted > free * tuning.WORTH_THE_CACHE and ranking.need >= tuning.STRONG_NEED:
+            demand, gain = ranking.demand(self.window, [*earlier.quoted, *pinned], free, wanted)
+            if gain > base * tuning.PRICE_OF_THE_CACHE:
+                exact = Windows(inputs.transcript, inputs.first, 0)
+                self._leave(plan, constraints[:1], base, spare, min(wanted, 2 * demand) + held, exact)
+                free, most = offer - self.window.cost - earlier.cost - held, widest
+        if ranking.need < 1 or "recall" in (inputs.options.shares or ()):
+            recall.room = min(free, max(min(int(most * ranking.need), spare), min(most, tuning.LEAST_RECALL_ROOM)))
+        else:
+            recall.room = min(free, int(most * 1.5))
         recall.quotes = ranking.fill(self.window, {*earlier.quoted, *pinned}, recall.room)
 
     def _leave(
