@@ -8,7 +8,7 @@ from mosaic.compiler.request import KNOWLEDGE_MARK, Frame, OptionKeywords, Optio
 from mosaic.compiler.wording import CITING, GROUNDING, MEDIA_OMITTED
 from mosaic.current import enclosing_contexts, enter, running, running_context
 from mosaic.flows import Io, awaiting, blocking, finish, in_thread
-from mosaic.follow_ups import FollowUps, fused_results
+from mosaic.follow_ups import FollowUps, Queries
 from mosaic.ledger import Ledger, LedgerCopy, Mirror
 from mosaic.lenses import EVERYTHING, LensLike, as_lens
 from mosaic.model import THINKING_BINDING_BETA, UNKNOWN_MODEL, Model
@@ -66,6 +66,7 @@ __all__ = [
     "ModelCall",
     "OptionKeywords",
     "Options",
+    "Queries",
     "Request",
     "Role",
     "Session",
@@ -93,7 +94,6 @@ __all__ = [
     "enclosing_contexts",
     "enter",
     "finish",
-    "fused_results",
     "given_id",
     "in_thread",
     "is_in_a_tool",

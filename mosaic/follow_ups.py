@@ -5,11 +5,11 @@ from __future__ import annotations
 import logging
 import re
 from collections import Counter, defaultdict
-from collections.abc import Callable, Hashable, Iterable, Sequence
+from collections.abc import Callable, Hashable, Sequence
 from dataclasses import replace
 from functools import lru_cache
 from itertools import islice
-from typing import Any, TypeVar
+from typing import Any, NamedTuple, TypeVar
 
 from mosaic import tuning
 from mosaic.compiler import wording
@@ -27,8 +27,32 @@ T = TypeVar("T")
 
 _WORD = re.compile(r"\w[\w'-]*")
 _READ_CHARACTERS, _LONGEST_ADDITION = 2000, 300
-_LOOKED_AT = 100
+_READ_RESULT, _LOOKED_AT = 8000, 100
 _logger = logging.getLogger("mosaic.prepare")
+
+
+class Queries(NamedTuple):
+    """What to search for, each with its weight. `new_terms` are those of the question that the chat has not had."""
+
+    weights: dict[str, float]
+    new_terms: frozenset[str] = frozenset()
+
+    def fused(self, lists: Sequence[Sequence[T]], key: Callable[[T], tuple[str, Hashable]]) -> list[T]:
+        """The best of each query's results, and no more than one search gives. `key` gives a text and its origin.
+
+        Results that have the question's new terms count more, so that the old subject does not crowd out a new one.
+        """
+        if len(lists) == 1:
+            return list(lists[0])
+        worth: dict[tuple[str, Hashable], float] = defaultdict(float)
+        items: dict[tuple[str, Hashable], T] = {}
+        for results, weight in zip(lists, self.weights.values(), strict=True):
+            for rank, item in enumerate(results):
+                worth[found := key(item)] += weight / (tuning.FUSION_DAMPING + rank)
+                items.setdefault(found, item)
+        for found in worth if self.new_terms else ():
+            worth[found] *= 1 + len(self.new_terms.intersection(terms(found[0][:_READ_RESULT]))) / len(self.new_terms)
+        return [items[found] for found in sorted(items, key=worth.__getitem__, reverse=True)[: max(map(len, lists))]]
 
 
 class FollowUps:
@@ -44,16 +68,13 @@ class FollowUps:
             raise InputError(f"condense must be a model, a function or False. Got {checks.brief(condense)}.")
         self._condense, self._wording = condense, request
 
-    async def queries(
-        self, io: Io, context: ContextManager, lens: Lens, question: str, options: Options
-    ) -> dict[str, float]:
-        """What to search for, each with its weight."""
+    async def queries(self, io: Io, context: ContextManager, lens: Lens, question: str, options: Options) -> Queries:
         earlier = [] if self._condense is False else _earlier(context, lens)
         if not (question.strip() and any(message.role == "user" for message in earlier)):
-            return {question: 1}
+            return Queries({question: 1})
         if self._condense is not None:
             try:
-                return {await self._rewritten(io, context, lens, question, options): 1}
+                return Queries({await self._rewritten(io, context, lens, question, options): 1})
             except Exception as error:
                 _logger.warning("The question could not be rewritten: %s: %s", type(error).__name__, error)
         return _with_subject(question, earlier)
@@ -74,19 +95,6 @@ class FollowUps:
         return query
 
 
-def fused_results(lists: Sequence[Sequence[T]], weights: Iterable[float], key: Callable[[T], Hashable]) -> list[T]:
-    """The best results of all the queries, and no more than one search gives."""
-    if len(lists) == 1:
-        return list(lists[0])
-    worth: dict[Hashable, float] = defaultdict(float)
-    items: dict[Hashable, T] = {}
-    for results, weight in zip(lists, weights, strict=True):
-        for rank, item in enumerate(results):
-            worth[found := key(item)] += weight / (tuning.FUSION_DAMPING + rank)
-            items.setdefault(found, item)
-    return [items[found] for found in sorted(items, key=worth.__getitem__, reverse=True)[: max(map(len, lists))]]
-
-
 def _earlier(context: ContextManager, lens: Lens) -> list[Message]:
     """The latest talk that the lens selects from before the question, newest first."""
     state = context._state
@@ -99,7 +107,7 @@ def _earlier(context: ContextManager, lens: Lens) -> list[Message]:
     return list(map(lens.messages.clip_once, islice((m for m in talk if m.content), tuning.SUBJECT_MESSAGES)))
 
 
-def _with_subject(question: str, earlier: Sequence[Message]) -> dict[str, float]:
+def _with_subject(question: str, earlier: Sequence[Message]) -> Queries:
     """The question's own words come twice, so that they outweigh what is added."""
     talk = [message.content[:_READ_CHARACTERS] for message in earlier]
     counts = Counter(word.lower() for text in talk for word in _telling(text))
@@ -108,13 +116,12 @@ def _with_subject(question: str, earlier: Sequence[Message]) -> dict[str, float]
     own = " ".join([question, *_telling(question[:_READ_CHARACTERS])])
     alone, *weights = tuning.FUSION_WEIGHTS
     asked = set(terms(question[:_READ_CHARACTERS]))
-    is_new = bool(asked) and not refers_back(question) and asked.isdisjoint(terms(" ".join(talk)))
-    if is_new and len(asked) >= tuning.COMPLETE_QUESTION_TERMS:
-        return {question: 1}
-    queries = {question: tuning.NEW_SUBJECT_WEIGHT if is_new else alone}
-    return queries | {
-        f"{own} {added[:_LONGEST_ADDITION]}": w for added, w in zip(additions, weights, strict=True) if added
-    }
+    new_terms, leans = frozenset(asked.difference(terms(" ".join(talk)))), refers_back(question)
+    if new_terms == asked and len(asked) >= tuning.COMPLETE_QUESTION_TERMS[leans]:
+        return Queries({question: 1})
+    queries = {question: tuning.NEW_SUBJECT_WEIGHT if asked and new_terms == asked and not leans else alone}
+    queries |= {f"{own} {added[:_LONGEST_ADDITION]}": w for added, w in zip(additions, weights, strict=True) if added}
+    return Queries(queries, new_terms)
 
 
 def _telling(text: str) -> list[str]:

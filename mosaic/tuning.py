@@ -53,7 +53,7 @@ SUBJECT_MESSAGES, SUBJECT_WORDS = 5, 3  # a follow-up is also searched with the 
 FUSION_DAMPING = 5
 FUSION_WEIGHTS = (1, 0.9, 1.2)  # of the question alone, with the one before, and with those words
 NEW_SUBJECT_WEIGHT = 2.5  # of the question alone, if it shares no word with them: its two best results stay,
-COMPLETE_QUESTION_TERMS = 3  # and with this many words of its own it is searched for alone
+COMPLETE_QUESTION_TERMS = (3, 5)  # and with this many, without and with a word such as "it", nothing is added
 CONDENSING_TOKENS = 2000  # of chat, for the model that rewrites a question
 
 # The tool loop (benchmarks.agents)

@@ -16,7 +16,7 @@ from langchain_core.vectorstores import InMemoryVectorStore, VectorStore, Vector
 from langchain_mosaic._compat import relevance_function
 from langchain_mosaic.runs import Run
 from mosaic import ContextManager, InputError, KnowledgeChunk
-from mosaic.adapters import FollowUps, Io, awaiting, blocking, checks, finish, fused_results, thaw
+from mosaic.adapters import FollowUps, Io, awaiting, blocking, checks, finish, thaw
 
 Source = Runnable[str, Any] | VectorStore
 Sources = Source | Sequence[Source] | Mapping[str, Source]
@@ -42,14 +42,14 @@ class Feed:
     ) -> None:
         follow_ups = FollowUps(False) if as_it_stands else self._follow_ups
         queries = await follow_ups.queries(io, run.context, run.lens, question, run.options)
-        found = {query: await io(self._search.invoke, self._search.ainvoke, query, config) for query in queries}
+        found = {query: await io(self._search.invoke, self._search.ainvoke, query, config) for query in queries.weights}
         for index, name in enumerate(self.names):
             lists = [results[str(index)] if len(self.names) > 1 else results for results in found.values()]
             for documents in (documents for documents in lists if not isinstance(documents, list | tuple)):
                 raise InputError(
                     f"Source {name!r} must return a list of Documents. It returned {checks.brief(documents)}."
                 )
-            add_documents(run.context, name, fused_results(lists, queries.values(), _key_of))
+            add_documents(run.context, name, queries.fused(lists, _key_of))
 
 
 def add_documents(context: ContextManager, source: str, documents: Sequence[Any]) -> None:

@@ -35,6 +35,7 @@ from mosaic.adapters import (
     Io,
     LensLike,
     OptionKeywords,
+    Queries,
     Settings,
     add_in_turns,
     astored_at_end,
@@ -43,7 +44,6 @@ from mosaic.adapters import (
     checks,
     counted_as_text,
     finish,
-    fused_results,
     in_thread,
     require_knowledge,
     running,
@@ -176,12 +176,12 @@ class MosaicChatEngine(BaseChatEngine):
             await exchange.fit(io, context, self._parts)
         return exchange
 
-    async def _retrieve(self, io: Io, retriever: BaseRetriever, queries: dict[str, float]) -> list[NodeWithScore]:
+    async def _retrieve(self, io: Io, retriever: BaseRetriever, queries: Queries) -> list[NodeWithScore]:
         """A postprocessor, such as a reranker, gets the query that counts most."""
         search = in_thread(retriever.retrieve) if blocks_event_loop(retriever) else retriever.aretrieve
-        lists = [await io(retriever.retrieve, search, query) for query in queries]
-        nodes = fused_results(lists, queries.values(), lambda scored: scored.node.hash)
-        asked = QueryBundle(max(queries, key=queries.__getitem__))
+        lists = [await io(retriever.retrieve, search, query) for query in queries.weights]
+        nodes = queries.fused(lists, lambda scored: (scored.node.get_content(), scored.node.hash))
+        asked = QueryBundle(max(queries.weights, key=queries.weights.__getitem__))
         for step in self._postprocessors:
             nodes = await io(step.postprocess_nodes, step.apostprocess_nodes, nodes, asked)
         return nodes

@@ -187,6 +187,18 @@ def test_a_follow_up_finds_its_subject_and_the_reply_keeps_its_sources(asking, q
     assert [source["label"] for source in context.all_messages()[-1].metadata["sources"]] == [1]
 
 
+def test_the_old_subject_does_not_crowd_out_a_new_one_that_shares_a_word():
+    pages = ["Beeper tones.", "The beeper's battery.", "Payment information is under Account.", "Payment is monthly."]
+
+    def two_best(query):
+        return pages[:2] if "beeper" in query else pages[2:]
+
+    chain = with_memory(PROMPT | (model := Model()), limit=900, retriever=two_best)
+    chain.invoke("Give me information on the beeper.", ALICE)
+    chain.invoke("And payment information?", ALICE)
+    assert pages[2] in model.text
+
+
 def test_the_chat_engine_grounds_its_answers_and_takes_the_stock_prompts():
     MosaicChatEngine(Searching(), llm := llama.Model(), system_prompt="Be brief.").chat("Lamp?")
     assert re.match(r"Be brief\.\s+Answer from", llm.sent)
