@@ -35,6 +35,7 @@ from mosaic.templating import HISTORY_MARK, TextTemplate, counted_as_text, slot_
 from mosaic.turns import Turn, draft_of, messages_added, parallel_step, resume_changes, saved_changes, undone_on_error
 from mosaic.values import blocks, checks
 from mosaic.values.checks import thaw
+from mosaic.values.knowledge import citation_in
 from mosaic.values.messages import Content, Role, arguments_object, given_id, leading_system, plain_text, with_text
 from mosaic.values.openai_format import media_block
 
@@ -87,6 +88,7 @@ __all__ = [
     "blocks",
     "catch_up",
     "checks",
+    "citation_in",
     "clear_messages",
     "context_for_query",
     "counted_as_text",

@@ -16,7 +16,7 @@ from langchain_core.vectorstores import InMemoryVectorStore, VectorStore, Vector
 from langchain_mosaic._compat import relevance_function
 from langchain_mosaic.runs import Run
 from mosaic import ContextManager, InputError, KnowledgeChunk
-from mosaic.adapters import FollowUps, Io, awaiting, blocking, checks, finish, thaw
+from mosaic.adapters import FollowUps, Io, awaiting, blocking, checks, citation_in, finish, thaw
 
 Source = Runnable[str, Any] | VectorStore
 Sources = Source | Sequence[Source] | Mapping[str, Source]
@@ -55,7 +55,7 @@ class Feed:
 def add_documents(context: ContextManager, source: str, documents: Sequence[Any]) -> None:
     """Add the documents that the source does not have yet, so that a step may run twice."""
     known = {(chunk.content, chunk.id, chunk.citation) for chunk in context.get_knowledge(sources=source)}
-    chunks = [_chunk_of(document, rank) for rank, document in enumerate(documents)]
+    chunks = [_chunk_of(document, source, rank) for rank, document in enumerate(documents)]
     context.add_knowledge(source, [chunk for chunk in chunks if (chunk.content, chunk.id, chunk.citation) not in known])
 
 
@@ -130,19 +130,24 @@ def _retriever(source: Any) -> Runnable[str, Any]:
     raise InputError(f"A source must be a retriever, a vector store or a function. Got {checks.brief(source)}.")
 
 
-def _chunk_of(item: Any, rank: int = 0) -> KnowledgeChunk:
+def _chunk_of(item: Any, source: str, rank: int) -> KnowledgeChunk:
+    document, score = _scored(item)
+    score = _finite(score) if score is not None else _score_in(document.metadata)
+    return KnowledgeChunk(document.page_content, score, document.metadata, source, document.id, rank=rank)
+
+
+def _scored(item: Any) -> tuple[Document, object]:
     document, score = item if isinstance(item, tuple) and len(item) == 2 else (item, getattr(item, "score", None))
     if isinstance(document, str):
         document = Document(document)
     if not isinstance(document, Document):
         raise InputError(f"A retriever must return Documents. It returned {checks.brief(document)}.")
-    score = _finite(score) if score is not None else _score_in(document.metadata)
-    return KnowledgeChunk(document.page_content, score, document.metadata, id=document.id, rank=rank)
+    return document, score
 
 
 def _score_in(metadata: Mapping[str, Any]) -> float | None:
     for key in (*_SCORE_KEYS, *_DISTANCE_KEYS):
-        if (figure := _finite(metadata.get(key))) is not None:
+        if key in metadata and (figure := _finite(metadata[key])) is not None:
             return figure if key in _SCORE_KEYS else _closeness(figure)
     return None
 
@@ -154,5 +159,5 @@ def _finite(figure: object) -> float | None:
 
 
 def _key_of(item: Any) -> tuple[str, str | None]:
-    chunk = _chunk_of(item)
-    return chunk.content, chunk.citation
+    document, _ = _scored(item)
+    return document.page_content, citation_in(document.metadata)

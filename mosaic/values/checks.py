@@ -145,10 +145,13 @@ def freeze(value: Any, what: str, *, opaque: bool = False, depth: int = 0) -> An
     if isinstance(value, float) and math.isfinite(value):
         return value
     _check_depth(what, depth)
-    if isinstance(value, Mapping) and (opaque or all(isinstance(key, str) for key in value)):
-        return FrozenDict({key: freeze(item, what, opaque=opaque, depth=depth + 1) for key, item in value.items()})
     if isinstance(value, list) or (isinstance(value, tuple) and not opaque):
-        return FrozenList([freeze(item, what, opaque=opaque, depth=depth + 1) for item in value])
+        return FrozenList([v if type(v) is str else freeze(v, what, opaque=opaque, depth=depth + 1) for v in value])
+    if isinstance(value, (dict, Mapping)) and (opaque or all(isinstance(key, str) for key in value)):
+        items = value.items()
+        return FrozenDict(
+            {k: v if type(v) is str else freeze(v, what, opaque=opaque, depth=depth + 1) for k, v in items}
+        )
     if opaque:
         return value
     raise InputError(
@@ -160,7 +163,7 @@ def freeze(value: Any, what: str, *, opaque: bool = False, depth: int = 0) -> An
 def freeze_mapping(value: Mapping[str, Any] | None, what: str, *, opaque: bool = False) -> Mapping[str, Any]:
     if value is None or value is EMPTY:
         return EMPTY
-    if not isinstance(value, Mapping):
+    if not isinstance(value, (dict, Mapping)):
         raise InputError(f"{what} must be a dict. Got {brief(value)}.")
     return freeze(value, what, opaque=opaque) or EMPTY
 

@@ -7,7 +7,7 @@ from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
 from itertools import chain, repeat
 from operator import attrgetter
-from typing import Any
+from typing import Any, cast
 
 from mosaic.errors import InputError
 from mosaic.values import checks
@@ -102,13 +102,18 @@ def _chunk_from(source: str, chunk: ChunkLike) -> KnowledgeChunk:
 
 
 def citation_in(meta: Mapping[str, Any]) -> str | None:
-    title, origin, page = (
-        next((meta[key] for key in keys if type(meta.get(key)) in (str, int) and meta[key] != ""), None)
-        for keys in _PLACES
-    )
-    parts = [part for part in (title, origin) if isinstance(part, str)]
-    has_page = page is not None and (isinstance(page, str) or abs(page) < 10**9)
-    return ", ".join([*dict.fromkeys(parts), *([f"page {page}"] if has_page else [])]) or None
+    title, origin, page = [_first_of(keys, meta) for keys in _PLACES]
+    parts = [part for part in dict.fromkeys((title, origin)) if isinstance(part, str)]
+    if page is not None and (isinstance(page, str) or abs(page) < 10**9):
+        parts.append(f"page {page}")
+    return ", ".join(parts) or None
+
+
+def _first_of(keys: Sequence[str], meta: Mapping[str, Any]) -> str | int | None:
+    for key in keys:
+        if key in meta and type(value := meta[key]) in (str, int) and value != "":
+            return cast("str | int", value)
+    return None
 
 
 def sorted_by_score(chunks: Iterable[KnowledgeChunk]) -> list[KnowledgeChunk]:
