@@ -116,6 +116,7 @@ class Layout:
     def section_tokens(self) -> dict[str, int]:
         """They add up to `tokens`."""
         raw = self.sections | {"tools": self.plan[ToolsSection].schema_tokens, FRAMING: 0}
+        raw["tools"] = max(raw["tools"] + min(self._inputs.correction, 0), 0)  # what was learned of their hidden prompt
         sections = {name: self._inputs.scaled(tokens) for name, tokens in raw.items()}
         rest = self.tokens - sum(sections.values())  # below zero when merging saved some framing
         sections[FRAMING if rest >= 0 else max(sections, key=sections.__getitem__)] += rest

@@ -249,3 +249,12 @@ def test_the_tools_give_only_what_the_lens_selects(messages):
 @pytest.mark.parametrize("arguments", ["{", "[]", {}, {"ref": 99}, {"ref": "x"}, {"ref": -1}, {"ref": 0, "page": 7}])
 def test_a_bad_call_gets_an_error_that_the_model_can_read(arguments):
     assert HistoryTools(chat(user("Hi"))).run("read_history", arguments).startswith("Error")
+
+
+@pytest.mark.parametrize("limit", [1500, 2000, 3000])
+def test_a_step_of_the_last_turn_is_not_both_shown_and_listed(limit):
+    steps = [message for number in range(0, 120, 2) for message in work(number)]
+    request = sent(chat(user("Read them all."), *steps, reply("Done."), user("And now?")), limit)
+    shown, listed = (set(re.findall(form, request)) for form in (r"characters, ref (\d+)\.", r"ref (\d+): read_file"))
+    assert shown
+    assert shown.isdisjoint(listed)

@@ -71,3 +71,16 @@ def test_what_is_learned_in_a_turn_counts_from_the_next():
     assert first.tokens < context.compile(**options).tokens == step.tokens < first.tokens * 1.1
     context.add_messages([Message("assistant", "Done."), Message("user", "Thanks")])
     assert context.compile(**options).tokens > step.tokens * 1.4
+
+
+def test_a_hidden_cost_that_proves_smaller_comes_off_the_tools_in_the_report():
+    context, options = ContextManager(), {"limit": 9000, "model": "claude-opus-4-7", "tools": [TOOL], "recall": False}
+    for turn in range(12):
+        context.add_message("user", prose(30, turn))
+        prompt = context.compile(**options)
+        real = sum(4 + count_text(message.content) for message in prompt.messages)
+        context.record_usage(prompt, real + 20)
+        context.add_message("assistant", prose(150, turn))
+        context.next_turn()
+    sections = prompt.report.sections
+    assert sections["history"] + sections["question"] >= real > 10 * sections.get("tools", 0)

@@ -30,6 +30,12 @@ async def test_with_a_retriever_and_ten_calls_a_turn_most_input_is_read(provider
     assert provider.read_share >= 0.8
 
 
+@pytest.mark.parametrize(("limit", "result"), [(8000, 350), (32_000, 1500)])
+async def test_most_input_is_read_even_if_a_turns_results_take_half_the_limit(provider, limit, result):
+    await played(provider, "langchain-anthropic", 10, limit=limit, retrieves=True, result=result)
+    assert provider.read_share >= 0.8
+
+
 @pytest.mark.parametrize("client", ["langchain-anthropic", "llama_index-anthropic"])
 @pytest.mark.parametrize(
     ("calls", "options"),

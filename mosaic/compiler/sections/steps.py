@@ -93,7 +93,8 @@ class StepsSection(Section):
         cut = range(window.mask_end - 1, self.inputs.first - 1, -1)
         listed, tokens = mentions(transcript, cut, known, int(room * tuning.PAST_MENTIONS_SHARE))
         room -= tokens
-        for step in (step for step in range(end - 1, first - 1, -1) if step not in lines):
+        unshown = (step for step in range(end - 1, first - 1, -1) if transcript.calls[step] not in window.partial)
+        for step in (step for step in unshown if step not in lines):
             line = steps.line(step, transcript.task_at(transcript.calls[step]))
             if (room := room - count(line)) < 0:
                 break

@@ -105,7 +105,7 @@ class ToolLoopSection(Section):
         """What the steps of each recent turn came to, at least. A turn that starts with that room need move nothing."""
         past, turns = self.inputs.transcript, tuning.LOOP_USUAL_TURNS
         edges = [*past.openings[-turns:], len(past.totals) - 1]
-        if len(edges) <= turns or not self.inputs.request.tools:
+        if len(edges) < 2 or not self.inputs.request.tools:
             return 0
         return min([past.totals[end - 1] - past.totals[start + 1] for start, end in pairwise(edges)])
 
@@ -117,7 +117,8 @@ class ToolLoopSection(Section):
         """The steps up to a point on a grid are settled, and stay as they are until the later ones fill a batch."""
         loop, steps, room = self._loop, Steps.of(self._loop), offer - self._other
         batch = max(int(room * tuning.LOOP_BATCH_SHARE) - tuning.UNBATCHED_TOKENS, 1)
-        passed = (total := loop.totals[self._last]) - total % batch
+        total = loop.totals[self._last]
+        passed = total - (total - room - 1) % batch  # a whole batch follows the step that first overflows
         end = bisect_left(range(self._count), passed, 1, key=lambda step: loop.totals[steps.start(step)])
         is_large = cost_of(self._newest, self.inputs.meter) > (room - batch) * (1 - tuning.OLDER_CALLS_SHARE)
         settled_room = room if end == self._count and is_large else room - batch + 1
