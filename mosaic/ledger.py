@@ -10,7 +10,8 @@ from __future__ import annotations
 import zlib
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass, field, replace
-from itertools import islice, starmap
+from itertools import compress, count, islice, starmap
+from operator import ne
 from typing import Any, Generic, TypeVar
 
 from mosaic.caching import Guarded
@@ -67,6 +68,10 @@ class Ledger:
         if lender:  # a user's slot that the lender lacks has been deleted
             chat = chat._replace(slots={**chat.slots_of("chat"), **lender._state.slots})
         return {"staged": [], "commit": None, "slots": _dump_slots(chat), "question": question_id}
+
+    def unfinished_writes(self) -> set[str]:
+        """The ids of the messages after which a run that never ended has written a slot."""
+        return set() if self.committed() else {record["after"] for record in self._staged if "slot" in record}
 
     def handed_on(self, question_id: str | None) -> Record:
         """The delta that starts another agent's run from this ledger. A run that hands over has not failed."""
@@ -191,10 +196,8 @@ class Mirror(Guarded, Generic[T]):
 
     def _follow(self, messages: Sequence[T], stored: Mapping[str, str]) -> ChatState:
         """The chat with these messages and no slots. Each user message starts a turn."""
-        marks = list(map(self._mark, messages))
-        common = min(len(marks), len(self._seen))
-        if marks[:common] != self._seen[:common]:
-            common = next(index for index in range(common) if marks[index] != self._seen[index])
+        differs = map(ne, map(self._mark, messages), self._seen)  # one at a time, or the garbage collector would run
+        common = next(compress(count(), differs), min(len(messages), len(self._seen)))
         history = self._state.messages.up_to(common)
         turn, asked, new = (history[common - 1].turn or 0) if common else 0, bool(history.past_question()), []
         for index in range(common, len(messages)):
@@ -203,7 +206,7 @@ class Mirror(Guarded, Generic[T]):
             new.append(stamped(message, turn, is_old=True))
         if common < len(self._seen):
             self._verified = {}
-        self._seen[common:] = thaw(marks[common:])  # copies, so that a change in place shows
+        self._seen[common:] = thaw(list(map(self._mark, messages[common:])))  # copies, so that a change in place shows
         known = self._state.embeddings
         if [embedding.key for embedding in known] != [key.partition(":")[0] for key in islice(stored, known.end)]:
             known = Log()

@@ -28,6 +28,11 @@ class SlotTool:
         definitions = {"$defs": value.pop("$defs")} if "$defs" in value else {}
         self.parameters = {"type": "object", "properties": {"value": value}, "required": ["value"], **definitions}
 
+    @staticmethod
+    def once_undone(arguments: Mapping[str, Any], result: object) -> str | None:
+        """What a call's result should say if its write is dropped, or `None` if the call is another tool's."""
+        return wording.NOT_SAVED if result == wording.SAVED and list(arguments) == ["value"] else None
+
     def run(self, arguments: Mapping[str, Any]) -> tuple[str, bool]:
         """What to tell the model, and whether that is an error."""
         if "value" not in arguments:

@@ -40,6 +40,7 @@ from langchain_mosaic.models import LangChainCall
 from langchain_mosaic.nesting import leave_trail, ledger_of_earlier_node
 from langchain_mosaic.runs import LENS_KEY, Run, current_run, entered, ids_in, lens_in
 from langchain_mosaic.stored_thread import StoredThread, with_lent, without_input
+from langchain_mosaic.tools import corrected_results
 from langchain_mosaic.tracing import traced
 from mosaic import ContextManager, HistoryTools, InputError, Message, Store
 from mosaic.adapters import (
@@ -140,20 +141,21 @@ class MosaicMiddleware(AgentMiddleware[MosaicState, Any, Any]):
         except InputError:  # the model call raises it again, once this update is in the checkpoint
             return without_input(state["messages"], ledger_in(state))
         opening = ledger_in(state).opening(asked, stored if thread else _lender())
+        changes: list[Any] = list(corrected_results(state["messages"], ledger_in(state).unfinished_writes()))
         if not state.get(LEDGER) and (earlier := await ledger_of_earlier_node(io, state["messages"])):
             opening = earlier.handed_on(asked)
             if thread and (earlier.record.get("question") != asked or not opening.get("staged")):
                 opening |= Ledger(opening).opening(asked, stored)
             state = {**state, **state_update(opening)}
-        history = {}
         if thread and stored:
             parts = (stored, state["messages"], ledger_in(state))
             opening |= (lent := thread.lending(*parts))
-            history = {"messages": erasures} if (erasures := await thread.erasures(io, *parts)) else {}
+            changes += await thread.erasures(io, *parts)
             state = {**state, LEDGER: {**state.get(LEDGER, {}), **lent}}
+        history = {"messages": changes} if changes else {}
         if not (self._feed and (question := _question(state))):
             return {**state_update(opening), **history}
-        messages = add_messages(state["messages"], history["messages"]) if history else state["messages"]
+        messages = add_messages(state["messages"], changes) if changes else state["messages"]
         chat = self._open(cast(list[BaseMessage], messages), state, runtime, staged=False, stored=stored)
         await self._feed.fill(io, self._run(chat), question.text, ensure_config())
         delta, embeddings = chat.finish(question.id)
