@@ -9,6 +9,7 @@ from collections.abc import Callable, Hashable, Sequence
 from dataclasses import replace
 from functools import lru_cache
 from itertools import islice
+from operator import itemgetter
 from typing import Any, NamedTuple, TypeVar
 
 from mosaic import tuning
@@ -18,14 +19,16 @@ from mosaic.context import ContextManager
 from mosaic.errors import InputError
 from mosaic.flows import Io
 from mosaic.lenses import Lens
-from mosaic.recall.terms import refers_back, terms
+from mosaic.recall.terms import ENGLISH, language_of, refers_back, terms
 from mosaic.templating import HISTORY_MARK, TextTemplate
 from mosaic.values import checks
 from mosaic.values.messages import Message
 
 T = TypeVar("T")
 
-_WORD = re.compile(r"\w[\w'-]*")
+_WORD = re.compile(r"\w[\w'\u0300-\u036f\u0900-\u0963\u0970-\u0eff-]*")  # accents and vowel signs are not \w
+_CITATION = re.compile(r"\[\d+\]")
+_OTHER_SCRIPT = re.compile(r"[^\W\x00-\u024f]")
 _READ_CHARACTERS, _LONGEST_ADDITION = 2000, 300
 _READ_RESULT, _LOOKED_AT = 8000, 100
 _logger = logging.getLogger("mosaic.prepare")
@@ -35,24 +38,34 @@ class Queries(NamedTuple):
     """What to search for, each with its weight. `new_terms` are those of the question that the chat has not had."""
 
     weights: dict[str, float]
+    for_reranking: str
+    """The question, with its subject if it cannot stand alone."""
     new_terms: frozenset[str] = frozenset()
+
+    @classmethod
+    def of(cls, question: str) -> Queries:
+        return cls({question: 1}, question)
 
     def fused(self, lists: Sequence[Sequence[T]], key: Callable[[T], tuple[str, Hashable]]) -> list[T]:
         """The best of each query's results, and no more than one search gives. `key` gives a text and its origin.
 
-        Results that have the question's new terms count more, so that the old subject does not crowd out a new one.
+        Results that have the question's new terms are likelier to stay, so that the old subject does not crowd out a
+        new one. Each comes from the search that it did best in, with the score that it has there.
         """
         if len(lists) == 1:
             return list(lists[0])
-        worth: dict[tuple[str, Hashable], float] = defaultdict(float)
-        items: dict[tuple[str, Hashable], T] = {}
+        votes: dict[tuple[str, Hashable], list[tuple[float, T]]] = defaultdict(list)
         for results, weight in zip(lists, self.weights.values(), strict=True):
             for rank, item in enumerate(results):
-                worth[found := key(item)] += weight / (tuning.FUSION_DAMPING + rank)
-                items.setdefault(found, item)
-        for found in worth if self.new_terms else ():
-            worth[found] *= 1 + len(self.new_terms.intersection(terms(found[0][:_READ_RESULT]))) / len(self.new_terms)
-        return [items[found] for found in sorted(items, key=worth.__getitem__, reverse=True)[: max(map(len, lists))]]
+                votes[key(item)].append((weight / (tuning.FUSION_DAMPING + rank), item))
+        worth = {found: sum([vote for vote, _ in cast]) for found, cast in votes.items()}
+        kept, most = list(worth), max(map(len, lists))
+        if len(kept) > most:
+            kept = sorted(kept, key=lambda found: -worth[found] * (1 + self._share_of_new_terms(found[0])))[:most]
+        return [max(votes[found], key=itemgetter(0))[1] for found in sorted(kept, key=lambda found: -worth[found])]
+
+    def _share_of_new_terms(self, text: str) -> float:
+        return len(self.new_terms.intersection(terms(text[:_READ_RESULT]))) / (len(self.new_terms) or 1)
 
 
 class FollowUps:
@@ -71,10 +84,10 @@ class FollowUps:
     async def queries(self, io: Io, context: ContextManager, lens: Lens, question: str, options: Options) -> Queries:
         earlier = [] if self._condense is False else _earlier(context, lens)
         if not (question.strip() and any(message.role == "user" for message in earlier)):
-            return Queries({question: 1})
+            return Queries.of(question)
         if self._condense is not None:
             try:
-                return Queries({await self._rewritten(io, context, lens, question, options): 1})
+                return Queries.of(await self._rewritten(io, context, lens, question, options))
             except Exception as error:
                 _logger.warning("The question could not be rewritten: %s: %s", type(error).__name__, error)
         return _with_subject(question, earlier)
@@ -109,25 +122,29 @@ def _earlier(context: ContextManager, lens: Lens) -> list[Message]:
 
 def _with_subject(question: str, earlier: Sequence[Message]) -> Queries:
     """The question's own words come twice, so that they outweigh what is added."""
-    talk = [message.content[:_READ_CHARACTERS] for message in earlier]
-    counts = Counter(word.lower() for text in talk for word in _telling(text))
+    asked, talk = question[:_READ_CHARACTERS], [message.content[:_READ_CHARACTERS] for message in earlier]
     previous = next(text for text, message in zip(talk, earlier, strict=True) if message.role == "user")
-    additions = (" ".join(_telling(previous)), " ".join(word for word, _ in counts.most_common(tuning.SUBJECT_WORDS)))
-    own = " ".join([question, *_telling(question[:_READ_CHARACTERS])])
-    alone, *weights = tuning.FUSION_WEIGHTS
-    asked = set(terms(question[:_READ_CHARACTERS]))
-    new_terms, leans = frozenset(asked.difference(terms(" ".join(talk)))), refers_back(question)
-    if new_terms == asked and len(asked) >= tuning.COMPLETE_QUESTION_TERMS[leans]:
-        return Queries({question: 1})
-    queries = {question: tuning.NEW_SUBJECT_WEIGHT if asked and new_terms == asked and not leans else alone}
-    queries |= {f"{own} {added[:_LONGEST_ADDITION]}": w for added, w in zip(additions, weights, strict=True) if added}
-    return Queries(queries, new_terms)
+    language = language_of(f"{asked} {previous}", ENGLISH)
+    own_terms = set(terms(asked, language))
+    new_terms = frozenset(own_terms.difference(terms(" ".join(talk), language)))
+    is_judged = language == ENGLISH and not _OTHER_SCRIPT.search(asked)  # only there is a word such as "it" known
+    leans = not is_judged or refers_back(asked)
+    is_complete = is_judged and len(own_terms) >= tuning.COMPLETE_QUESTION_TERMS[leans]
+    if is_complete and new_terms == own_terms:
+        return Queries.of(question)
+    counts = Counter(word.lower() for text in talk for word in _telling(text, language))
+    additions = (_telling(previous, language), [word for word, _ in counts.most_common(tuning.SUBJECT_WORDS)])
+    own, (alone, *weights) = " ".join([question, *_telling(asked, language)]), tuning.FUSION_WEIGHTS
+    queries = {question: tuning.NEW_SUBJECT_WEIGHT if own_terms and new_terms == own_terms and not leans else alone}
+    for added, weight in zip(additions, weights, strict=True):
+        queries |= {f"{own} {' '.join(added)[:_LONGEST_ADDITION]}": weight} if added else {}
+    return Queries(queries, question if is_complete else max(queries, key=queries.__getitem__), new_terms)
 
 
-def _telling(text: str) -> list[str]:
-    return list(filter(_is_telling, _WORD.findall(text)))
+def _telling(text: str, language: str) -> list[str]:
+    return [word for word in _WORD.findall(_CITATION.sub(" ", text)) if _is_telling(word, language)]
 
 
 @lru_cache(maxsize=8192)
-def _is_telling(word: str) -> bool:
-    return bool(terms(word))
+def _is_telling(word: str, language: str) -> bool:
+    return bool(terms(word, language))

@@ -16,7 +16,7 @@ from langchain_core.vectorstores import InMemoryVectorStore, VectorStore, Vector
 from langchain_mosaic._compat import relevance_function
 from langchain_mosaic.runs import Run
 from mosaic import ContextManager, InputError, KnowledgeChunk
-from mosaic.adapters import FollowUps, Io, awaiting, blocking, checks, citation_in, finish, thaw
+from mosaic.adapters import FollowUps, Io, Queries, awaiting, blocking, checks, citation_in, finish, thaw
 
 Source = Runnable[str, Any] | VectorStore
 Sources = Source | Sequence[Source] | Mapping[str, Source]
@@ -33,23 +33,61 @@ class Feed:
         listed = sources if isinstance(sources, list | tuple) else [sources]
         named = list(sources.items()) if isinstance(sources, Mapping) else [(name, source) for source in listed]
         self.names = [checks.name("A knowledge source", name) for name, _ in named]
-        self._follow_ups = FollowUps(condense)
-        retrievers = {str(index): _retriever(source) for index, (_, source) in enumerate(named)}
-        self._search: Runnable[str, Any] = retrievers["0"] if len(named) == 1 else RunnableParallel(retrievers)
+        self._follow_ups, self._searches = FollowUps(condense), [_Search(*source) for source in named]
+        self._all = RunnableParallel({str(index): search.as_step() for index, search in enumerate(self._searches)})
 
     async def fill(
         self, io: Io, run: Run, question: str, config: RunnableConfig, *, as_it_stands: bool = False
     ) -> None:
         follow_ups = FollowUps(False) if as_it_stands else self._follow_ups
         queries = await follow_ups.queries(io, run.context, run.lens, question, run.options)
-        found = {query: await io(self._search.invoke, self._search.ainvoke, query, config) for query in queries.weights}
-        for index, name in enumerate(self.names):
-            lists = [results[str(index)] if len(self.names) > 1 else results for results in found.values()]
-            for documents in (documents for documents in lists if not isinstance(documents, list | tuple)):
-                raise InputError(
-                    f"Source {name!r} must return a list of Documents. It returned {checks.brief(documents)}."
-                )
-            add_documents(run.context, name, queries.fused(lists, _key_of))
+        if len(self._searches) == 1:
+            found = [await self._searches[0].run(queries, config, io)]
+        else:
+            found = list((await io(self._all.invoke, self._all.ainvoke, queries, config)).values())
+        for name, documents in zip(self.names, found, strict=True):
+            add_documents(run.context, name, documents)
+
+
+class _Search:
+    """One source. If it has a compressor, such as a reranker, several searches are merged before that runs, once."""
+
+    def __init__(self, name: str, source: Any) -> None:
+        self._name, self._retriever = name, _retriever(source)
+        is_compressing = type(source).__name__ == "ContextualCompressionRetriever"
+        self._compressing = source if is_compressing else None
+
+    def as_step(self) -> Runnable[Queries, Any]:
+        return RunnableLambda(lambda queries, config: finish(self.run(queries, config, blocking)), self.run, self._name)
+
+    async def run(self, queries: Queries, config: RunnableConfig, io: Io = awaiting) -> Sequence[Any]:
+        if self._compressing is None:
+            return await self._fused(io, self._retriever, queries, config)
+        retriever = self._compressing
+        if len(queries.weights) > 1:
+            found = await self._fused(io, retriever.base_retriever, queries, config)
+            retriever = retriever.model_copy(update={"base_retriever": RunnableLambda(lambda _, **__: found)})
+        documents = await io(retriever.invoke, retriever.ainvoke, queries.for_reranking, config)
+        return _with_layout(documents, retriever.base_compressor)
+
+    async def _fused(
+        self, io: Io, retriever: Runnable[str, Any], queries: Queries, config: RunnableConfig
+    ) -> list[Any]:
+        lists = [await io(retriever.invoke, retriever.ainvoke, query, config) for query in queries.weights]
+        for found in (found for found in lists if not isinstance(found, list | tuple)):
+            raise InputError(
+                f"Source {self._name!r} must return a list of Documents. It returned {checks.brief(found)}."
+            )
+        return queries.fused(lists, _key_of)
+
+
+def _with_layout(documents: Sequence[Document], compressor: Any) -> Sequence[Any]:
+    """`LongContextReorder` puts the best at both ends. Documents with no scores get some by rank, which show that."""
+    last = (getattr(compressor, "transformers", None) or [None])[-1]
+    if type(last).__name__ != "LongContextReorder" or any(_chunk_of(d, "", 0).score is not None for d in documents):
+        return documents
+    ranks = last.transform_documents(range(len(documents)))
+    return [(document, 1 / (1 + rank)) for document, rank in zip(documents, ranks, strict=True)]
 
 
 def add_documents(context: ContextManager, source: str, documents: Sequence[Any]) -> None:

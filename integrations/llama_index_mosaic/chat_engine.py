@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 from collections.abc import Sequence
-from dataclasses import replace
 from functools import partial
 from typing import Any, Literal, Self, TypeVar, Unpack, cast
 
@@ -95,11 +94,8 @@ class MosaicChatEngine(BaseChatEngine):
         self._memory = _memory_for(memory, context, chat_history)
         self._retriever, self._keeps_stopped = retriever, keep_stopped
         self._llm = llm or Defaults.llm
-        grounding = [] if retriever is None else [_grounding(context_prompt or context_template)]
-        self._parts: dict[str, Any] = {
-            "system": self._llm.system_prompt if system_prompt is None else checks.text("system_prompt", system_prompt),
-            "frame": Frame(before=[*from_llama_index(prefix_messages or ()), *grounding]),
-        }
+        self._system = self._llm.system_prompt if system_prompt is None else checks.text("system_prompt", system_prompt)
+        self._prefix, self._template = from_llama_index(prefix_messages or ()), context_prompt or context_template
         condense = False if skip_condense else self._llm if condense is None and condense_prompt else condense
         self._follow_ups = FollowUps(condense, as_template(condense_prompt).get_template() if condense_prompt else None)
         self._sends_images = self._llm.metadata.is_chat_model if multimodal is None else multimodal
@@ -173,15 +169,16 @@ class MosaicChatEngine(BaseChatEngine):
                 queries = await self._follow_ups.queries(io, context, exchange.lens, asked, exchange.options)
                 nodes = await self._retrieve(io, self._retriever, queries) if asked.strip() else []
                 take_nodes(context, nodes, exchange.lens, images=self._sends_images)
-            await exchange.fit(io, context, self._parts)
+            shown = exchange.lens.messages.clip(exchange.question).content
+            grounding = [] if self._retriever is None else [_grounding(self._template, shown)]
+            await exchange.fit(io, context, self._system, [*self._prefix, *grounding])
         return exchange
 
     async def _retrieve(self, io: Io, retriever: BaseRetriever, queries: Queries) -> list[NodeWithScore]:
-        """A postprocessor, such as a reranker, gets the query that counts most."""
         search = in_thread(retriever.retrieve) if blocks_event_loop(retriever) else retriever.aretrieve
         lists = [await io(retriever.retrieve, search, query) for query in queries.weights]
         nodes = queries.fused(lists, lambda scored: (scored.node.get_content(), scored.node.hash))
-        asked = QueryBundle(max(queries.weights, key=queries.weights.__getitem__))
+        asked = QueryBundle(queries.for_reranking)
         for step in self._postprocessors:
             nodes = await io(step.postprocess_nodes, step.apostprocess_nodes, nodes, asked)
         return nodes
@@ -211,11 +208,10 @@ class _Exchange:
         add_in_turns(context, [self.question])
         return context
 
-    async def fit(self, io: Io, context: ContextManager, parts: dict[str, Any]) -> None:
-        frame = parts["frame"]
-        if remembered := await self._blocks.fill(io, context, self.lens, None):
-            parts = parts | {"frame": replace(frame, before=[*frame.before, *remembered])}
-        self.call = await LlamaIndexCall(context, self.lens, self.options, **parts).fit(io, self.model)
+    async def fit(self, io: Io, context: ContextManager, system: str | None, before: list[Message]) -> None:
+        frame = Frame([*before, *await self._blocks.fill(io, context, self.lens, None)])
+        call = LlamaIndexCall(context, self.lens, self.options, system=system, frame=frame)
+        self.call = await call.fit(io, self.model)
         await self._blocks.flush(io, context, self.call, self.lens)
 
     def send(self, method: Literal["chat", "achat", "stream_chat", "astream_chat"]) -> Any:
@@ -252,11 +248,11 @@ class _Exchange:
         self._sources[:] = [output] if chunks else []
 
 
-def _grounding(template: Template) -> Message:
+def _grounding(template: Template, question: str) -> Message:
     """System text that says to answer from the nodes. A template of the stock engine's says where they stand too."""
     if template is None:
         return Message("system", GROUNDING)
-    return Message("system", as_template(template).format(context_str=KNOWLEDGE_MARK))
+    return Message("system", as_template(template).format(context_str=KNOWLEDGE_MARK, query_str=question))
 
 
 def _memory_for(

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import hashlib
+import logging
 import math
 from collections.abc import Sequence
 from dataclasses import dataclass, field
@@ -31,6 +32,8 @@ from mosaic.adapters import (
     swap_knowledge,
     thaw,
 )
+
+_logger = logging.getLogger("mosaic.prepare")
 
 DEFAULT_SOURCE = "retriever"
 
@@ -127,6 +130,10 @@ class NodeChunk(KnowledgeChunk):
 
     origin: NodeWithScore | None = field(default=None, compare=False, repr=False)
 
+    @property
+    def document(self) -> object:
+        return self.origin and self.origin.node.ref_doc_id
+
 
 def chunk_of(scored: NodeWithScore, source: str, rank: int, *, images: bool = False) -> NodeChunk:
     node, score = scored.node, scored.score
@@ -192,7 +199,11 @@ def _images_of(node: BaseNode) -> tuple[Any, ...]:
     if type(node) is TextNode:
         return ()
     has_image = not isinstance(node, ImageNode) or node.image or node.image_path or node.image_url
-    blocks = node.get_content_blocks(MetadataMode.NONE) if has_image else []
+    try:
+        blocks = node.get_content_blocks(MetadataMode.NONE) if has_image else []
+    except ValueError as error:  # an index outlives the files that it was made from
+        _logger.warning("The image of node %s cannot be read, so only its text is sent: %s", node.node_id, error)
+        return ()
     return tuple(stored_block(block) for block in blocks if isinstance(block, ImageBlock))
 
 

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from mosaic.condensing.excerpts import heading_of
+from mosaic.condensing.parts import heading_of
 
 _LEAST_OVERLAP = 32
 _MOST_TRIES = 8  # a text that repeats itself has the same opening in many places

@@ -18,7 +18,7 @@ from mosaic.chat.state import Embedding
 from mosaic.compiler.inputs import Inputs
 from mosaic.compiler.passages import similarities
 from mosaic.compiler.recalling import index_of, vectors_of
-from mosaic.condensing.excerpts import parts_of
+from mosaic.condensing.parts import parts_of
 from mosaic.flows import Io
 from mosaic.preparation.calls import call_model
 from mosaic.recall.index import Index

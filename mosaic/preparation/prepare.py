@@ -40,7 +40,7 @@ async def prepare(io: Io, state: ChatState, request: Request, apply: Callable[[C
             plan = planned()
         if plan.inputs.query and plan[KnowledgeSection].overflows and (passages := plan[KnowledgeSection].passages):
             with _forgiving("The embedder failed, so excerpts are chosen by words alone"):
-                await embed_sentences(io, plan.inputs, [passage.text for passage in passages.candidates])
+                await embed_sentences(io, plan.inputs, [chunk.content for chunk in passages.candidates])
     if request.options.summarizer is not None:
         with state.cache.lock:  # planned after embedding, which can change what is recalled and so the window
             renewing = renewal(io, planned())

@@ -24,13 +24,14 @@ _STOP_LIST = """
     can could couldn d did didn do does doesn doing don during each else for from had hadn has hasn have haven having he
     hello her here hers herself hey hi him himself his how i if in into is isn it its itself just ll m many me might
     more most much must my myself no nor not now of off oh ok okay on once only or other our ours out over please re s
-    shall she should shouldn so some such t tell than thank thanks that the their theirs them themselves then there
-    these they this those through to too until up us ve very was wasn we were weren what when where which while who
-    whom whose why will with would wouldn yeah yes you your yours yourself
+    same shall she should shouldn so some such t tell than thank thanks that the their theirs them themselves then
+    there these they this those through to too until up us ve very was wasn we were weren what when where which while
+    who whom whose why will with would wouldn yeah yes you your yours yourself
 """
 _STOP_WORDS = frozenset(_STOP_LIST.split())
 _REFERENCE = re.compile(
-    r"^(?:and|what about|how about)\b|\b(?:(?P<person>s?he|her|hi[ms])|its?|ones?|th(?:at|eir|em|ere|ese|ey|is|ose))\b",
+    r"^(?:and|what about|how about)\b"
+    r"|\b(?:(?P<person>s?he|her|hi[ms])|its?|ones?|same|th(?:at|eir|em|ere|ese|ey|is|ose))\b",
     re.IGNORECASE,
 )
 _NAME = re.compile(r"[a-z] [A-Z][a-z]")

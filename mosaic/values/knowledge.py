@@ -56,6 +56,11 @@ class KnowledgeChunk:
         if self.attachments != ():
             object.__setattr__(self, "attachments", Message("user", self.attachments).blocks)
 
+    @property
+    def document(self) -> object:
+        """What the chunks of one document have in common."""
+        return self.citation
+
 
 ChunkLike = KnowledgeChunk | Mapping[str, Any] | str
 

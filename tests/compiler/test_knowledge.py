@@ -1,6 +1,7 @@
 """The order of chunks, their excerpts and their labels."""
 
 import re
+import textwrap
 
 import pytest
 from hypothesis import given
@@ -101,3 +102,61 @@ def test_any_chunks_fit_and_are_quoted_verbatim(chunks, limit):
     for chunk in compiled(chunks, "ab ba 雨?", limit).knowledge:
         parts = re.split(r"\[\.\.\.[^]]*\]", chunk.content)
         assert all(part.strip() in " ".join(chunks) or len(chunks) > 1 for part in parts)
+
+
+def ranked(*texts):
+    return [KnowledgeChunk(content, rank=rank) for rank, content in enumerate(texts)]
+
+
+@pytest.mark.parametrize("limit", [500, 700, 900])
+def test_worse_chunks_that_words_cannot_judge_do_not_displace_the_best(limit):
+    best = f"Refunds go through billing. {filler(0, 8)} The money is back in 14 days. {filler(9, 4)}"
+    sent = compiled(ranked(best, *(filler(n, 8) for n in range(1, 6))), "How long do refunds take?", limit)
+    assert sent.knowledge[0].content == best
+
+
+def test_overlapping_neighbours_leave_the_best_whole_and_give_each_sentence_once():
+    sentences = [f"Clause {n} says that {prose(n, 14)}" for n in range(90)]
+    chunks = [" ".join(sentences[start : start + 22]) for start in (32, 48, 16, 64, 0)]
+    prompt = compiled(ranked(*chunks), "What does clause 50 say, and clause 60?", 1400)
+    assert prompt.knowledge[0].content == chunks[0]
+    assert [text(prompt).count(sentences[n]) for n in (50, 60)] == [1, 1]
+    assert all(part.strip() in chunks[k.rank] for k in prompt.knowledge for part in k.content.split("[...]"))
+
+
+WRAPPED = (
+    "Fixed term staff who have passed their probation with a good review are not, whatever a local agreement may add "
+    "to this handbook, entitled to parental leave pay."
+)
+STEPS = "To reset the router:\n\n1. Unplug the cable.\n2. Hold the rear button.\n3. Wait for the green light.\n"
+ROWS = "".join(f"<tr><td>K{n}</td><td>{200 + n}</td></tr>" for n in range(100))
+
+
+@pytest.mark.parametrize(
+    ("content", "question", "wanted"),
+    [
+        (textwrap.fill(f"{filler(0)} {WRAPPED} {filler(1)}", 70), "Who gets parental leave pay?", [WRAPPED]),
+        (f"{filler(0)}\n\n{STEPS}\n{filler(1)}", "How do I reset the router?", [STEPS]),
+        (
+            "".join(f"## {plan}\n\n{filler(n, 9)}\n\nThe quota is {n} GB.\n\n" for n, plan in enumerate("ABC")),
+            "What is the quota?",
+            ["## A", "is 0 GB", "## B", "is 1 GB", "## C", "is 2 GB"],
+        ),
+        (
+            f"<table><tr><th>model</th><th>volts</th></tr>{ROWS}</table>",
+            "What does K57 take?",
+            ["<th>volts</th></tr>", "<tr><td>K57</td><td>257</td></tr>", "</table>"],
+        ),
+        (
+            "```python\n" + "".join(f"    value_{n} = {n}\n" for n in range(200)) + "```\n",
+            "What is value_77?",
+            ["```python", "value_77 = 77", "[...] ```"],
+        ),
+        ("Fuses.\n" + (" | ".join(f"v{n}" for n in range(3000)) + "\n") * 2 + "End.", "Where is v1500?", ["v1500"]),
+    ],
+    ids=["wrapped", "list", "headings", "html", "code", "wide rows"],
+)
+def test_an_excerpt_keeps_what_gives_a_sentence_its_sense(content, question, wanted):
+    (chunk,) = compiled([content], question, 400).knowledge
+    assert "[...]" in chunk.content
+    assert re.search(".*".join(re.escape(" ".join(part.split())) for part in wanted), " ".join(chunk.content.split()))

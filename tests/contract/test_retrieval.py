@@ -7,6 +7,9 @@ import faiss
 import pytest
 from langchain_classic.chains import create_history_aware_retriever, create_retrieval_chain
 from langchain_classic.chains.combine_documents import create_stuff_documents_chain
+from langchain_classic.retrievers import ContextualCompressionRetriever
+from langchain_classic.retrievers.document_compressors import DocumentCompressorPipeline
+from langchain_core.documents import BaseDocumentCompressor
 from langchain_core.documents import Document as Page
 from langchain_core.prompts import ChatPromptTemplate, MessagesPlaceholder
 from langchain_core.runnables import RunnableLambda
@@ -17,7 +20,7 @@ from llama_index.core.postprocessor import LongContextReorder, PrevNextNodePostp
 from llama_index.core.query_engine import CitationQueryEngine, RetrieverQueryEngine, SubQuestionQueryEngine
 from llama_index.core.question_gen.types import BaseQuestionGenerator, SubQuestion
 from llama_index.core.retrievers import BaseRetriever, QueryFusionRetriever
-from llama_index.core.schema import ImageNode, NodeRelationship, NodeWithScore, TextNode
+from llama_index.core.schema import ImageNode, NodeRelationship, NodeWithScore, RelatedNodeInfo, TextNode
 from llama_index.core.tools import QueryEngineTool
 from llama_index.vector_stores.faiss import FaissVectorStore
 
@@ -98,6 +101,30 @@ def test_a_whole_document_is_read_in_budgeted_calls():
     requests = ["\n".join(llama.texts(request)) for request in llm.requests]
     assert re.findall(r"Node<(\d+)>", "".join(requests)) == list(map(str, range(23)))
     assert (max(map(count_text, requests)) <= 2000, len(response.source_nodes), len(requests) < 10) == (True, 23, True)
+
+
+def test_a_whole_document_in_overlapping_nodes_is_read():
+    sentences, llm = [f"Clause <{n}> says that {llama.prose(14, n)}." for n in range(900)], llama.Model()
+    nodes = [NodeWithScore(node=TextNode(text=" ".join(sentences[at : at + 12]))) for at in range(0, 900, 9)]
+    MosaicSynthesizer(llm, limit=2000, read_all=True).synthesize("Summarise it.", nodes)
+    requests = ["\n".join(llama.texts(request)) for request in llm.requests]
+    assert set(re.findall(r"Clause <(\d+)>", "".join(requests))) == set(map(str, range(900)))
+    assert len(requests) < 20
+
+
+def test_nodes_of_two_documents_are_not_joined_by_their_boilerplate():
+    shared, llm = llama.prose(20), llama.Model()
+    nodes = [TextNode(text=f"Acme is the supplier. {shared}"), TextNode(text=f"{shared} Globex gives 90 days.")]
+    for node, document in zip(nodes, "ab", strict=True):
+        node.relationships[NodeRelationship.SOURCE] = RelatedNodeInfo(node_id=document)
+    MosaicChatEngine(Fixed(nodes), llm).chat("Who gives notice?")
+    assert llm.sent.count("<chat_knowledge") == 2
+
+
+def test_an_image_node_whose_file_is_gone_gives_its_text(tmp_path):
+    node = ImageNode(image_path=str(tmp_path / "gone.png"), text="A red valve.")
+    MosaicChatEngine(Fixed([node]), llm := llama.Model(), context_template="{query_str} {context_str}").chat("Colour?")
+    assert re.match(r"Colour\? <chat_knowledge[^>]*>\nA red valve", llm.sent)
 
 
 class Fixed(BaseRetriever):
@@ -197,6 +224,67 @@ def test_the_old_subject_does_not_crowd_out_a_new_one_that_shares_a_word():
     chain.invoke("Give me information on the beeper.", ALICE)
     chain.invoke("And payment information?", ALICE)
     assert pages[2] in model.text
+
+
+@pytest.mark.parametrize(
+    ("first", "second", "subject"),
+    [
+        ("如何开启深色模式?", "那怎么关掉它?", "深色模式"),
+        ("Как включить тёмную тему?", "А где её потом отключить?", "тёмную тему"),
+        ("डार्क मोड कैसे चालू करें?", "और इसे बंद कैसे करें?", "डार्क मोड"),
+        ("How do I enable dark mode?", "Does the same setting work on Android tablets?", "dark mode"),
+    ],
+)
+def test_a_follow_up_in_any_language_is_searched_with_its_subject(first, second, subject):
+    queries = []
+    chain = with_memory(PROMPT | Model(), limit=900, retriever=lambda query: queries.append(query) or [])
+    chain.invoke(first, ALICE)
+    chain.invoke(second, ALICE)
+    assert any(second in query and subject in query for query in queries)
+
+
+def test_a_follow_up_meets_a_cutoff_with_the_score_that_its_subject_gives():
+    class Scoring(BaseRetriever):
+        def _retrieve(self, query_bundle):
+            score = 0.9 if "beeper" in query_bundle.query_str else 0.3
+            return [NodeWithScore(node=TextNode(text=MANUAL["beeper"]), score=score)]
+
+    engine = MosaicChatEngine(
+        Scoring(), llama.Model(), node_postprocessors=[SimilarityPostprocessor(similarity_cutoff=0.7)]
+    )
+    engine.chat("Why does the beeper sound?")
+    assert len(engine.chat("And how do I turn that off?").source_nodes) == 1
+
+
+@pytest.mark.parametrize("is_async", [False, True])
+async def test_a_reranker_runs_once_on_a_complete_question_and_keeps_its_order(is_async):
+    pages, asked = [Page(text) for text in ("Paid within 14 days.", "The router takes long to boot.")], []
+
+    class Reranker(BaseDocumentCompressor):
+        def compress_documents(self, documents, query, callbacks=None):
+            asked.append(query)
+            return documents
+
+    retriever = ContextualCompressionRetriever(
+        base_retriever=RunnableLambda(lambda _: pages), base_compressor=Reranker()
+    )
+    chain = with_memory(PROMPT | (model := Model()), limit=900, retriever=[retriever, lambda _: []])
+    for question in (questions := ["Can I get a refund?", "How long does a refund take?"]):
+        await chain.ainvoke(question, ALICE) if is_async else chain.invoke(question, ALICE)
+    assert asked == questions
+    assert model.text.index("14 days") < model.text.index("router")
+
+
+@pytest.mark.filterwarnings("ignore:`langchain-community` is being sunset")
+def test_unscored_documents_with_the_best_at_both_ends_are_cut_from_the_middle():
+    from langchain_community.document_transformers import LongContextReorder as Reorder
+
+    retriever = ContextualCompressionRetriever(
+        base_retriever=RunnableLambda(lambda _: [Page(f"Node<{n}> {llama.prose(100, n)}") for n in range(10)]),
+        base_compressor=DocumentCompressorPipeline(transformers=[Reorder()]),
+    )
+    with_memory(PROMPT | (model := Model()), limit=560, retriever=retriever).invoke("Why?", ALICE)
+    assert re.findall(r"Node<(\d+)>", model.text) == ["1", "3", "2", "0"]
 
 
 def test_the_chat_engine_grounds_its_answers_and_takes_the_stock_prompts():
