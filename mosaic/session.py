@@ -89,6 +89,11 @@ class Session:
         check_user(chat_id or "", home._state.user or None, user)
         return Turn(ContextCheckout(home), advance=advance, by_user=by_user)
 
+    def stand_aside(self) -> None:
+        """Note that a call has named another chat. One that names none is then a mistake, unless this has a chat."""
+        if isinstance(self.home, ContextManager) and not self.has_home:
+            self.serves_turns = not any(self.home._state.progress)
+
     def read(self) -> ContextManager:
         """The live context or, from a store, a copy that refuses the writes that nothing would store."""
         home = self.running() or self.home

@@ -5,6 +5,7 @@ from __future__ import annotations
 from collections.abc import Callable, Container, Sequence
 from dataclasses import dataclass
 from itertools import groupby, takewhile
+from operator import eq
 
 from mosaic.chat.changes import ClearMessages, NextTurn, Rewind
 from mosaic.chat.history import History
@@ -12,6 +13,7 @@ from mosaic.chat.state import ChatState
 from mosaic.compiler.prompt import Prompt
 from mosaic.compiler.repair import merged
 from mosaic.context import ContextManager
+from mosaic.current import OwnChat
 from mosaic.matching import Match, essence_of, match_by_ids, match_of
 from mosaic.model_call import ModelCall
 from mosaic.values.messages import Message, given_id, leading_system
@@ -79,23 +81,25 @@ def synchronize(context: ContextManager, given: Sequence[Message], last: LastVie
     """Make the chat agree with a list that is often only the part of it that a client still has.
 
     A list that overlaps the chat's end adds what is new. One that departs from it rewinds the chat to that place.
+    For a chat that nobody named, the list is the whole chat, since the last call may have been another user's.
     """
     history, (given_system, given) = context._state.messages, _split(given)
     system = history.leading_system()
-    if len(history) > len(system) and all(message.role == "assistant" and not message.tool_calls for message in given):
-        return  # at most a greeting, which says nothing about the chat
+    is_whole = isinstance(context._chat, OwnChat)
+    is_greeting = all(message.role == "assistant" and not message.tool_calls for message in given)
+    if is_greeting and len(history) > len(system) and not is_whole:
+        return  # it says nothing about the chat
     view = _split([*last.prompt.messages, *history.since(last.end)] if last.prompt else [])[1]
     viewed = len(view) if list(map(essence_of, given[: len(view)])) == list(map(essence_of, view)) else 0
-    keeps_system = not given_system or _joined(given_system) == _joined(system)
+    keeps_system = not (given_system or (is_whole and not viewed)) or _joined(given_system) == _joined(system)
     if viewed and keeps_system:  # the usual case, at the same cost for any chat
         add_in_turns(context, given[viewed:])
         return
     stored, start = history.for_readers().since(len(system)), max(history.first, len(system))
-    match = Match(len(stored), viewed) if viewed else match_of(stored, given)
+    match = Match(len(stored), viewed) if viewed else (_common_start if is_whole else match_of)(stored, given)
     new = _as_stored(given[match.length :], stored[match.end :])
-    if not (
-        keeps_system and (match.end or given_system or not stored)
-    ):  # another chat has its own system text, or none
+    is_same_chat = match.end or given_system or not stored  # another chat has its own system text, or none
+    if not (keeps_system and is_same_chat):
         start, match, new = 0, Match(0, 0), [*given_system, *stored[: match.end], *new]
     if start + match.end < history.end:
         _rewind(context, start + match.end)
@@ -164,6 +168,11 @@ def catch_up(context: ContextManager, given: Sequence[Message]) -> None:
     match = match_of(stored, given)
     asked = max((index for index, message in enumerate(given) if message.role == "user"), default=0)
     add_in_turns(context, given[match.length if match.end == len(stored) else asked :])
+
+
+def _common_start(stored: Sequence[Message], given: Sequence[Message]) -> Match:
+    length = len(list(takewhile(bool, map(eq, map(essence_of, stored), map(essence_of, given)))))
+    return Match(length, length)
 
 
 def _match_by_content(history: History, given: Sequence[Message]) -> Match | None:

@@ -161,6 +161,8 @@ class MosaicChatEngine(BaseChatEngine):
         return exchange.response(AgentChatResponse(reply))
 
     async def _begin(self, io: Io, message: Question, history: History, memory: Memory) -> _Exchange:
+        if memory is not None and memory is not self._memory:
+            self._memory._binding.session.stand_aside()
         exchange = _Exchange(_memory_for(memory or self._memory), self._settings, self._llm, message)
         context = await io(exchange.turn.open, exchange.turn.aopen)
         with running(exchange.ask(context, history)):

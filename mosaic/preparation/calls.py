@@ -54,6 +54,10 @@ async def ask_for_text(io: Io, model: Any, request: str) -> str:
     method = next((name for name in ("invoke", "complete") if hasattr(model, name)), None)
     if getattr(model, "num_ctx", 0) is None:  # Ollama would cut it to a few thousand tokens, and say nothing
         model = model.model_copy(update={"num_ctx": 1 << (2 * rough_tokens(request) + _LEAST_WINDOW).bit_length()})
+    if getattr(model, "track_previous_responses", False):  # OpenAI would add the last caller's request to it
+        model = model.model_copy(
+            update={"additional_kwargs": {**model.additional_kwargs, "previous_response_id": None}}
+        )
     reply = await call_model(io, model, method, request)
     text = reply.content if isinstance(reply, Message) else getattr(reply, "text", reply)
     return str(text).strip() if isinstance(text, str) else ""

@@ -207,6 +207,12 @@ class MosaicMemory(BaseMemory):
         settings = own.over(replace(base, options=replace(base.options, limit=self.token_limit)))
         return settings.lens, model_of(llm).complete(settings.options, within_window=own.options.limit is None)
 
+    def _is_chat_of(self, other: BaseMemory) -> bool:
+        if not isinstance(other, MosaicMemory):
+            return False
+        homes = (self._binding.session.home, other._binding.session.home)
+        return self.session_id == other.session_id and len({getattr(home, "key", None) for home in homes}) == 1
+
     def _check_holds(self, context: ContextManager | None) -> None:
         """Refuse an engine's or agent's context that is not this memory's."""
         if context is not None and context is not self._binding.session.home:

@@ -1,0 +1,66 @@
+"""One LlamaIndex engine or agent that serves every user."""
+
+import pytest
+from llama_index.core.chat_engine import SimpleChatEngine
+from llama_index.core.llms import ChatMessage
+from llama_index.core.workflow import Context
+
+from llama_index_mosaic import MosaicAgent, MosaicChatEngine, MosaicMemory
+from mosaic import InputError, Store, TransactionError
+from tests.contract.test_retrieval import Searching
+from tests.llama_index_adapter import support as llama
+from tests.providers.clients import LLAMA_INDEX
+from tests.support.provider import Provider
+
+ENGINES = [
+    lambda llm: MosaicChatEngine(llm=llm),
+    lambda llm: SimpleChatEngine.from_defaults(llm=llm, memory=MosaicMemory()),
+]
+
+
+@pytest.fixture
+def provider():
+    with Provider() as provider:
+        yield provider
+
+
+@pytest.mark.parametrize("make", ENGINES, ids=["mosaic", "stock"])
+@pytest.mark.parametrize(
+    "history",
+    [
+        [],
+        [llama.assistant("Hello!")],
+        [ChatMessage("Be kind.", role="system")],
+        [llama.user("Thanks"), llama.assistant("All is well.")],
+    ],
+    ids=["empty", "greeting", "system", "like the other's last exchange"],
+)
+def test_a_history_that_comes_with_the_call_is_all_that_an_unnamed_chat_has(make, history):
+    engine = make(llm := llama.Model())
+    engine.chat("Thanks", chat_history=[ChatMessage("This is Alice.", role="system"), llama.user("Alice's pin is 1")])
+    engine.chat("Bob here", chat_history=history)
+    assert "Alice" not in llm.sent
+    assert all(message.content in llm.sent for message in history)
+
+
+def test_an_engine_whose_calls_name_their_chats_refuses_one_that_does_not():
+    engine = MosaicChatEngine(llm=llama.Model())
+    engine.chat("Hi", memory=MosaicMemory(session_id="alice"))
+    with pytest.raises(TransactionError, match="Name the chat"):
+        engine.chat("Hi", memory=None)
+
+
+async def test_a_context_is_not_reused_for_the_same_id_in_another_store(provider):
+    context = Context(agent := MosaicAgent(llm=LLAMA_INDEX["openai"](provider)))
+    await agent.run("Alice here", ctx=context, memory=MosaicMemory(store=(store := Store()), session_id="1"))
+    with pytest.raises(InputError, match="another chat"):
+        await agent.run("Bob here", ctx=context, memory=MosaicMemory(store=Store(), session_id="1"))
+    assert len(store.load("1").all_messages()) == 2
+
+
+def test_a_rewritten_question_does_not_continue_another_users_response(provider):
+    llm, store = LLAMA_INDEX["responses"](provider, track_previous_responses=True), Store()
+    engine = MosaicChatEngine(Searching(), llm, limit=4000, condense=llm)
+    for user in ("alice", "bob") * 2:
+        engine.chat("And the lamp?", memory=MosaicMemory(store=store, session_id=user))
+    assert [request.body.get("previous_response_id") for request in provider.requests] == [None] * 6
