@@ -19,8 +19,9 @@ from mosaic.flows import Io, finish, in_thread
 from mosaic.lenses import LensLike
 from mosaic.model import UNKNOWN_MODEL, Model
 from mosaic.providers import refusals
+from mosaic.providers.profiles import UNKNOWN
 from mosaic.providers.rules import both
-from mosaic.values.blocks import is_signed
+from mosaic.values.blocks import is_signed, kind_of
 from mosaic.values.messages import Message
 
 T = TypeVar("T")
@@ -58,7 +59,7 @@ class ModelCall:
         return self.context._compile(request)
 
     # Each of these takes a function that sends `prompt`, and calls it once more, mended, after an overflow, a
-    # refused signature or a dead URL.
+    # refused signature, a dead URL or a broken file.
 
     async def send(self, send: Callable[[], Awaitable[T]]) -> T:
         try:
@@ -139,7 +140,12 @@ class ModelCall:
     def cache_places(self, takes_marker: Callable[[Message], bool], *, is_long: bool = False) -> list[int]:
         """The indexes of the messages that a cache marker pays on, the most valuable first. See `beside`."""
         marks_end = self.caching == "claude"  # OpenAI marks the last message by itself
-        outline, cache = Outline.of(self.prompt, takes_marker, marks_end, is_long), self.context._state.cache
+
+        def is_markable(message: Message) -> bool:
+            ends_in_a_file = self.model.api == "bedrock" and "file" in map(kind_of, message.blocks[-1:])
+            return takes_marker(message) and not ends_in_a_file  # Bedrock refuses a point after most documents
+
+        outline, cache = Outline.of(self.prompt, is_markable, marks_end, is_long), self.context._state.cache
         with cache.lock:
             return cache.shared((Forecast, self._lens.name, self.model.name), Forecast).places(outline)
 
@@ -164,7 +170,8 @@ class ModelCall:
         request = Request.of(
             self._lens, options, tools=model.tools, response_format=model.response_format, **self._parts
         )
-        drops = route.binds_thinking and model.dropping_stale_thinking() is not None
+        may_think = bool(model.thinking) or self._profile is not UNKNOWN  # asking to drop it would turn it on
+        drops = route.binds_thinking and may_think and model.dropping_stale_thinking() is not None
         return request._replace(route=route, drops_stale_thinking=drops)
 
     def _fit(self, request: Request) -> Self:
@@ -174,9 +181,9 @@ class ModelCall:
     def _mend_after(self, error: Exception) -> bool:
         """Fit again if another request may be taken where this one was refused, and say whether it has changed."""
         before, request = self.prompt, self._request
-        if stricter := refusals.rules_that_avoid(error, before.messages):
-            self._fit(request._replace(route=both(request.rules, stricter)))
-            return self.prompt.messages != before.messages
+        for stricter in refusals.rules_that_avoid(error, before.messages):
+            if self._fit(request._replace(route=both(request.rules, stricter))).prompt.messages != before.messages:
+                return True
         if not refusals.is_overflow(error):
             return False
 

@@ -280,6 +280,8 @@ def _own_block(block: blocks.Block) -> Any:
     if blocks.is_signed(block):
         signature = block["additional_information"]["signature"]
         return {"type": "thinking", "thinking": blocks.reasoning_text(block), "signature": signature}
+    if nested := [part["text"] for part in block.get("content") or () if isinstance(part, Mapping) and "text" in part]:
+        return blocks.text_block("\n".join(nested))  # a citable block
     return None  # a call is in `tool_calls` too, and no model of LangChain's takes the rest
 
 

@@ -3,24 +3,35 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Iterable, Sequence
-from typing import NamedTuple
+import re
+import zlib
+from collections.abc import Iterable, Mapping, Sequence
+from typing import Any, NamedTuple
 
 from mosaic import tuning
 from mosaic.allocator import round_up
 from mosaic.compiler import wording
-from mosaic.counting.content import decoded, image_size
-from mosaic.providers.rules import Rules
-from mosaic.values.blocks import MEDIA_KINDS, Block, kind_of, media_of, text_block
+from mosaic.counting.content import decoded, image_size, text_of_file
+from mosaic.providers.rules import ORIGIN, Rules
+from mosaic.values.blocks import MEDIA_KINDS, Block, kind_of, media_of, text_block, type_of
 from mosaic.values.messages import Message, memoized
+from mosaic.values.openai_format import media_block
 
 OMITTED = text_block(wording.MEDIA_OMITTED)
 
-_PATCH_PIXELS = 32
+_PATCH_PIXELS, _LONGEST_NAME = 32, 100
+# How each type's data opens in base64. People often hard-code one label for all their uploads, which Claude refuses.
+_OPENINGS = {
+    "/9j/": "image/jpeg",
+    "iVBORw0KGg": "image/png",
+    "R0lGOD": "image/gif",
+    "UklGR": "image/webp",
+    "JVBER": "application/pdf",
+}
 
 
 class Attachment(NamedTuple):
-    """Sizes are 0 where the data is not inline."""
+    """Sizes are 0 where the data is not inline. `media_type` is what the data shows, if it does, and else its label."""
 
     kind: str
     media_type: str | None
@@ -28,24 +39,77 @@ class Attachment(NamedTuple):
     width: int
     height: int
     is_remote: bool
+    is_readable: bool
 
     @classmethod
     def of(cls, block: Block) -> Attachment:
         media = media_of(block)
-        kind = "image" if (media.media_type or "").startswith("image/") else "text" if media.text else media.kind
-        pixels = image_size(decoded(media.base64)) if kind == "image" and media.base64 else None
-        is_remote = not media.base64 and (media.url or "").startswith("http")
-        media_type = media.media_type and media.media_type.lower().replace("/jpg", "/jpeg")
-        return cls(kind, media_type, len(media.base64 or ""), *(pixels or (0, 0)), is_remote)
+        data, label = media.base64 or "", media.media_type and media.media_type.lower().replace("/jpg", "/jpeg")
+        is_visual = media.kind == "image" or label in _OPENINGS.values()  # a sound may open as WebP does
+        shown = next((name for opening, name in _OPENINGS.items() if is_visual and data.startswith(opening)), None)
+        media_type = shown or label
+        kind = "image" if (media_type or "").startswith("image/") else "text" if media.text else media.kind
+        pixels = image_size(decoded(data)) if kind == "image" and data else None
+        is_remote = not data and (media.url or "").startswith("http")
+        is_readable = bool(shown or not data or media_type not in _OPENINGS.values())
+        return cls(kind, media_type, len(data), *(pixels or (0, 0)), is_remote, is_readable)
+
+
+def as_taken(block: Block, message: Message, rules: Rules) -> Block:
+    """The attachment in a form that the provider takes, or else a marker."""
+    media, found = media_of(block), Attachment.of(block)
+    is_other_file = found.kind == "file" and rules.file_types is not None and found.media_type not in rules.file_types
+    refusal = why_refused(block, message, rules)
+    if (is_other_file or refusal) and message.role != "assistant" and (text := text_of_file(media)):
+        return text_block(wording.attached_file(media.filename, text))
+    if refusal:
+        return OMITTED
+    if found.kind == "file" and media.base64 and rules.needs_file_names:
+        name = _file_name(media.filename or block.get("name"), f"{message.id} {message.blocks.index(block)}")
+        named = {"type": "file", "base64": media.base64, "mime_type": found.media_type, "filename": name}
+        is_bedrocks = isinstance(block.get("document"), Mapping)
+        return {**block, "title": name} if "block_type" in block else block if is_bedrocks else named | _options(block)
+    if rules.origins is not None and found.kind == "image" and media.file_id and type_of(block) == "image":
+        return {"type": "input_image", "file_id": media.file_id} if "responses" in rules.origins else block
+    is_mislabelled = media.base64 and media.media_type and found.media_type != media.media_type
+    is_bare = isinstance(block.get("image_url"), str) and type_of(block) == "image_url" and rules.origins is not None
+    if is_mislabelled or is_bare:
+        kind: Any = found.kind
+        return {**(media_block(media._replace(kind=kind, media_type=found.media_type)) or OMITTED), **_options(block)}
+    return block
+
+
+def _options(block: Block) -> dict[str, Any]:
+    return {key: block[key] for key in ("cache_control", "citations") if key in block}
+
+
+def _file_name(given: object, place: str) -> str:
+    """With a digest of its place in the chat, so that it is the only one, and the same in every request."""
+    words = re.findall("[a-zA-Z0-9]+", given if isinstance(given, str) else "")
+    return f"{' '.join(words)[:_LONGEST_NAME].strip() or 'file'} ({zlib.crc32(place.encode(errors='replace')):x})"
 
 
 def why_refused(block: Block, message: Message, rules: Rules) -> str | None:
     if message.role == "tool" and rules.needs_text_results:
         return "the provider takes only text from a tool"
-    kind, media_type, size, width, height, is_remote = Attachment.of(block)
+    kind, media_type, size, width, height, is_remote, is_readable = Attachment.of(block)
+    media, is_known = media_of(block), rules.origins is not None
+    if (
+        message.role == "assistant"
+        and is_known
+        and ORIGIN not in message.native
+        and "gemini" not in (rules.origins or ())
+    ):
+        return "the provider takes none from the assistant"
+    if media.base64 == "" or (not is_readable and rules.refuses_unreadable_media):
+        return "its data is not what its type says"
+    if kind == "file" and size and media_type and rules.file_types is not None and media_type not in rules.file_types:
+        return f"the provider takes no {media_type}"
+    if kind == "image" and media.file_id and rules.refuses_image_ids:
+        return "the provider takes no image by its id"
     if kind != "text" and rules.media_kinds is not None and kind not in rules.media_kinds:
         return f"the model takes no {kind}"
-    if is_remote and rules.needs_inline_media:
+    if is_remote and (rules.needs_inline_media or (kind == "file" and rules.needs_inline_files)):
         return "the provider takes no URL"
     if kind == "image" and media_type and rules.image_types is not None and media_type not in rules.image_types:
         return f"the provider takes no {media_type}"

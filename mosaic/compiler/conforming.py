@@ -11,21 +11,38 @@ from dataclasses import replace
 from typing import Any, Literal
 
 from mosaic.compiler import wording
-from mosaic.compiler.attachments import OMITTED, why_refused
+from mosaic.compiler.attachments import OMITTED, as_taken
 from mosaic.compiler.repair import with_calls
 from mosaic.providers.rules import NO_ORIGIN, ORIGIN, Rules
-from mosaic.values.blocks import MEDIA_KINDS, Block, is_signed, kind_of, media_of, text_block, type_of
+from mosaic.values.blocks import (
+    MEDIA_KINDS,
+    Block,
+    is_reasoning_item,
+    is_signed,
+    kind_of,
+    media_of,
+    text_block,
+    type_of,
+)
 from mosaic.values.messages import Message, ToolCall, arguments_object, is_blank, memoized, plain_text
 from mosaic.values.openai_format import media_block
 from mosaic.values.text import SURROGATE, encodable
 
 _ESCAPED_SURROGATE = re.compile(r"\\ud[89a-f]", re.IGNORECASE)
-_FILE_HOLDERS = {"file-": ("openai", "responses"), "file_": ("anthropic",), "files/": ("gemini",)}
+_FILE_HOLDERS = {
+    "file-": ("openai", "responses"),
+    "file_": ("anthropic",),
+    **dict.fromkeys(("files/", "gs://"), ("gemini",)),
+    "s3://": ("bedrock",),
+}
 _HOMES = {
     **dict.fromkeys(("input_text", "output_text", "input_image", "input_file"), ("responses",)),
-    "text-plain": ("anthropic",),
+    **dict.fromkeys(("text-plain", "server_tool_use"), ("anthropic",)),
+    **dict.fromkeys(("citable", "citation"), ("anthropic", "bedrock")),
+    "json": ("bedrock",),
     "media": ("gemini",),
 }
+_RESULT_BLOCK = re.compile(r"\w+_(?:result|output|reference|screenshot|state|content)|text|json|cache\w*|non_standard")
 _ID_LENGTH, _NAME_LENGTH = 9, 64  # every provider takes these
 
 
@@ -86,8 +103,9 @@ def _without_foreign_parts(reply: Message, rules: Rules) -> Message:
         return Message("assistant", text, tool_calls=calls, name=reply.name)
     kept = [block for block in reply.blocks if not _is_reasoning(block) or _takes_reasoning(block, origin, rules)]
     for place in reversed(range(len(kept))):  # a reasoning item needs the item that followed it, known by its id
-        is_followed = "id" in kept[place + 1] if place + 1 < len(kept) else bool(reply.tool_calls)
-        if _is_reasoning_item(kept[place]) and not is_followed and rules.origins is not None:
+        following = kept[place + 1] if place + 1 < len(kept) else None
+        is_followed = "id" in following or kind_of(following) == "call" if following else bool(reply.tool_calls)
+        if is_reasoning_item(kept[place]) and not is_followed and rules.origins is not None:
             del kept[place]
     return reply if len(kept) == len(reply.blocks) else reply.replace(content=kept or "")
 
@@ -96,51 +114,68 @@ def _is_reasoning(block: Block) -> bool:
     return kind_of(block) == "reasoning" or is_signed(block)
 
 
-def _is_reasoning_item(block: Block) -> bool:
-    return kind_of(block) == "reasoning" and str(block.get("id")).startswith("rs_")
-
-
 def _takes_reasoning(block: Block, origin: str | None, rules: Rules) -> bool:
     """Where a reply does not say where it came from, the form of its reasoning does."""
     if is_signed(block) and origin != "gemini":
         sources, is_refused = {origin} if origin else {"anthropic", "bedrock"}, rules.refuses_signed
     else:
-        sources = {origin or ("responses" if _is_reasoning_item(block) else NO_ORIGIN)}
+        sources = {origin or ("responses" if is_reasoning_item(block) else NO_ORIGIN)}
         is_refused = rules.refuses_unsigned
     return not is_refused and (rules.origins is None or not sources.isdisjoint(rules.origins))
 
 
 def _legal_block(block: Block, message: Message, rules: Rules) -> Block:
     kind, home = kind_of(block), _home_of(block)
-    is_foreign = bool(home and rules.origins is not None and rules.origins.isdisjoint(home))
-    if kind in MEDIA_KINDS and why_refused(block, message, rules):
-        return OMITTED
-    if is_foreign and kind in MEDIA_KINDS:  # every client reads the blocks of Chat Completions
-        return media_block(media_of(block)._replace(file_id=None)) or OMITTED
-    is_refused = rules.refuses_unknown_blocks or not {type_of(block), *block}.isdisjoint(rules.refused_types)
-    if is_foreign or (kind == "unknown" and is_refused):
-        return text_block(text) if (text := _text_in(block)) else OMITTED
+    if home is None and kind == "unknown" and message.role == "tool" and not _is_a_result_block(block):
+        home = ()  # the tool's data, which no API reads as it is
+    is_foreign = home is not None and rules.origins is not None and rules.origins.isdisjoint(home)
+    if kind in MEDIA_KINDS:
+        if is_foreign and (media := media_of(block)).url and not media.url.startswith("http"):
+            return OMITTED
+        if is_foreign:  # every client reads the blocks of Chat Completions
+            block = media_block(media_of(block)._replace(file_id=None)) or OMITTED
+            message = message.replace(content=[block])
+        block = as_taken(block, message, rules) if kind_of(block) in MEDIA_KINDS else block
+    elif is_foreign or (kind == "unknown" and _is_refused(block, rules)):
+        data = json.dumps(block, ensure_ascii=False) if message.role == "tool" else ""
+        return text_block(wording.escape_tags(text)) if (text := _text_in(block) or data) else OMITTED
     if block.keys().isdisjoint(rules.refused_keys):
         return block
     return {key: value for key, value in block.items() if key not in rules.refused_keys}
 
 
-def _home_of(block: Block) -> tuple[str, ...]:
+def _is_a_result_block(block: Block) -> bool:
+    """Whether it has a type or, as on Bedrock, a key that some API takes in a tool's result."""
+    return any(map(_RESULT_BLOCK.fullmatch, [type_of(block)] if "type" in block else [type_of(block), *block]))
+
+
+def _is_refused(block: Block, rules: Rules) -> bool:
+    return rules.refuses_unknown_blocks or not {type_of(block), *block}.isdisjoint(rules.refused_types)
+
+
+def _home_of(block: Block) -> tuple[str, ...] | None:
     """The APIs that alone read a block, if it is in one's own form or names a file that one holds."""
-    file_id = media_of(block).file_id if kind_of(block) in MEDIA_KINDS else None
-    if home := next((apis for prefix, apis in _FILE_HOLDERS.items() if (file_id or "").startswith(prefix)), None):
+    kind, name = kind_of(block), type_of(block)
+    media = media_of(block) if kind in MEDIA_KINDS else None
+    place = (media.file_id or media.url or "") if media else ""
+    if home := next((apis for prefix, apis in _FILE_HOLDERS.items() if place.startswith(prefix)), None):
         return home
-    if "source" in block and kind_of(block) in MEDIA_KINDS and "block_type" not in block:
+    if "source" in block and media and "block_type" not in block:
         return ("anthropic",)
     if any(isinstance(block.get(key), Mapping) and "source" in block[key] for key in ("image", "document", "video")):
         return ("bedrock",)
-    return _HOMES.get(type_of(block), ())
+    return (
+        ("anthropic",) if kind == "unknown" and "tool_use_id" in block and name != "tool_result" else _HOMES.get(name)
+    )
 
 
 def _as_text(message: Message) -> Message:
     """A call or a result, for a request that offers no tools."""
     if message.role == "tool":
-        return Message("user", wording.enclosed("note", f"{wording.TOOL_SAID}\n{message.content}"))
+        return Message(
+            "user",
+            wording.enclosed("note", f"{wording.TOOL_SAID}\n{message.content or _text_in(list(message.blocks))}"),
+        )
     return Message("assistant", plain_text(message), name=message.name) if message.tool_calls else message
 
 

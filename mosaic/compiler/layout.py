@@ -14,6 +14,7 @@ from mosaic.compiler.conforming import conformed, may_be_refused, without_surplu
 from mosaic.compiler.inputs import Inputs
 from mosaic.compiler.plan import Plan
 from mosaic.compiler.prompt import Prompt
+from mosaic.compiler.references import without_loose_references
 from mosaic.compiler.repair import needs_joining, with_knowledge
 from mosaic.compiler.request import KNOWLEDGE_MARK, Request
 from mosaic.compiler.sections.knowledge import KnowledgeSection
@@ -166,7 +167,8 @@ class Layout:
             return
         self._replace({index: conformed(messages[index], inputs.rules) for index in indexes})
         self._replace(omitted := within_limits(messages, indexes, inputs.rules))
-        is_cut = omitted or self.plan.cuts_in_loop or inputs.lens.messages.last is not None
+        self._replace(loose := without_loose_references(messages, indexes))
+        is_cut = omitted or loose or self.plan.cuts_in_loop or inputs.lens.messages.last is not None
         if is_cut and inputs.risks_stale_thinking:
             self._replace({index: conformed(messages[index], NO_SIGNED_THINKING) for index in indexes})
         room = MOST_MARKERS - sum(["cache_control" in tool for tool in inputs.request.tools if isinstance(tool, dict)])

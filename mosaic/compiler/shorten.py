@@ -14,7 +14,7 @@ from mosaic.condensing.lines import ends
 from mosaic.condensing.structures import Structure, parsed
 from mosaic.condensing.text import condenser, focus_of, gist
 from mosaic.counting.meter import Meter
-from mosaic.values.blocks import kind_of, text_block
+from mosaic.values.blocks import is_reasoning_item, kind_of, text_block
 from mosaic.values.messages import Message, ToolCall, memoized, with_text
 from mosaic.values.text import characters_for
 
@@ -126,7 +126,10 @@ def _with_short_calls(entry: Entry, tokens: int) -> Message:
 
 
 def _without_attachments(message: Message) -> Message:
-    kept = [block for block in message.blocks if kind_of(block) in ("text", "reasoning", "call")]
-    if len(kept) == len(message.blocks):
+    """A reasoning item goes with the item that followed it."""
+    stays = [kind_of(block) in ("text", "reasoning", "call") for block in message.blocks]
+    if all(stays):
         return message
+    pairs = zip(message.blocks, stays, [*stays[1:], True], strict=True)
+    kept = [block for block, is_kept, is_followed in pairs if is_kept and (is_followed or not is_reasoning_item(block))]
     return message.replace(content=[*kept, text_block(wording.MEDIA_OMITTED)])

@@ -127,6 +127,10 @@ def chunk(chunk: KnowledgeChunk, label: int | str = 1, text: str | None = None) 
     )
 
 
+def attached_file(name: str | None, text: str) -> str:
+    return enclosed("quote", text, _origin("file", name))
+
+
 def chunks_left_out(count: int) -> str:
     return f"[{counted(count, 'more passage')} omitted.]\n"
 

@@ -70,6 +70,8 @@ class ContentCosts:
             return self._sealed(block)
         if kind == "reasoning":  # what can be read may be a summary of what is sealed
             return _BLOCK_FRAMING + (max(self._count(reasoning_text(block)), self._sealed(block)) or self._data(block))
+        if type_of(block) == "image_generation_call" and isinstance(image := block.get("result"), str):
+            return self._data({**block, "result": {"type": "image", "base64": image}})
         return self._data(block) + (0 if kind in MEDIA_KINDS else _BLOCK_FRAMING)
 
     def _data(self, value: Any) -> int:
@@ -128,9 +130,16 @@ def media_tokens(media: Media, costs: TokenCosts, count: Count) -> int:
     label = _FILE_FRAMING + count(media.filename or "")
     if media.text:
         return label + count(media.text)
-    if data and "openxml" not in media_type and any(mark in media_type for mark in _TEXT_TYPES):
-        return label + count(data.decode(errors="replace"))
+    if text := text_of_file(media):
+        return label + count(text)
     return label + (_pages(data) * costs.file_page or costs.unknown_file)
+
+
+def text_of_file(media: Media) -> str:
+    """The text of an inline file such as a CSV, or nothing if it is of another type."""
+    media_type = media.media_type or ""
+    is_text = media.kind == "file" and "openxml" not in media_type and any(mark in media_type for mark in _TEXT_TYPES)
+    return decoded(media.base64).decode(errors="replace") if is_text else ""
 
 
 def decoded(encoded: str | None) -> bytes:

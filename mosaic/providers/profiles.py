@@ -85,10 +85,10 @@ _FAMILIES = (
     (r"llama[-\d]*[a-z]?", Profile(costs.LLAMA, rules.OPEN_MODEL)),
     (r"nova", Profile(costs.NOVA, rules.OPEN_MODEL)),
     (r"cohere|command-[ar]\w*", Profile(costs.COHERE, rules.OPEN_MODEL)),
-    # These names are so short that only a whole part of a path counts.
-    (r"(?<![-_])o1-(mini|preview)", _gpt(costs.O1_MINI)),
-    (r"(?<![-_])o4-mini", _gpt(costs.O4_MINI)),
-    (r"(?<![-_])o[134]", _gpt(costs.GPT_5)),
+    (r"o1-(mini|preview)", _gpt(costs.O1_MINI)),
+    (r"o4-mini", _gpt(costs.O4_MINI)),
+    # These names are so short that, with no suffix, only a whole part of a path counts.
+    (r"o3-(mini|pro)|(?<![-_])o[134]", _gpt(costs.GPT_5)),
     (r"(?<![-_])o[5-9]", _gpt(costs.LATER_GPT, rules.GPT_5_6)),
 )
 _defined: dict[str, Profile] = {}
@@ -101,6 +101,7 @@ def profile_for(model: str) -> Profile:
     for pattern, profile in reversed(list(_defined.items())):
         if name == pattern or fnmatch.fnmatchcase(name, pattern):
             return profile
+    name = re.sub(r"(?<=gpt-\d)-(?=\d\b)", ".", name)  # a deployment's name may have "gpt-4-1" for "gpt-4.1"
     matches = (profile for family, profile in _FAMILIES if re.search(rf"(?<![a-z0-9])({family})(?![a-z0-9])", name))
     return next(matches, UNKNOWN)
 

@@ -44,7 +44,14 @@ class Rules:
 
     media_kinds: frozenset[str] | None = None
     image_types: frozenset[str] | None = None
+    file_types: frozenset[str] | None = None
+    """A text file of another type is sent as its text."""
     needs_inline_media: bool = False
+    needs_inline_files: bool = False
+    refuses_image_ids: bool = False
+    refuses_unreadable_media: bool = False
+    needs_file_names: bool = False
+    """Whether each file needs a name of its own, with no dot."""
     needs_text_results: bool = False
     images: int = _ANY
     images_if_large: int = _ANY
@@ -88,7 +95,10 @@ NO_CALLS = Rules(refuses_calls=True, refuses_signed=True)
 NO_IMAGES = Rules(media_kinds=MEDIA_KINDS - {"image"})
 TEXT_RESULTS = Rules(needs_text_results=True)
 INLINE_MEDIA = Rules(needs_inline_media=True)
+READABLE_MEDIA = Rules(refuses_unreadable_media=True)
+NO_MEDIA = Rules(media_kinds=_of())
 
+_PDF = _of("application/pdf")
 _WORD = "[a-zA-Z0-9_-]"
 _WEB_IMAGES = _of("image/jpeg", "image/png", "image/gif", "image/webp")
 
@@ -157,7 +167,14 @@ _PLAIN = Rules(tool_names=(".+",), needs_object_arguments=True, refused_keys=_MA
 # From each API's reference, and from what the frameworks' clients for it can convert.
 APIS: dict[Api, Rules] = {
     # Gateways that speak Chat Completions pass `cache_control` on to Claude, so only OpenAI's own models refuse it.
-    "openai": Rules(origins=_of("openai"), refused_types=_OWN_BLOCKS, needs_text_results=True),
+    "openai": Rules(
+        origins=_of("openai"),
+        refused_types=_OWN_BLOCKS,
+        needs_text_results=True,
+        needs_inline_files=True,
+        refuses_image_ids=True,
+        file_types=_PDF,
+    ),
     "responses": Rules(
         origins=_of("responses"),
         refused_keys=_MARKERS[:1],
@@ -169,6 +186,7 @@ APIS: dict[Api, Rules] = {
         origins=_of("anthropic"),
         refused_keys=_MARKERS[1:],
         refused_types=_OWN_BLOCKS[1:],
+        file_types=_PDF,
         media_kinds=_of("image", "file"),
     ),
     # The Converse API's service model, which botocore ships.
@@ -183,6 +201,7 @@ APIS: dict[Api, Rules] = {
         images=20,
         image_pixels=8000,
         image_size=_encoded(3.75 * _MB),
+        needs_file_names=True,
         files=5,
         file_size=_encoded(4.5 * _MB),
     ),

@@ -22,6 +22,10 @@ _KINDS: dict[str, Kind] = {
     **dict.fromkeys(("file", "input_file", "document", "text-plain", "media"), "file"),
 }
 MEDIA_KINDS = frozenset({"image", "audio", "video", "file"})
+_PAYLOADS = frozenset(
+    {"base64", "data", "url", "text", "source", "source_type", "input_audio", "document", *MEDIA_KINDS}
+    | {"file_id", "file_data", "file_url", "file_uri", "image_url", "video_url"}
+)
 
 
 class Media(NamedTuple):
@@ -47,8 +51,11 @@ def type_of(block: Block) -> str:
 
 
 def kind_of(block: Block) -> Kind:
+    """A tool may return data that only looks like a block, as a listing's `{"type": "file", "size": 3}` does."""
     kind = _KINDS.get(type_of(block), "unknown")
-    return "unknown" if kind == "text" and not isinstance(block.get("text"), str) else kind
+    if kind == "text":
+        return kind if isinstance(block.get("text"), str) else "unknown"
+    return "unknown" if kind in MEDIA_KINDS and "block_type" not in block and _PAYLOADS.isdisjoint(block) else kind
 
 
 def text_block(text: str) -> Block:
@@ -73,6 +80,11 @@ def is_signed(block: Block) -> bool:
         return True
     fields = _flattened(block, "extras", "additional_information", "reasoning_content")
     return kind_of(block) == "reasoning" and bool(fields.get("signature"))
+
+
+def is_reasoning_item(block: Block) -> bool:
+    """Whether this is the reasoning of OpenAI's Responses API, which needs the item that followed it."""
+    return kind_of(block) == "reasoning" and str(_flattened(block, "additional_information").get("id"))[:3] == "rs_"
 
 
 def media_of(block: Block) -> Media:

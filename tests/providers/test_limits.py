@@ -9,6 +9,7 @@ from langchain_mosaic import record_requests, with_memory
 from llama_index_mosaic.models import model_of
 from mosaic import ContextManager, InputError, Message, ToolCall
 from mosaic.adapters import Model, Options
+from mosaic.providers.profiles import profile_for
 from mosaic.providers.refusals import is_overflow, share_that_fits
 from tests.contract.chats import talk
 from tests.langchain_adapter.fakes import ALICE
@@ -120,10 +121,34 @@ def test_the_room_of_omitted_images_goes_to_the_history():
         "maximum context length is 8000 tokens. You requested 10000 tokens "
         "(6000 in the messages, 4000 in the completion)",
         "input length and `max_tokens` exceed context limit: 6000 + 4000 > 8000",
+        "maximum context length is 8000 tokens and your request has 6000 input tokens (4000 > 8000 - 6000).",
+        "maximum context length is 8000 tokens. You requested 4000 output tokens and your prompt contains 6000 input",
     ],
 )
 def test_an_overflow_that_counts_the_reply_leaves_it_room(wording):
     assert (is_overflow(ValueError(wording)), share_that_fits(ValueError(wording))) == (True, 4000 / 6000)
+
+
+@pytest.mark.parametrize(
+    ("wording", "share"),
+    [
+        ("This model's maximum prompt length is 8000 but the request contains 10000 tokens.", 0.8),
+        ("request (10000 tokens) exceeds the available context size (8000 tokens)", 0.8),
+        ("Input tokens exceed the configured limit of 8000 tokens. Your messages resulted in 10000 tokens.", 0.8),
+        ("Too many input tokens. Max input tokens: 8000, request input token count: 10000", 0.8),
+        ("Please reduce the length of the messages or completion.", None),
+        ("maximum context length is 8000 tokens. Your prompt contains at least 8001 input tokens", None),
+    ],
+)
+def test_the_overflow_errors_of_compatible_servers_are_read(wording, share):
+    assert (is_overflow(ValueError(wording)), share_that_fits(ValueError(wording))) == (True, share)
+
+
+@pytest.mark.parametrize(
+    ("deployment", "model"), [("eu-gpt-4-1-mini", "gpt-4.1-mini"), ("gpt-5-6", "gpt-5.6"), ("prod-o3-mini", "o3")]
+)
+def test_a_deployments_name_is_read_with_a_dash_for_a_dot(deployment, model):
+    assert profile_for(deployment) is profile_for(model)
 
 
 def test_an_ollama_summarizer_gets_a_window_and_text_that_it_can_encode(provider):
