@@ -123,8 +123,10 @@ SHORT_REPLY_TOKENS = 64  # a reply this short costs no more than the question, a
 EARLIER_MESSAGE_TOKENS = 400  # a longer message of the user's is mostly something pasted
 EARLIER_PAGE_SHARE = 0.1  # of the limit; a provider's cache keeps each page that has not changed
 SMALLEST_PAGE = 400  # or its tags would cost too much
+PASTE_SHARE = 0.25  # the lines give way to a recent message of the user's that is this large, such as a document
 STANDING_SHARE = 0.1  # few users set more rules than fit in this,
 LEAST_STANDING_ROOM = 100  # and this holds two
+LONG_RULE_CHARACTERS = 160  # a longer one would take the place of several
 
 # Recall: its room (benchmarks.recall)
 
@@ -145,6 +147,9 @@ NOVELTY_LIFT = 1.6  # and another one if two thirds of the message ask about som
 WEAK_NEED_SHARE_OF_BEST = 0.2  # the score below which a message that needs little recalls nothing
 CHECKED_STATEMENTS = 2  # the user's best matching statements, whose updates are looked for
 FOLLOWERS = 2  # later messages that come with each
+BRIEF_TOKENS, BRIEF_EVERY = 30, 500  # and one statement this short, that tells of a change, for each so much room
+ASSENT_TERMS = 2  # "Yes, that works for me" asks nothing, though it has a new word
+LONGEST_RUN = 500  # of "continue", that is followed back to its task
 ONE_RARE_MATCH = 1.5  # about the BM25 score for one rare word
 
 SHORTEST_QUOTE = 12  # a speaker and a few words

@@ -14,10 +14,10 @@ from mosaic.compiler import wording
 from mosaic.compiler.quotes import Quote, label_cost
 from mosaic.compiler.shorten import head_and_tail
 from mosaic.compiler.transcript import Transcript
-from mosaic.recall import cues
+from mosaic.recall import cues, standing
 from mosaic.values.messages import Message
 
-_CACHED_PAGES = 24
+_CACHED_PAGES, _REVISED_RULES = 24, 40
 
 
 class Standing(NamedTuple):
@@ -60,9 +60,18 @@ class EarlierLines:
             dated = label_cost(transcript.meter, wording.day(quote.day)) if quote and quote.day and is_new_day else 0
             self.totals.append(self.totals[-1] + (quote.cost + dated if quote else 0))
             if quote and source and source.role == "user":
-                firmness, part = cues.standing_part(transcript.shown[number].content)
-                if firmness:
-                    self.standing.append(Standing(number, firmness, part))
+                self._note_rule(number, transcript.shown[number].content)
+
+    def _note_rule(self, number: int, text: str) -> None:
+        """A rule, or a sentence that takes one back. That is as firm as the rule, so that it is sent with it."""
+        firmness, part = standing.rule_in(text)
+        for sentence in [part] if firmness else standing.revisions_in(text) if self.standing else ():
+            revised = [
+                rule.firmness for rule in self.standing[-_REVISED_RULES:] if standing.revises(sentence, rule.text)
+            ]
+            if firmness or revised:
+                self.standing.append(Standing(number, max([firmness, *revised]), sentence))
+                return
 
     def truncate(self, entries: int) -> None:
         if entries < len(self.totals) - 1:

@@ -16,6 +16,7 @@ from mosaic.compiler.repair import Entry
 from mosaic.compiler.transcript import Transcript
 from mosaic.compiler.window import Window
 from mosaic.counting.meter import Meter
+from mosaic.recall import cues
 from mosaic.recall.index import Index, Scores, picked
 from mosaic.recall.ranking import Search, best_first
 from mosaic.recall.terms import terms
@@ -71,13 +72,14 @@ class Recall:
         self._inputs, self._transcript = inputs, inputs.transcript
         self._index = index = index_of(inputs.transcript)
         self._search = search_for(inputs, index)
-        self.need = self._search.need
+        self._task = None if self._search.need else _task_of_run(inputs)
+        self.need = self._search.need or float(self._task is not None)
         self._scores = self._similarity = None
         self._filled: tuple[object, RecalledQuotes | None] = (None, None)
         self._followers: set[int] = set()
-        if self.need and (self._search.query or terms(inputs.query[:200])):
+        if self._search.need and (self._search.query or terms(inputs.query[:200])):
             self._similarity = vectors_of(inputs).similarity(index, inputs.query)
-        if self.need:
+        if self._search.need:
             self._scores = self._search.scores(self._similarity, index.first_passage[inputs.first])
 
     def demand(self, window: Window, quoted: Collection[int], free: int, most: int) -> tuple[int, float]:
@@ -101,6 +103,10 @@ class Recall:
         return self._filled[1]
 
     def _fill(self, window: Window, quoted: Collection[int], room: int) -> RecalledQuotes | None:
+        if self._task is not None and self._is_unshown(self._task, window, quoted):
+            entry, recalled = self._transcript.entries[self._task], RecalledQuotes(self._inputs.meter, room)
+            quote = Quote.of(self._task, entry, 0, plain_text(entry.message), self._inputs.meter, whole=True)
+            return recalled if recalled.offer(quote) else None
         if self._scores is None or room < tuning.SHORTEST_QUOTE:
             return None
         index, scores = self._index, self._unshown(self._scores, window, quoted)
@@ -109,6 +115,7 @@ class Recall:
         self._followers = self._search.with_corrections(
             ranked,
             self._scores[: self._search.passages.searchsorted(index.first_passage[window.start])],
+            room,
             lambda number: self._is_unshown(index.document[number], window, quoted),
         )
         if window.partial:  # without the passages that survive in a message which the window shows in part
@@ -119,6 +126,8 @@ class Recall:
         return recalled if recalled.quotes else None
 
     def why_chosen(self, quotes: Sequence[Quote]) -> str:
+        if self._task is not None:
+            return "it sets the task that the new message goes on with"
         if words := self._search.matching_words(" ".join([quotes[0].source.name or "", *(q.text for q in quotes)])):
             return f"matches {', '.join(words)}"
         if any(quote.passage in self._followers for quote in quotes):
@@ -154,6 +163,15 @@ def recall_for(inputs: Inputs) -> Recall:
     if not (inputs.loop.calls and known and known[0] == key and inputs.options.embed is None):
         known = transcript.recall = (key, transcript.entries[-1], Recall(inputs))
     return known[2]
+
+
+def _task_of_run(inputs: Inputs) -> int | None:
+    """The entry that a run of "continue" goes back to, if it is too long for `earlier` to quote whole."""
+    transcript, newest_first = inputs.transcript, inputs.transcript.openings[: -tuning.LONGEST_RUN : -1]
+    task = next((entry for entry in newest_first if not cues.only_goes_on(transcript.shown[entry].content)), None)
+    if task is None or task == newest_first[0] or not transcript.entries[task].source:
+        return None
+    return task if inputs.meter.message(transcript.shown[task]) > tuning.EARLIER_MESSAGE_TOKENS else None
 
 
 def _in_order(quote: Quote) -> tuple[int, int]:

@@ -1,4 +1,4 @@
-"""What a message's wording says about it: that it sets a rule, asks about the past, or only says "go on".
+"""What a message's wording says about it: that it asks about the past, returns to earlier work, or only says "go on".
 
 The cues are English, with the commonest of some other languages. Whatever they miss is treated as ordinary talk.
 """
@@ -6,45 +6,15 @@ The cues are English, with the commonest of some other languages. Whatever they 
 from __future__ import annotations
 
 import re
+from functools import cache
+
+from mosaic.recall.terms import terms
 
 _SENTENCE = re.compile(r"\S(?:[^\n.!?。！？؟]++|[.!?]++(?=\S))*+(?:[.!?]+|[。！？؟]+)?")
 _EDGE_CHARACTERS = 1000  # people put their own words before or after what they paste
 
-# Patterns are for `_folded` text. One that opens with \W, not \b, is tried only where a word begins.
-_LEAD_IN = (
-    r"^\W*(?:(?:also|and|but|btw|by the way|oh|ok(?:ay)?|actually|one more thing|important|note|please|just)\W+)*"
-)
-_MANNER = "answer|reply|respond|speak|talk|address|call me|refer to|keep (?:your|all|it|answers|replies|responses)"
-_INSTRUCTION = re.compile(
-    rf"{_LEAD_IN}(?:(?:(?:can|could|would|will) you (?:please )?)?(?:always|never|avoid|stop|{_MANNER})\b"
-    r"|(?:don'?t|do not) (?!worry|forget|you|know|think|get me)|only (?:use|give|show)|use only|remember\b|make sure"
-    r"|no (?:more|emoji)|(?:go|switch) back to|forget (?:that|what|the))"
-    r"|\W*(?:\w+,? ){0,3}(?:siempre|nunca|sempre|toujours|jamais"
-    r"|immer|niemals|altijd|nooit|alltid|zawsze|всегда|никогда)\b"
-)
-_LASTING = re.compile(
-    r"\W(?:from (?:now|here) on|going forward|in (?:the )?future,|at all times"
-    r"|for the rest of (?:this|the|our) (?:chat|conversation|discussion|session|thread|task|project)"
-    r"|(?:when(?:ever)?|every time|each time|any ?time) (?:i ask|you (?:answer|reply|respond|write|give|suggest|show))"
-    r"|you (?:should|must|to) (?:always|never|only|not)"
-    r"|in (?:all|every|each) (?:of )?(?:your )?(?:answer|repl|respons)"
-    r"|a partir de (?:ahora|agora)|de ahora en adelante|désormais|dorénavant|ab (?:jetzt|sofort)|d'ora in poi|отныне)"
-)
-_LASTING_UNSPACED = re.compile("始终|总是用|以后都|从现在(?:开始|起)|今後は|これからは|常に|항상|앞으로는")
-_PLEASANTRY = re.compile(
-    rf"{_LEAD_IN}(?:keep it (?:up|going)|(?:talk|speak) (?:to you )?(?:soon|later|tomorrow)"
-    r"|(?:always|never) (?:been|here|up|good|great|nice|happy|a|an|too|mind|say never|give up"
-    r"|saw|seen|had|thought|\w\w+[^e]ed(?<!embed))\b"
-    r"|(?:don'?t|do not) (?:ever )?(?:give up|quit|be afraid|feel|hesitate|let))"
-)
-_PREFERENCE = re.compile(
-    r"\W(?:i(?: really| much| generally| usually|'d| would)? (?:prefer|rather)|my (?:name is|pronouns)"
-    r"|i (?:never|only|can'?t|cannot|don'?t|do not|no longer) (?:eat|drink|use|have dairy|stand|drive|want any)"
-    r"|i(?:'m| am) (?:a )?(?:vegan|vegetarian|diabetic|colou?r-?blind|blind|deaf|dyslexic|pregnant)"
-    r"|(?:(?<=\w')m|am|is|are) (?:\w+ )?(?:allergic|intolerant)"
-    r"|(?:soy|es|sou|é|sono|è) al+[eé]rgic[oa]|(?:suis|est) allergique|(?:bin|ist) (?:\w+ ){0,2}allergisch"
-    r"|prefiero|prefiro|je préfère|preferisco|ich bevorzuge|предпочитаю)"
-)
+# Patterns are for `folded` text. One that opens with \W, not \b, is tried only where a word begins.
+LEAD_IN = r"^\W*(?:(?:also|and|but|btw|by the way|oh|ok(?:ay)?|actually|one more thing|important|note|please|just)\W+)*"
 _THE_CHAT = re.compile(
     r"\W(?:remind me|(?:you|to) (?:remember|recall)|(?:previous|earlier|last) (?:conversation|chat|discussion)"
     r"|last time|(?:i|we|you) (?:\w+ )?(?:mentioned|said|told|discussed|talked|asked))\b"
@@ -57,23 +27,48 @@ _PAST = re.compile(
     r"\W(?:did|was|were|had|ha(?:ve|s) (?:i|we|you)|do i|am i|earlier|previous(?:ly)?|ago|so far|yesterday"
     r"|last (?:\w+day|week|month|year)|(?:what|who|where|when|which)(?:'s| is| are) (?:my|our))\b"
 )
-_REQUEST = re.compile(rf"{_LEAD_IN}(?:wh(?:at|o|ere|en|ich|y)|how|tell me|remind me|list|summari[sz]e|recap|repeat)\b")
-_FAVOUR = re.compile(rf"{_LEAD_IN}(?:can|could|would|will) you\b")
+_REQUEST = re.compile(
+    rf"{LEAD_IN}(?:wh(?:at|o|ere|en|ich|y)|how|(?:tell|remind|show|give) me|list|summari[sz]e|recap|repeat)\b"
+)
+_FOREIGN_QUESTION = re.compile(
+    r"^\W*(?:qu[eé]|cu[aá](?:ndo|l)|d[oó]nde|wann|wo|что|когда|где)\b|什么|多少|哪|吗|でしたっけ"
+)
+_REWORKING = re.compile(
+    rf"{LEAD_IN}(?:(?:can|could|would) you |let'?s )?(?:show|send|add|fix|make|change|update|rewrite|shorten|translate"
+    r"|edit|revise|extend|refactor|go back)\b.{0,60}?\b(?:the|my|our|your) ((?:[\w-]+ ?){1,2})"
+)
+_ASSENT = re.compile(
+    r"\W*(?:yes|yeah|no|ok(?:ay)?|sure|great|thanks?|perfect\w*|awesome|got it|(?:that )?(?:makes|sounds|works)|i agree"
+    r"|agreed|understood|haha|bye|good (?:morning|night)|sí|ja|oui|d'accord)\b"
+)
+_PASTED = re.compile(r'```.*?(?:```|\Z)|""".*?"""|^>[^\n]*|"[^"\n]{25,}+"|“[^“”\n]{25,}+”', re.S | re.M)
+_HANDS_OVER = re.compile(
+    r"(?i)\b(?:summari[sz]e|translate|re(?:write|phrase|view)|proofread|improve|analy[sz]e|(?:this|following|my|the|an?)"
+    r" (?:e-?mail|letter|text|article|document|message|prompt|transcript|post|story))\b[^:.\n]{0,60}:\s"
+)
+_FAVOUR = re.compile(rf"{LEAD_IN}(?:can|could|would|will) you\b")
 _THE_START = re.compile(
     r"\W(?:(?:at|in|from) the (?:very )?(?:start|beginning)\b(?! of (?!this|our))|first (?:message|question|thing i))"
 )
 _GO_ON_LIST = """
     yes yeah yep yup ok okay k sure fine good great perfect cool nice right alright correct exactly please thanks thank
     you thx continue proceed confirm confirmed go on ahead keep going carry next more do it that the one sounds looks is
-    s lgtm and now then no nope sí si vale gracias sigue continúa continua adelante por favor sim obrigado obrigada oui
+    s lgtm and now then no nope are really so much very
+    perfecto muchas passt das sí si vale gracias sigue continúa continua adelante por favor sim obrigado obrigada oui
     merci continuez ja danke weiter bitte да спасибо продолжай дальше 继续 好 好的 是 谢谢 続けて はい 계속 네
 """
 _GO_ON_WORDS = frozenset(_GO_ON_LIST.split())
 _GO_ON_CHARACTERS = 60
+_VAGUE_WORDS = """
+    alternative another anything best better cheaper check choice correct detail difference easier example explain
+    first happen idea last mean need next option point possible reason recommend second simpler step suggest think third
+    true use way work wrong
+"""
 
 CHANGE_WORDS = """
     actually anymore cancelled changed corrected correction instead longer mistake moved new postponed quit replaced
-    rescheduled switched updated upgraded wrong left lately nowadays mudado cambiado mudei mudamos déménagé changé
+    rescheduled switched updated upgraded migrated transferred rebooked sold traded promoted retired wrong left lately
+    nowadays mudado cambiado mudei mudamos déménagé changé
     umgezogen geändert переехали теперь 搬家 改成
 """
 """Words with which people take back or replace what they said."""
@@ -94,10 +89,27 @@ def sentences(text: str) -> list[str]:
     return _SENTENCE.findall(text)
 
 
-def standing_part(text: str) -> tuple[int, str]:
-    """How firmly a user's text sets a rule for what follows (0 to 2), and the sentences that do."""
-    found = [(firmness, part) for part in sentences(text) if (firmness := _firmness(_folded(part).replace("’", "'")))]
-    return max((firmness for firmness, _ in found), default=0), " ... ".join(part for _, part in found)
+def own_words(text: str) -> str:
+    """The text without code, quotations, and what follows a line such as "Summarise this email:"."""
+    lead_in = _HANDS_OVER.search(text, 0, _EDGE_CHARACTERS) if ":" in text else None
+    is_pasted = lead_in and not re.search(r"(?i)\b(?:when(?:ever)?|always|from now|rules)\b", text[: lead_in.end()])
+    return _PASTED.sub("\n", text[: lead_in.end()] if lead_in and is_pasted else text)
+
+
+def is_assent(text: str) -> bool:
+    """Whether it is a short reply that opens as "Yes" and "Thanks" do, and speaks of nothing of the user's."""
+    return len(text) <= _GO_ON_CHARACTERS and bool(_ASSENT.match(lowered := folded(text))) and " my " not in lowered
+
+
+def reworked_thing(text: str) -> str:
+    """What a request such as "Make the cover letter shorter" is about, or nothing for any other text."""
+    found = _REWORKING.match(folded(text[:_EDGE_CHARACTERS]))
+    return found[1] if found else ""
+
+
+def has_a_subject(question: str) -> bool:
+    """Whether it names someone or something, or speaks of the user, which "Are you sure?" does not."""
+    return bool(re.search(r"\s(?:[A-Z]|(?:my|we|our|i)\b)|\d", question))
 
 
 def only_goes_on(text: str) -> bool:
@@ -105,36 +117,44 @@ def only_goes_on(text: str) -> bool:
     return len(text) <= _GO_ON_CHARACTERS and _GO_ON_WORDS.issuperset(re.findall(r"\w+", text.casefold()))
 
 
+@cache
+def go_on_terms() -> frozenset[str]:
+    return frozenset(terms(_GO_ON_LIST))
+
+
+@cache
+def vague_terms() -> frozenset[str]:
+    """Those of questions such as "What was the second option?", which can only be about the latest reply."""
+    return go_on_terms().union(terms(_VAGUE_WORDS))
+
+
 def asks(sentence: str) -> bool:
-    return sentence.rstrip().endswith(("?", "？", "؟")) or bool(_REQUEST.match(_folded(sentence)))
+    return sentence.rstrip().endswith(("?", "？", "؟")) or bool(
+        _REQUEST.match(lowered := folded(sentence)) or _FOREIGN_QUESTION.search(lowered)
+    )
 
 
 def asks_a_favour(sentence: str) -> bool:
-    return bool(_FAVOUR.match(_folded(sentence)))
+    return bool(_FAVOUR.match(folded(sentence)))
 
 
 def refers_to_the_start(text: str) -> bool:
-    return bool(_THE_START.search(_folded(text)))
+    return bool(_THE_START.search(folded(text)))
 
 
 def refers_to_the_chat(text: str) -> bool:
     """Whether the text says outright that it is about something said before."""
-    return bool(_THE_CHAT.search(_folded(text)))
+    return bool(_THE_CHAT.search(folded(text)))
 
 
 def refers_to_a_reply(text: str) -> bool:
-    return bool(_THE_REPLIES.search(_folded(text)))
+    return bool(_THE_REPLIES.search(folded(text)))
 
 
 def is_about_the_past(sentence: str) -> bool:
-    return bool(_PAST.search(_folded(sentence)))
+    return bool(_PAST.search(folded(sentence)))
 
 
-def _folded(text: str) -> str:
+def folded(text: str) -> str:
     """Matching this is several times faster than ignoring case."""
-    return f" {text}".lower()
-
-
-def _firmness(sentence: str) -> int:
-    is_rule = _INSTRUCTION.match(sentence) or _LASTING.search(sentence) or _LASTING_UNSPACED.search(sentence)
-    return 2 if is_rule and not _PLEASANTRY.match(sentence) else int(bool(_PREFERENCE.search(sentence)))
+    return f" {text}".lower().replace("’", "'")

@@ -25,6 +25,7 @@ _PUNCTUATION = ".,;:!?\"'()[]{}"
 _QUERY_CHARACTERS = 4000
 _NEIGHBOURS = np.array(tuning.NEIGHBOUR_LIFT, np.float32)
 _BEST_OR_FURTHER = np.array([1, tuning.FURTHER_PASSAGE_WEIGHT], np.float32)
+_CAPITALIZED = re.compile(r" ([A-Z][a-z]{1,3})\b")
 _DIGIT = re.compile(r"\d")
 
 
@@ -40,7 +41,10 @@ class Search:
         self._hidden: Flags | None = None
         self._asking = [sentence for sentence in cues.sentences(self._question) if cues.asks(sentence)]
         self._periods = [period for day in today for period in periods_in(self._question, day)] if self._asking else []
-        self.is_about_a_reply = cues.refers_to_a_reply(self._question)
+        self._recent = set(terms(" ".join(self._latest), self._language))
+        thing = set(terms(cues.reworked_thing(self._question), self._language))
+        self._returns_to_work = len(thing) > 1 and not thing <= self._recent and all(map(index.frequency, thing))
+        self.is_about_a_reply = self._returns_to_work or cues.refers_to_a_reply(self._question)
         self.need = self._need()
         """From 0, for a message that asks nothing of the past, to 1 for a question about it."""
         self.query = self._query() if self.need else {}
@@ -91,13 +95,15 @@ class Search:
         best: list[int] = self.passages[best_places(scores, count)].tolist()
         return best
 
-    def with_corrections(self, ranked: list[int], scores: Scores, is_wanted: Callable[[int], bool]) -> set[int]:
+    def with_corrections(
+        self, ranked: list[int], scores: Scores, room: int, is_wanted: Callable[[int], bool]
+    ) -> set[int]:
         """Put after each of the user's best statements those that may correct it, and give all of these."""
         statements, added = scores * picked(self._index.from_user, self.passages[: len(scores)]), set()
         count = math.ceil(tuning.CHECKED_STATEMENTS * self.need)
         for statement in reversed(self.best_first(statements, count)) if len(scores) else ():
             place = ranked.index(statement) + 1 if statement in ranked else min(len(ranked), 1)
-            ranked[place:place] = later = list(filter(is_wanted, self._later_on(statement)))
+            ranked[place:place] = later = list(filter(is_wanted, self._later_on(statement, room)))
             added.update(later)
         return added
 
@@ -111,8 +117,12 @@ class Search:
         words = {term: word.strip(_PUNCTUATION)[:24] for term, word in found}
         return list(dict.fromkeys(words[term] for term in self.query if term in words))[:5]
 
-    def _later_on(self, number: int) -> list[int]:
-        """The user's later passages that bear most on this one, as a correction of it would."""
+    def _later_on(self, number: int, room: int) -> list[int]:
+        """The user's later passages that bear most on this one, as a correction of it would.
+
+        A correction may share no word with it. So the short statements that tell of any change come too, since they
+        cost little.
+        """
         index, start = self._index, self._index.first_passage[self._index.document[number] + 1]
         if start == len(index):
             return []
@@ -134,7 +144,11 @@ class Search:
         later = [other for other in worth if worth[other] > tuning.ONE_RARE_MATCH / 4]
         if _DIGIT.search(index.passage(number)):  # a figure is replaced by a figure
             later.sort(key=lambda other: -worth[other] * (1 + bool(_DIGIT.search(index.passage(other)))))
-        return later[: tuning.FOLLOWERS]
+        later = later[: tuning.FOLLOWERS]
+        if self._asking and (count := room // tuning.BRIEF_EVERY):
+            brief = best_places(scores * has_change * (picked(index.sizes, among) <= tuning.BRIEF_TOKENS), count)
+            later += [other for other in among[brief].tolist() if other not in later]
+        return later
 
     def _has_change(self, among: Numbers | None) -> Scores:
         capped: Scores = np.minimum(self._index.match(_change_terms(), among) / tuning.ONE_RARE_MATCH, 1)
@@ -146,12 +160,16 @@ class Search:
 
     def _need(self) -> float:
         """A message needs the past as far as it is a question, and about something other than the latest reply."""
-        if cues.only_goes_on(self._question):
+        question, news = self._question, self._asked - self._recent - cues.go_on_terms()
+        is_assent = not self._asking and cues.is_assent(question) and (not news or not cues.has_a_subject(question))
+        if cues.only_goes_on(question) or (is_assent and len(news) <= tuning.ASSENT_TERMS):
             return 0
-        if (self._periods and cues.asks(self._question)) or cues.refers_to_the_chat(self._question):
+        if self._returns_to_work or (self._periods and cues.asks(question)) or cues.refers_to_the_chat(question):
             return 1
         if not (asking := self._asking):
             return tuning.STATEMENT_NEED
+        if self._asked <= cues.vague_terms() and not cues.has_a_subject(question):
+            return tuning.LEAST_NEED
         in_question = set(terms(" ".join(asking), self._language))
         focus = len(in_question) / len(self._asked) if self._asked else 1
         if any(map(cues.is_about_the_past, asking)):
@@ -172,7 +190,8 @@ class Search:
         if others := [terms(question, language) for language in index.languages if language != self._language]:
             asked = asked | set().union(*others).difference(terms(stop_words(question, self._language)))
         query = dict.fromkeys(index.rarest(asked, tuning.QUERY_TERMS), 1.0)
-        query |= dict.fromkeys(filter(index.frequency, map(said_by, query)), tuning.SPEAKER_WEIGHT)
+        names = [*query, *(word.lower() for word in _CAPITALIZED.findall(question))]  # "Will" is no term
+        query |= dict.fromkeys(filter(index.frequency, map(said_by, names)), tuning.SPEAKER_WEIGHT)
         if self.need >= tuning.STRONG_NEED:
             spellings = other_spellings(" ".join(self._asking), self._language, index.frequency)
             query = dict.fromkeys(sorted(spellings), tuning.SPELLING_WEIGHT) | query

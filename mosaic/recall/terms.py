@@ -35,7 +35,7 @@ _REFERENCE = re.compile(
     re.IGNORECASE,
 )
 _NAME = re.compile(r"[a-z] [A-Z][a-z]")
-_LABEL = re.compile(r"\w{1,24}+(?: \w{1,24}+)?: ")
+_LABEL = re.compile(r"[^\W\d]{1,24}+(?: [A-Z][a-z]{1,24}+)?: ")
 
 # English forms that no stemmer relates: a question asks "did you buy" of a message that says "bought".
 _FORMS = """
@@ -99,7 +99,7 @@ def terms(text: str, language: str = ENGLISH) -> list[str]:
 def terms_of_speaker(name: str, text: str, language: str) -> list[str]:
     """The terms of a message's `name`, or of a label such as "Marit:" that opens its text, each also as `said_by`."""
     if name:
-        return [form for term in terms(name, language) for form in (term, said_by(term))]
+        return [form for term in terms(name, language) for form in (term, said_by(term))] or [said_by(name.lower())]
     label = _LABEL.match(text)
     return list(map(said_by, terms(label[0], language))) if label else []
 

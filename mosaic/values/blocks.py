@@ -23,7 +23,7 @@ _KINDS: dict[str, Kind] = {
 }
 MEDIA_KINDS = frozenset({"image", "audio", "video", "file"})
 _PAYLOADS = frozenset(
-    {"base64", "data", "url", "text", "source", "source_type", "input_audio", "document", *MEDIA_KINDS}
+    {"base64", "data", "url", "text", "value", "source", "source_type", "input_audio", "document", *MEDIA_KINDS}
     | {"file_id", "file_data", "file_url", "file_uri", "image_url", "video_url"}
 )
 

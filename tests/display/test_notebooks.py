@@ -13,7 +13,7 @@ PROGRESS_BAR = re.compile(r"\d+%\|.*requests/s\]")
 EXPECTED = {
     "1-tour.ipynb": [
         "OwnershipError",
-        "under recall",
+        "under earlier",
         "under pinned",
         "{1: 'catering.md'",
         "In the prompt, under other chats",

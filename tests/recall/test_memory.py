@@ -26,24 +26,6 @@ def among_talk(*statements, exchanges=250):
 
 
 @pytest.mark.parametrize("limit", LIMITS)
-@pytest.mark.parametrize(
-    "rule",
-    [
-        "Always answer in Spanish.",
-        "From now on, call me Captain.",
-        "Please don't use bullet points.",
-        "I'm allergic to shellfish.",
-        "Soy alérgica a los cacahuetes.",
-        "Responde siempre en español.",
-    ],
-)
-def test_a_standing_rule_outlasts_other_talk(rule, limit):
-    context = among_talk(rule)
-    for question in ("Thanks", f"What did I say about {prose(3, 30)}?"):
-        assert rule in text(accepted(context.compile(limit=limit, question=question)))
-
-
-@pytest.mark.parametrize("limit", LIMITS)
 def test_the_task_outlasts_a_run_of_continue(limit):
     parts = [message for n in range(150) for message in (user("continue"), reply(prose(n, 110)))]
     context = chat(*talk(20), user("Translate the ferry timetable into Czech, part by part."), reply(prose(0)), *parts)
@@ -57,6 +39,7 @@ def test_the_task_outlasts_a_run_of_continue(limit):
         ("My dentist is Dr Lindqvist", "I have left Dr Lindqvist and see Dr Okafor these days", "Who is my dentist?"),
         ("Deliver to 12 Oak Street", "We moved. It's 98 Elm Road", "What is my delivery address?"),
         ("I live at 12 Oak Street", "We moved. It's 98 Elm Road", "What is my address?"),
+        ("The wifi password is tulip42.", "I changed it to orchid77.", "What's the wifi password?"),
         ("The review is on Tuesday", "Actually, make that Friday instead", "When is the review?"),
     ],
 )
@@ -65,26 +48,34 @@ def test_an_old_statement_comes_with_its_correction(old, new, question, limit):
     assert sent.index(old) < sent.index(new)
 
 
-@pytest.mark.parametrize("answer", ["Yes, please proceed.", "ok thanks", "Sí, adelante"])
+@pytest.mark.parametrize(
+    "answer", ["Yes, please proceed.", "Yes, I want to proceed.", "ok thanks", "Sí, adelante", "Are you sure?"]
+)
 def test_a_reply_that_asks_nothing_recalls_nothing(answer):
     asked = reply(f"Please confirm that I may proceed. {words(60)}")
     context = chat(*[message for n in range(80) for message in (user(f"Change booking {n}, yes please"), asked)])
     assert accepted(context.compile(limit=4000, question=answer)).messages[-1].content == answer
 
 
-def test_a_request_about_the_latest_reply_leaves_the_window_where_it_is():
-    context = chat(*talk(100))
-    plain, asked = (context.compile(limit=2000, question=q) for q in ("Thanks", f"Can you shorten {prose(1, 8)}?"))
+@pytest.mark.parametrize("question", [f"Can you shorten {prose(1, 8)}?", "What was the second option?"])
+def test_a_request_about_the_latest_reply_leaves_the_window_where_it_is(question):
+    context = chat(*(said for n in range(40) for said in (user(f"The second option is {n}."), *talk(2, 9 * n)[1:])))
+    plain, asked = (context.compile(limit=2000, question=q) for q in ("Thanks", question))
     assert plain.messages[:-1] == asked.messages[:-1]
 
 
-def test_a_speaker_is_found_by_name():
-    context = among_talk(user("I will send the plans by noon.", name="Marit"))
-    assert "user (Marit): I will send" in text(context.compile(limit=700, question="What did Marit promise?"))
+@pytest.mark.parametrize("name", ["Marit", "Will"])
+def test_a_speaker_is_found_by_name(name):
+    context = among_talk(user("I will send the plans by noon.", name=name))
+    assert f"user ({name}): I will send" in text(context.compile(limit=700, question=f"What did {name} promise?"))
 
 
 @pytest.mark.parametrize(
-    "when", ["on 4 March", "on March 4th, 2025", "on 2025-03-04", "on 04/03/2025", "last week", "9 days ago"]
+    "when",
+    [
+        *("on 4 March", "on March 4th, 2025", "on 2025-03-04", "on 04/03/2025", "on 3/4", "on 4-Mar-2025"),
+        *("last week", "la semana pasada", "上周", "9 days ago"),
+    ],
 )
 def test_a_day_is_found_however_it_is_spelled(when):
     day, today = datetime(2025, 3, 4), datetime(2025, 3, 13)
@@ -145,19 +136,6 @@ def test_the_inline_reasoning_of_finished_turns_is_not_sent():
     assert "Carry the one" in context.all_messages()[1].content
 
 
-@pytest.mark.parametrize("pleasantry", ["Keep it up!", "Talk to you soon.", "Never give up!", "Always wanted to go."])
-def test_a_pleasantry_is_no_rule(pleasantry):
-    assert pleasantry not in text(among_talk(pleasantry).compile(limit=700, question="Thanks"))
-
-
-def test_a_question_about_the_rest_of_a_war_is_no_rule():
-    asked = "Who led the fleet for the rest of the war?"
-    rule = "Use metric units for the rest of this chat."
-    sent = text(among_talk(asked, rule).compile(limit=700, question="Thanks"))
-    assert rule in sent
-    assert asked not in sent
-
-
 @pytest.mark.parametrize(
     ("fact", "question"),
     [
@@ -203,3 +181,23 @@ def test_only_a_question_whose_matches_overflow_pushes_a_large_window_aside():
     assert "417" in text(narrow)
     assert narrow.messages[:-1] == plain.messages[:-1]
     assert text(accepted(broad)).count("I sailed to") > 100
+
+
+@pytest.mark.parametrize("limit", [8000, 32_000])
+def test_a_long_task_stays_whole_through_a_run_of_continue(limit):
+    task = f"Write a novel to this outline. {prose(0, 300)}"
+    parts = [message for n in range(200) for message in (user("continue"), reply(prose(n + 1, 110)))]
+    assert task in text(accepted(chat(user(task), reply("Once."), *parts).compile(limit=limit, question="continue")))
+
+
+@pytest.mark.parametrize("request_", ["Show me the date parser.", "Add Dutch months to the date parser."])
+def test_a_request_to_rework_something_brings_it_back_whole(request_):
+    written = "\n".join(f"def step_{n}(value): return value[{n}:]" for n in range(90))
+    context = chat(user("Write a date parser."), reply(written), *talk(200))
+    assert written in text(accepted(context.compile(limit=4000, question=request_)))
+
+
+def test_a_pasted_document_that_fits_outlasts_old_lines():
+    contract = f"Here is our contract. {prose(7, 3300)}"
+    context = chat(*talk(400), user(contract), reply("Read."), *talk(2, 7000))
+    assert contract in text(accepted(context.compile(limit=16_000, question="Summarise it.")))

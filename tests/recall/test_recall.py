@@ -21,10 +21,10 @@ def remembering(fact, **keywords):
 
 
 def test_an_old_fact_comes_back_with_speaker_date_and_reason():
-    context = remembering("My daughter has an allergy to peanuts.", timestamp=datetime(2025, 3, 4))
-    prompt = accepted(context.compile(limit=1000, question="Which allergies does my daughter have?"))
-    assert "[2025-03-04]\nuser: My daughter has an allergy to peanuts.\n" in prompt.messages[-1].content
-    assert "recalled (matches allergy, daughter" in prompt.report.why("peanuts")
+    context = remembering("My daughter has a recipe with peanuts.", timestamp=datetime(2025, 3, 4))
+    prompt = accepted(context.compile(limit=1000, question="Which recipes does my daughter have?"))
+    assert "[2025-03-04]\nuser: My daughter has a recipe with peanuts.\n" in prompt.messages[-1].content
+    assert "recalled (matches daughter, recipe" in prompt.report.why("peanuts")
 
 
 @pytest.mark.parametrize(

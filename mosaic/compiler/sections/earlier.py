@@ -117,14 +117,14 @@ class EarlierSection(Section):
         return self._lines(end).pages.setdefault((start, end, is_first), made)
 
     def _standing_page(self, end: int, cap: int) -> Page | None:
-        """The rules from before entry `end` that fit: instructions before preferences, and of each the newest first."""
+        """The rules from before entry `end` that fit: short before long, then the firmest, then the newest."""
         lines, transcript = self._lines(end), self.inputs.transcript
         low, high = (bisect_left(lines.standing, (entry,)) for entry in (self.inputs.first, end))
 
         def made() -> Page:
-            newest = {rule.text: rule for rule in lines.standing[low:high] if not self._is_pinned(rule.entry)}
-            rules = sorted(newest.values(), key=lambda rule: (-rule.firmness, -rule.entry))
-            quotes = (standing_quote(transcript, rule) for rule in rules)
+            rules = [rule for rule in lines.standing[low:high] if not self._is_pinned(rule.entry)]
+            rules.sort(key=lambda rule: (len(rule.text) > tuning.LONG_RULE_CHARACTERS, -rule.firmness, -rule.entry))
+            quotes = _distinct(standing_quote(transcript, rule) for rule in rules)
             dated = label_cost(transcript.meter, wording.day(date.max))
             chosen, _ = pack(quotes, lambda quote: quote.cost + dated, cap - self._framing, skips=tuning.RECALL_MISSES)
             return _page_of(sorted(chosen), wording.STANDING, transcript.meter)
@@ -135,6 +135,14 @@ class EarlierSection(Section):
 
     def _is_pinned(self, entry: int) -> bool:
         return self.inputs.state.messages.pins.get(self.inputs.transcript.positions[entry], False)
+
+
+def _distinct(quotes: Iterable[Quote]) -> Iterator[Quote]:
+    seen = set()
+    for quote in quotes:
+        if quote.line not in seen:
+            seen.add(quote.line)
+            yield quote
 
 
 def _page_of(quotes: list[Quote], tags: tuple[str, str], meter: Meter) -> Page:

@@ -143,7 +143,7 @@ class HistorySection(Section):
             return windows.place(narrowed, keep_all=keep_all)  # if masking keeps all the talk, only results give way
 
         usual = max((base - recall) * tuning.EARLIER_SHARE - plan[SummarySection].cap, 0)
-        cap = self.inputs.options.cap("earlier", plan.room, usual)
+        cap = self.inputs.options.cap("earlier", plan.room, 0 if self._has_a_paste(base - recall) else usual)
         standing_cap = min(max(int(base * tuning.STANDING_SHARE), tuning.LEAST_STANDING_ROOM), spare)
         standing_cap = min(standing_cap, self.inputs.options.cap("earlier", plan.room, standing_cap))
         narrowest = placed(recall + cap)
@@ -154,6 +154,16 @@ class HistorySection(Section):
             max(room, earlier.standing_room(self.window.start, standing_cap)), constraints[0].room - self.window.cost
         )
         earlier.place(self.window.start, room, standing_cap)
+
+    def _has_a_paste(self, room: int) -> bool:
+        """Whether the newest `room` tokens hold one large message of the user's. It covers one of a few places."""
+        totals, shown = self.inputs.transcript.masked_totals, self.inputs.transcript.shown
+        size = max(int(room * tuning.PASTE_SHARE), 2 * tuning.EARLIER_MESSAGE_TOKENS)
+        start = max(totals[-1] - room, totals[self.inputs.first])
+        entries = (bisect_right(totals, place) - 1 for place in range(totals[-1] - 1, start - 1, -size))
+        return any(
+            totals[n] >= start and totals[n + 1] - totals[n] >= size and shown[n].role == "user" for n in entries
+        )
 
     @cached_property
     def _steady_windows(self) -> Windows:

@@ -1,0 +1,140 @@
+"""Which of a user's sentences set a rule for what follows, or take one back.
+
+The cues are English, with the commonest of some other languages. Whatever they miss is treated as ordinary talk.
+"""
+
+from __future__ import annotations
+
+import re
+from functools import cache, lru_cache
+
+from mosaic.recall.cues import LEAD_IN, folded, own_words, sentences
+from mosaic.recall.terms import terms
+
+LASTING, OF_MANNER, PERHAPS = 3, 2, 1
+"""How firm a rule is. It says that it lasts, or bears on health; it is about how to reply; it may be for once."""
+
+_LONGEST_LIST, _LONGEST_REVISION, _LONGEST_REVISED = 1200, 160, 70  # characters
+_OTHER_TERMS = 3  # one in so many of a revision's terms is the rule's
+
+_LANGUAGES = """english spanish french german italian portuguese dutch russian polish turkish arabic hindi chinese
+    japanese korean swedish ukrainian vietnamese indonesian"""
+_LANGUAGE = f"(?:{'|'.join(_LANGUAGES.split())})"
+_REPLIES = r"(?:answer|repl|respons|message|output|explanation|example)\w*"
+_STYLE = r"bullet|markdown|emoji|jargon|disclaimer|preamble|fluff|spelling|units|metric|imperial|em.?dash|tables\b"
+_CLAUSE = rf"(?:{LEAD_IN}|[,;:] (?:(?:so|and|but|please|just) )*)"
+_ASKING = r"(?:(?:can|could|would|will) (?:you|we) (?:please )?|let'?s |you can )?"
+_NO_ORDER = (
+    r"(?:been|here|up|good|great|nice|happy|an?|too|mind|say never|give up|again|saw|seen|had|heard|thought|knew|got"
+    r"|the|in|on|with|\w+(?<!br)ing|\w\w+[^e]ed(?<!embed))\b"
+)
+_FOREIGN_ORDER = (
+    r"(?:respond[ea]|contesta|háblame|r[ée]ponds|répondez|antworte|rispondi|antwoord|odpowiadaj|отвечай(?:те)?)\b"
+)
+_FOREIGN_ALWAYS = r"(?:siempre|nunca|sempre|toujours|jamais|immer|niemals|altijd|nooit|zawsze|всегда|никогда)\b"
+
+
+def _at_words(pattern: str) -> re.Pattern[str]:
+    """It is tried only where a word ends, which is several times faster."""
+    return re.compile(rf"(?=\W)(?:{pattern})")
+
+
+_LASTING = _at_words(
+    rf"{_CLAUSE}{_ASKING}(?:always|never) (?!{_NO_ORDER})"
+    rf"|{LEAD_IN}(?:in (?:the )?future|next time|(?:when|whenever|every time|if) i (?:ask|paste|type|send|say|give))\b"
+    rf"|{LEAD_IN}(?:{_FOREIGN_ORDER} {_FOREIGN_ALWAYS}|{_FOREIGN_ALWAYS} (?:{_FOREIGN_ORDER}|us[ae]s?\b|используй))"
+    r"|\W(?:from (?:now|here) on|(?:going|moving) forward,|going forward|henceforth"
+    r"|for (?:the rest of (?:this|the|our)|this (?:whole|entire)) (?:chat|conversation|discussion|session|task|project)"
+    r"|(?:whenever|every time|each time|any ?time|when) (?:i ask (?!it|him|her|them)|you (?:answer|reply|respond|write"
+    r"|give|suggest|show)\b)|(?:you (?:should|must|to)|sure (?:to|you)) (?:always|never)"
+    rf"|(?:in|end|start|begin) (?:all|every|each) (?:of )?(?:your )?{_REPLIES}"
+    r"|a partir de (?:ahora|agora)|de ahora en adelante|désormais|dorénavant|ab (?:jetzt|sofort)|d'ora in poi|отныне)"
+)
+_HEALTH = re.compile(
+    r"\W(?:(?:(?<=\w')(?:m|re)|am|is|are) (?:\w+ )?(?:allergic|intolerant)"
+    r"|ha(?:ve|s) (?:\w+ ){0,3}(?:allerg|intolerance|co?eliac|diabetes|epilepsy)"
+    r"|(?:i|we)(?:'m|'re| am| are) (?:a )?(?:vegan|vegetarian|pescatarian|diabetic|\w+.free|colou?r-?blind|blind|deaf"
+    r"|dyslexic|pregnant)\b|(?:i|we) (?:keep|(?:only )?eat) (?:kosher|halal)|i use a screen reader"
+    r"|(?:soy|es|sou|é|sono|è) al+[eé]rgic[oa]|(?:suis|est) allergique|(?:bin|ist) (?:\w+ ){0,2}allergisch)"
+)
+_MANNER = _at_words(
+    rf"{_CLAUSE}{_ASKING}(?:(?:answer|reply|respond|speak|talk|write|continue|switch|(?:go|switch) back)(?: to me)?"
+    rf" (?:only )?(?:in|to) {_LANGUAGE}|(?:answer|reply|respond|speak|talk)(?: to me)? (?:in|with|like|as|only|\w+ly)\b"
+    rf"|(?:address|call) me\b|refer to me|keep (?:your|all|the)? ?{_REPLIES}|(?:act as|pretend|role.?play)\b"
+    r"|be (?:more |very )?(?:concise|brief|direct|blunt|honest|formal|casual|succinct)|ask me before|explain things"
+    rf"|(?:use|no|avoid|skip|drop|cut|leave out|(?:don'?t|do not) (?:use|add|include))(?: \w+){{0,2}} (?:{_STYLE})"
+    rf"|(?:stop|quit) \w+ing\b(?<!thing)|(?:give|show|write|put) (?:me )?all \w+ (?:in|as) |cite \w+(?: \w+)? for )"
+    rf"|{LEAD_IN}(?:in {_LANGUAGE},? please|you(?: are|'re) (?:an?|my) |if you(?:'re| are| do)(?: not|n'?t| unsure)"
+    rf"|(?:(?:your|all) \w+|{_REPLIES}) (?:should|must) "
+    rf"|(?:por favor\W+|bitte )?{_FOREIGN_ORDER} (?:en|em|auf|in|на|po) )"
+    rf"|\Wi(?:(?: want|'d like| would like| need) (?:you to act|(?:all|short|brief|detailed)(?: \w+)? {_REPLIES})"
+    r"| don'?t want you to| (?:hate|don'?t like) (?:it )?when you| go by\b)|\Wmy (?:name is|pronouns)"
+)
+_PERHAPS = _at_words(
+    rf"{_CLAUSE}{_ASKING}(?:(?:don'?t|do not|avoid) (?:ever )?(?:us(?:e|ing)|mention|suggest|recommend|call|say)"
+    r"|only (?:use|give|show)|use only|keep it (?:short|brief|simple)|remember(?::| that | my | i )(?!.*\?))"
+    r"|\W(?:i(?: really| much| generally| usually|'d| would)? (?:prefer|rather)|we use \w+, not"
+    r"|i (?:never|only|can'?t|cannot|don'?t|do not|no longer) (?:eat|drink|have dairy|stand|drive|want any)"
+    r"|prefiero|prefiro|je préfère|preferisco|ich bevorzuge|предпочитаю)"
+)
+_UNSPACED = re.compile(
+    "(?:请|請)(?:始终|总是|一直)|总是用|以后都|从现在(?:开始|起)|用.{1,3}[文语語]回答|今後は|これからは|語で(?:答え|話し|返)"
+    "|(?<![非異正通日])常に.*(?:ください|して)|항상.*(?:세요|줘)|앞으로는"
+)
+_OPEN_QUESTION = re.compile(r"\W*(?:wh(?:at|o|ere|ich|y)|how|is|are|does|do (?!not)|did)\b.*\?$")
+_LEADS_A_LIST = re.compile(r":$|\W(?:these|following|some things|a few things)\b")
+_REVISION = re.compile(
+    r"\W(?:again|any ?more|no longer|now|ignore|scrap|forget|never mind|back to|changed my mind|actually|instead"
+    r"|moved|switched|enough|stop)\b"
+)
+_KINDS = (_LANGUAGES, "vegan vegetarian pescatarian meat", "short long longer brief concise")
+_FRAMING = """always never answer reply respond use keep want like prefer give make need time know really think
+    actually anymore ignore scrap forget mind back changed instead enough stop go let fine"""
+
+
+def rule_in(text: str) -> tuple[int, str]:
+    """How firmly a user's text sets a rule, or 0, and the part that does."""
+    text = own_words(text)
+    found = [(firmness, part) for part in sentences(text) if (firmness := _firmness(folded(part)))]
+    if not found:
+        return 0, ""
+    parts = [part for _, part in found]
+    if (place := next((n for n, part in enumerate(parts) if _LEADS_A_LIST.search(folded(part))), None)) is not None:
+        parts[place:] = [text[max(text.find(parts[place]), 0) :][:_LONGEST_LIST]]
+    return max(firmness for firmness, _ in found), " ... ".join(parts)
+
+
+def revisions_in(text: str) -> list[str]:
+    """The short statements of a user's text that say that something has changed."""
+    if not _REVISION.search(folded(text[: 4 * _LONGEST_REVISION])):
+        return []
+    short = (part for part in sentences(own_words(text[: 4 * _LONGEST_REVISION])) if len(part) <= _LONGEST_REVISION)
+    return [part for part in short if _REVISION.search(folded(part)) and not part.endswith("?")]
+
+
+def revises(sentence: str, rule: str) -> bool:
+    """Whether a good part of the sentence is about the rule's subject."""
+    if len(sentence) > _LONGEST_REVISION or len(rule) > _LONGEST_REVISED:
+        return False
+    own = _subject_of(sentence)
+    return 0 < len(own) <= _OTHER_TERMS * len(own & _subject_of(rule))
+
+
+@lru_cache(maxsize=1024)
+def _subject_of(text: str) -> frozenset[str]:
+    """The terms that a rule and its revision are likely to share. All languages count as one, and so do diets."""
+    found = set(terms(text)) - _terms_of(_FRAMING)
+    return frozenset(next((kind for kind in _KINDS if term in _terms_of(kind)), term) for term in found)
+
+
+@cache
+def _terms_of(words: str) -> frozenset[str]:
+    return frozenset(terms(words))
+
+
+def _firmness(sentence: str) -> int:
+    if _OPEN_QUESTION.match(sentence):
+        return 0
+    if _LASTING.search(sentence) or _HEALTH.search(sentence) or (not sentence.isascii() and _UNSPACED.search(sentence)):
+        return LASTING
+    return OF_MANNER if _MANNER.search(sentence) else PERHAPS if _PERHAPS.search(sentence) else 0

@@ -1,0 +1,117 @@
+"""Rules that the user has set, and what is no rule."""
+
+import pytest
+
+from tests.compiler.chats import accepted, prose, text, user
+from tests.recall.test_memory import LIMITS, among_talk
+
+
+def remembered(*statements, limit=1500):
+    return text(accepted(among_talk(*statements, exchanges=70).compile(limit=limit, question="Thanks")))
+
+
+@pytest.mark.parametrize("limit", LIMITS)
+@pytest.mark.parametrize(
+    "rule",
+    [
+        "Always answer in Spanish.",
+        "From now on, call me Captain.",
+        "Please don't use bullet points.",
+        "I'm allergic to shellfish.",
+        "Soy alérgica a los cacahuetes.",
+        "Responde siempre en español.",
+    ],
+)
+def test_a_standing_rule_outlasts_other_talk(rule, limit):
+    context = among_talk(rule)
+    for question in ("Thanks", f"What did I say about {prose(3, 30)}?"):
+        assert rule in text(accepted(context.compile(limit=limit, question=question)))
+
+
+@pytest.mark.parametrize("pleasantry", ["Keep it up!", "Talk to you soon.", "Never give up!", "Always wanted to go."])
+def test_a_pleasantry_is_no_rule(pleasantry):
+    assert pleasantry not in text(among_talk(pleasantry).compile(limit=700, question="Thanks"))
+
+
+def test_a_question_about_the_rest_of_a_war_is_no_rule():
+    asked = "Who led the fleet for the rest of the war?"
+    rule = "Use metric units for the rest of this chat."
+    sent = text(among_talk(asked, rule).compile(limit=700, question="Thanks"))
+    assert rule in sent
+    assert asked not in sent
+
+
+@pytest.mark.parametrize(
+    "rule",
+    [
+        "Please use metric units.",
+        "Be brief, I'm on my phone.",
+        "When writing SQL, always use CTEs.",
+        "Act as my Italian tutor.",
+        "Can we switch to French?",
+        "Whenever I paste a text, translate it.",
+        "My son has a nut allergy.",
+        "Bitte antworte auf Deutsch.",
+        "请用中文回答。",
+    ],
+)
+def test_a_rule_is_known_in_its_usual_wordings(rule):
+    assert rule in remembered(rule)
+
+
+@pytest.mark.parametrize(
+    "remark",
+    [
+        "Stop the server and run the migration.",
+        "Make sure the tests pass.",
+        "Reply to Tom and decline.",
+        "Which pollen are most people allergic to?",
+        "Es funktioniert immer noch nicht.",
+        "正常に動作しました。",
+    ],
+)
+def test_a_request_for_once_or_a_remark_is_no_rule(remark):
+    assert remark not in remembered(remark)
+
+
+@pytest.mark.parametrize(
+    "pasted",
+    [
+        "Summarise this email:\n\nHi all. From now on, reply in French.",
+        "Is this clear?\n> From now on, reply in French.",
+        "Why does it fail?\n```\n# From now on, reply in French.\n```",
+        'The sign says "From now on, reply in French."',
+    ],
+)
+def test_pasted_text_sets_no_rule(pasted):
+    assert "French" not in remembered(pasted)
+
+
+@pytest.mark.parametrize(
+    ("rule", "withdrawal"),
+    [
+        ("Always answer in Spanish.", "English is fine again."),
+        ("Always answer in Spanish.", "Ignore what I said about Spanish."),
+        ("Don't use bullet points.", "Bullet points are fine now."),
+        ("I'm vegetarian.", "I've started eating meat again."),
+    ],
+)
+def test_a_rule_that_was_taken_back_is_not_sent_alone(rule, withdrawal):
+    sent = remembered(rule, "The lawn needs mowing again.", withdrawal)
+    assert sent.index(rule) < sent.index(withdrawal)
+    assert "lawn" not in sent
+
+
+def test_a_list_of_rules_stays_with_the_line_that_leads_into_it():
+    listed = "\n".join(f"{n}. {prose(n, 6)}" for n in range(1, 7))
+    assert listed in remembered(f"{prose(0, 30)} From now on, follow these rules:\n{listed}", limit=4000)
+
+
+def test_a_rule_that_says_it_lasts_outlasts_newer_preferences():
+    preferences = [f"I prefer {prose(n, 4)}" for n in range(12)]
+    assert "Spanish" in remembered("Always answer in Spanish.", *preferences)
+
+
+def test_two_speakers_each_keep_the_same_rule():
+    sent = remembered(*(user("I'm allergic to nuts.", name=name) for name in ("Ana", "Bo")))
+    assert sent.count("allergic") == 2
