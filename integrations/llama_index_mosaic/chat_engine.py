@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Sequence
+from contextlib import nullcontext
 from functools import partial
 from typing import Any, Literal, Self, TypeVar, Unpack, cast
 
@@ -16,9 +17,10 @@ from llama_index.core.postprocessor.types import BaseNodePostprocessor
 from llama_index.core.prompts import BasePromptTemplate
 from llama_index.core.retrievers import BaseRetriever
 from llama_index.core.schema import NodeWithScore, QueryBundle
-from llama_index.core.tools import ToolOutput
+from llama_index.core.tools import BaseTool, ToolOutput
 
 from llama_index_mosaic._compat import blocks_event_loop
+from llama_index_mosaic.callers import is_inside, watch_callers
 from llama_index_mosaic.knowledge import node_of, take_nodes
 from llama_index_mosaic.memory.memory import MosaicMemory
 from llama_index_mosaic.messages import as_question, from_llama_index, reply_of
@@ -46,6 +48,7 @@ from mosaic.adapters import (
     in_thread,
     require_knowledge,
     running,
+    running_context,
     stored_at_end,
     synchronize,
 )
@@ -103,6 +106,7 @@ class MosaicChatEngine(BaseChatEngine):
         self.callback_manager = callback_manager or Defaults.callback_manager
         for postprocessor in self._postprocessors:
             postprocessor.callback_manager = self.callback_manager
+        watch_callers()
         if retriever is not None:
             require_knowledge(self._settings.over(self._memory._binding.settings).lens)
 
@@ -163,7 +167,11 @@ class MosaicChatEngine(BaseChatEngine):
     async def _begin(self, io: Io, message: Question, history: History, memory: Memory) -> _Exchange:
         if memory is not None and memory is not self._memory:
             self._memory._binding.session.stand_aside()
-        exchange = _Exchange(_memory_for(memory or self._memory), self._settings, self._llm, message)
+        memory = _memory_for(memory or self._memory)
+        # A stock agent's tools run in no turn, and may serve any user.
+        is_for_anyone = is_inside(BaseTool) and not memory._binding.session.has_home and running_context() is None
+        with running(ContextManager()) if is_for_anyone else nullcontext():
+            exchange = _Exchange(memory, self._settings, self._llm, message)
         context = await io(exchange.turn.open, exchange.turn.aopen)
         with running(exchange.ask(context, history)):
             if self._retriever is not None:

@@ -4,47 +4,23 @@ from __future__ import annotations
 
 import re
 from collections.abc import Sequence
-from contextvars import ContextVar
 from dataclasses import replace
-from functools import cache
-from typing import Any
 
 from llama_index.core.callbacks.base import global_stack_trace_ids
 from llama_index.core.query_engine import SubQuestionQueryEngine
 from llama_index.core.schema import NodeWithScore
-from llama_index_instrumentation import get_dispatcher
-from llama_index_instrumentation.span_handlers import NullSpanHandler
 
+from llama_index_mosaic.callers import is_inside
 from mosaic import ContextManager, Lens
 from mosaic.adapters import EVERYTHING, is_in_a_tool
 
 _NUMBERED = re.compile(r"Source \d+:\n")
 _WITHOUT_CHAT = replace(EVERYTHING, name="without the chat", messages=replace(EVERYTHING.messages, last=0))
-_splitting: ContextVar[tuple[str, ...]] = ContextVar("mosaic_splitting", default=())
-
-
-class _SubQuestions(NullSpanHandler):
-    """Notes that a `SubQuestionQueryEngine` is running. Its sub-questions come with no other sign of that."""
-
-    def span_enter(self, id_: str, bound_args: Any, instance: Any = None, *args: Any, **kwargs: Any) -> None:
-        if isinstance(instance, SubQuestionQueryEngine):
-            _splitting.set((*_splitting.get(), id_))
-
-    def span_exit(self, id_: str, *args: Any, **kwargs: Any) -> None:
-        if id_ in _splitting.get():
-            _splitting.set(_splitting.get()[:-1])
-
-    span_drop = span_exit
-
-
-@cache
-def watch_for_sub_questions() -> None:
-    get_dispatcher().add_span_handler(_SubQuestions())
 
 
 def lens_for_query(lens: Lens, context: ContextManager) -> Lens:
     """A tool's query and a sub-question stand alone, so they get the chat only through a lens that was given."""
-    is_sub_question = _splitting.get() and global_stack_trace_ids.get().count("query") > 1
+    is_sub_question = is_inside(SubQuestionQueryEngine) and global_stack_trace_ids.get().count("query") > 1
     return _WITHOUT_CHAT if lens is EVERYTHING and (is_sub_question or is_in_a_tool(context)) else lens
 
 

@@ -22,9 +22,10 @@ from llama_index_instrumentation import get_dispatcher
 from pydantic import BaseModel
 
 from llama_index_mosaic import responses
+from llama_index_mosaic.callers import watch_callers
 from llama_index_mosaic.knowledge import node_of, take_nodes
 from llama_index_mosaic.prompts import MosaicPromptTemplate, as_template, frame_of
-from llama_index_mosaic.queries import are_numbered, lens_for_query, numbered, watch_for_sub_questions
+from llama_index_mosaic.queries import are_numbered, lens_for_query, numbered
 from llama_index_mosaic.query_call import QueryCall
 from llama_index_mosaic.reading import as_nodes, condensed
 from mosaic import ContextManager, Message
@@ -82,7 +83,7 @@ class MosaicSynthesizer(BaseSynthesizer):
         self._settings = Settings.of(context, lens, limit, options)
         self._template = as_template(text_qa_template or _DEFAULT_TEMPLATE)
         self._reads_all, self._sends_images = read_all, llm.metadata.is_chat_model if multimodal is None else multimodal
-        watch_for_sub_questions()
+        watch_callers()
 
     def synthesize(
         self, query: QueryType, nodes: Nodes, additional_source_nodes: MoreNodes = None, **response_kwargs: Any

@@ -41,7 +41,6 @@ class Search:
         self._hidden: Flags | None = None
         self._asking = [sentence for sentence in cues.sentences(self._question) if cues.asks(sentence)]
         self._periods = [period for day in today for period in periods_in(self._question, day)] if self._asking else []
-        self._recent = set(terms(" ".join(self._latest), self._language))
         thing = set(terms(cues.reworked_thing(self._question), self._language))
         self._returns_to_work = len(thing) > 1 and not thing <= self._recent and all(map(index.frequency, thing))
         self.is_about_a_reply = self._returns_to_work or cues.refers_to_a_reply(self._question)
@@ -160,9 +159,7 @@ class Search:
 
     def _need(self) -> float:
         """A message needs the past as far as it is a question, and about something other than the latest reply."""
-        question, news = self._question, self._asked - self._recent - cues.go_on_terms()
-        is_assent = not self._asking and cues.is_assent(question) and (not news or not cues.has_a_subject(question))
-        if cues.only_goes_on(question) or (is_assent and len(news) <= tuning.ASSENT_TERMS):
+        if cues.only_goes_on(question := self._question) or self._only_assents():
             return 0
         if self._returns_to_work or (self._periods and cues.asks(question)) or cues.refers_to_the_chat(question):
             return 1
@@ -182,6 +179,17 @@ class Search:
         repeated = {term for term in repeated if index.frequency(term) <= index.common}
         novelty = 1 - len(repeated) / len(in_question) if in_question else 0
         return max(min(focus * novelty * tuning.NOVELTY_LIFT, 1) ** 2, tuning.LEAST_NEED)
+
+    def _only_assents(self) -> bool:
+        if self._asking or not cues.is_assent(self._question):
+            return False
+        news = self._asked - self._recent - cues.go_on_terms()
+        return len(news) <= tuning.ASSENT_TERMS * (not cues.has_a_subject(self._question))
+
+    @cached_property
+    def _recent(self) -> set[str]:
+        """The terms of the latest exchange."""
+        return set(terms(" ".join(self._latest), self._language))
 
     def _query(self) -> Query:
         """The question's rarest terms, in each of the chat's languages. A short follow-up borrows some more."""

@@ -1,8 +1,10 @@
 """One LlamaIndex engine or agent that serves every user."""
 
 import pytest
+from llama_index.core.agent.workflow import FunctionAgent
 from llama_index.core.chat_engine import SimpleChatEngine
 from llama_index.core.llms import ChatMessage
+from llama_index.core.tools import FunctionTool
 from llama_index.core.workflow import Context
 
 from llama_index_mosaic import MosaicAgent, MosaicChatEngine, MosaicMemory
@@ -64,3 +66,22 @@ def test_a_rewritten_question_does_not_continue_another_users_response(provider)
     for user in ("alice", "bob") * 2:
         engine.chat("And the lamp?", memory=MosaicMemory(store=store, session_id=user))
     assert [request.body.get("previous_response_id") for request in provider.requests] == [None] * 6
+
+
+@pytest.mark.parametrize("is_async", [False, True])
+async def test_an_engine_that_a_stock_agents_tool_calls_keeps_no_chat(provider, is_async):
+    engine, store, users = MosaicChatEngine(llm=(llm := llama.Model())), Store(), []
+
+    def ask(question: str) -> str:
+        """Ask the manual."""
+        return str(engine.chat(users[-1]))
+
+    async def ask_later(question: str) -> str:
+        return str(await engine.achat(users[-1]))
+
+    tool = FunctionTool.from_defaults(ask, async_fn=ask_later if is_async else None)
+    agent = FunctionAgent(llm=LLAMA_INDEX["openai"](provider), tools=[tool])
+    for user in ("alice", "bob"):
+        users.append(user)
+        await agent.run("use ask", memory=MosaicMemory(store=store, session_id=user))
+    assert llm.sent == "bob"

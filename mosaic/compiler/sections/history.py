@@ -120,9 +120,10 @@ class HistorySection(Section):
         ranking, held = recall.ranking, plan.before_recall
         free, widest = offer - self.window.cost - earlier.cost - held, cap(max(most, base * tuning.WIDEST_RECALL_SHARE))
         wanted = min(int(widest * ranking.need), spare)
-        if wanted > free * tuning.WORTH_THE_CACHE and ranking.need >= tuning.STRONG_NEED:
+        price = base * tuning.PRICE_OF_THE_CACHE
+        if wanted > free * tuning.WORTH_THE_CACHE and ranking.need >= tuning.STRONG_NEED and price < 1:
             demand, gain = ranking.demand(self.window, [*earlier.quoted, *pinned], free, wanted)
-            if gain > base * tuning.PRICE_OF_THE_CACHE:
+            if gain > price:
                 exact = Windows(inputs.transcript, inputs.first, 0)
                 self._leave(plan, constraints[:1], base, spare, min(wanted, 2 * demand) + held, exact)
                 free, most = offer - self.window.cost - earlier.cost - held, widest
