@@ -41,6 +41,7 @@ class Queries(NamedTuple):
     for_reranking: str
     """The question, with its subject if it cannot stand alone."""
     new_terms: frozenset[str] = frozenset()
+    language: str = ENGLISH
 
     @classmethod
     def of(cls, question: str) -> Queries:
@@ -65,7 +66,7 @@ class Queries(NamedTuple):
         return [max(votes[found], key=itemgetter(0))[1] for found in sorted(kept, key=lambda found: -worth[found])]
 
     def _share_of_new_terms(self, text: str) -> float:
-        return len(self.new_terms.intersection(terms(text[:_READ_RESULT]))) / (len(self.new_terms) or 1)
+        return len(self.new_terms.intersection(terms(text[:_READ_RESULT], self.language))) / (len(self.new_terms) or 1)
 
 
 class FollowUps:
@@ -127,8 +128,8 @@ def _with_subject(question: str, earlier: Sequence[Message]) -> Queries:
     language = language_of(f"{asked} {previous}", ENGLISH)
     own_terms = set(terms(asked, language))
     new_terms = frozenset(own_terms.difference(terms(" ".join(talk), language)))
-    is_judged = language == ENGLISH and not _OTHER_SCRIPT.search(asked)  # only there is a word such as "it" known
-    leans = not is_judged or refers_back(asked)
+    is_judged = not _OTHER_SCRIPT.search(asked)  # whose stop words are not known, and whose terms may be syllables
+    leans = not is_judged or language != ENGLISH or refers_back(asked)  # words such as "it" are known only in English
     is_complete = is_judged and len(own_terms) >= tuning.COMPLETE_QUESTION_TERMS[leans]
     if is_complete and new_terms == own_terms:
         return Queries.of(question)
@@ -138,7 +139,7 @@ def _with_subject(question: str, earlier: Sequence[Message]) -> Queries:
     queries = {question: tuning.NEW_SUBJECT_WEIGHT if own_terms and new_terms == own_terms and not leans else alone}
     for added, weight in zip(additions, weights, strict=True):
         queries |= {f"{own} {' '.join(added)[:_LONGEST_ADDITION]}": weight} if added else {}
-    return Queries(queries, question if is_complete else max(queries, key=queries.__getitem__), new_terms)
+    return Queries(queries, question if is_complete else max(queries, key=queries.__getitem__), new_terms, language)
 
 
 def _telling(text: str, language: str) -> list[str]:

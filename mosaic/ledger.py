@@ -69,9 +69,9 @@ class Ledger:
             chat = chat._replace(slots={**chat.slots_of("chat"), **lender._state.slots})
         return {"staged": [], "commit": None, "slots": _dump_slots(chat), "question": question_id}
 
-    def unfinished_writes(self) -> set[str]:
-        """The ids of the messages after which a run that never ended has written a slot."""
-        return set() if self.committed() else {record["after"] for record in self._staged if "slot" in record}
+    def unfinished_writes(self) -> set[tuple[str, str | None]]:
+        """Where a run that never ended has written a slot: the id of the message before, and of the tool's call."""
+        return set() if self.committed() else {(r["after"], r.get("call")) for r in self._staged if "slot" in r}
 
     def handed_on(self, question_id: str | None) -> Record:
         """The delta that starts another agent's run from this ledger. A run that hands over has not failed."""
@@ -249,7 +249,8 @@ class LedgerCopy:
             self._step.slots = merged.slots
             self._step.finished.add(self._call_id)
         newest = opened.messages.newest()
-        staged = [{**(dump_change(change) or {}), "after": newest and newest.id} for change in merged.changes or ()]
+        origin = {"after": newest and newest.id, "call": self._call_id}
+        staged = [{**(dump_change(change) or {}), **origin} for change in merged.changes or ()]
         delta: Record = {"add": staged} if staged else {}
         if staged or self._ledger._has_writes:  # they belong to this question, and the run is not over after all
             wanted = {"question": question_id, "commit": None}

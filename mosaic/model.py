@@ -63,6 +63,10 @@ class Model(NamedTuple):
     def rules_with(self, profile: Profile) -> Rules:
         """The rules of its API and its client, with those of its family's profile."""
         combined = both(profile.rules, APIS[self.api]) if self.api else profile.rules
+        if self.api == "openai" and profile.rules in (rules.GPT, rules.GPT_5_6):
+            combined = both(combined, rules.GPT_BY_CHAT)
+        if self.api == "openai" and not self.fetches_media:
+            combined = both(combined, rules.INLINE_FILES)
         if self.api == "bedrock" and not self.tools:  # it wants the schemas of any calls
             combined = both(combined, rules.NO_CALLS)
         if self.api == "bedrock" and profile is not UNKNOWN and not profile.rules.refuses_unsigned:

@@ -18,6 +18,8 @@ _LONGEST_NAME = 64
 class SlotTool:
     """Its one argument, `value`, has the slot's schema. It writes as `writer`, in the running turn."""
 
+    SAVED, NOT_SAVED = wording.SAVED, wording.NOT_SAVED
+
     def __init__(self, slot: Slot[Any], name: str | None, description: str | None, writer: str) -> None:
         if checked_slot(slot).persistence == "internal":
             raise InputError(f"Slot {slot.name!r} is internal, and a call would show its value. Use another slot.")
@@ -27,11 +29,6 @@ class SlotTool:
         value = slot.json_schema()
         definitions = {"$defs": value.pop("$defs")} if "$defs" in value else {}
         self.parameters = {"type": "object", "properties": {"value": value}, "required": ["value"], **definitions}
-
-    @staticmethod
-    def once_undone(arguments: Mapping[str, Any], result: object) -> str | None:
-        """What a call's result should say if its write is dropped, or `None` if the call is another tool's."""
-        return wording.NOT_SAVED if result == wording.SAVED and list(arguments) == ["value"] else None
 
     def run(self, arguments: Mapping[str, Any]) -> tuple[str, bool]:
         """What to tell the model, and whether that is an error."""

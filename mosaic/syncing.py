@@ -2,9 +2,10 @@
 
 from __future__ import annotations
 
+from collections import deque
 from collections.abc import Callable, Container, Sequence
-from dataclasses import dataclass
-from itertools import groupby, takewhile
+from dataclasses import dataclass, field
+from itertools import groupby, islice, takewhile
 from operator import eq
 
 from mosaic.chat.changes import ClearMessages, NextTurn, Rewind
@@ -13,10 +14,11 @@ from mosaic.chat.state import ChatState
 from mosaic.compiler.prompt import Prompt
 from mosaic.compiler.repair import merged
 from mosaic.context import ContextManager
-from mosaic.current import OwnChat
 from mosaic.matching import Match, essence_of, match_by_ids, match_of
 from mosaic.model_call import ModelCall
 from mosaic.values.messages import Message, given_id, leading_system
+
+_KNOWN_OPENINGS = 256
 
 
 @dataclass(slots=True)
@@ -26,9 +28,15 @@ class LastView:
     prompt: Prompt | None = None
     end: int = 0
     """How many messages the chat had then."""
+    is_unnamed: bool = False
+    """Whether nobody named the chat, so that its last call may have been another user's."""
+    openings: deque[int] = field(default_factory=lambda: deque(maxlen=_KNOWN_OPENINGS))
+    """Digests of how its requests began once they were cut, by which an older one is known."""
 
     def note(self, call: ModelCall) -> None:
         self.prompt, self.end = call.prompt, call.context._state.messages.end
+        if self.is_unnamed and call.window_start > len(call.context._state.messages.leading_system()):
+            self.openings.extend({_opening_of(call.prompt.messages)}.difference(self.openings))
 
     def with_record(self, context: ContextManager, messages: Sequence[Message]) -> Sequence[Message]:
         """The messages, of which the first reply since that request gets its record."""
@@ -81,11 +89,11 @@ def synchronize(context: ContextManager, given: Sequence[Message], last: LastVie
     """Make the chat agree with a list that is often only the part of it that a client still has.
 
     A list that overlaps the chat's end adds what is new. One that departs from it rewinds the chat to that place.
-    For a chat that nobody named, the list is the whole chat, since the last call may have been another user's.
+    For a chat that nobody named, the list is the whole chat, unless it was handed out as a view of it.
     """
     history, (given_system, given) = context._state.messages, _split(given)
     system = history.leading_system()
-    is_whole = isinstance(context._chat, OwnChat)
+    is_whole = last.is_unnamed and _opening_of(given) not in last.openings
     is_greeting = all(message.role == "assistant" and not message.tool_calls for message in given)
     if is_greeting and len(history) > len(system) and not is_whole:
         return  # it says nothing about the chat
@@ -168,6 +176,10 @@ def catch_up(context: ContextManager, given: Sequence[Message]) -> None:
     match = match_of(stored, given)
     asked = max((index for index, message in enumerate(given) if message.role == "user"), default=0)
     add_in_turns(context, given[match.length if match.end == len(stored) else asked :])
+
+
+def _opening_of(messages: Sequence[Message]) -> int:
+    return hash(tuple(islice((message.content for message in messages if message.role != "system"), 2)))
 
 
 def _common_start(stored: Sequence[Message], given: Sequence[Message]) -> Match:

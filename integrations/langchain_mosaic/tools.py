@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Collection, Iterator, Sequence
 from typing import Any
 
-from langchain_core.messages import AIMessage, BaseMessage, ToolMessage
+from langchain_core.messages import BaseMessage, ToolMessage
 from langchain_core.tools import BaseTool, StructuredTool, ToolException
 
 from mosaic import Slot
@@ -29,13 +29,11 @@ def slot_tool(
     )
 
 
-def corrected_results(thread: Sequence[BaseMessage], undone: Collection[str]) -> Iterator[ToolMessage]:
-    """New results for the slot tools that the `undone` messages called, so that the model knows to call them again."""
-    calls: dict[str | None, dict[str, Any]] = {}
+def corrected_results(thread: Sequence[BaseMessage], undone: Collection[object]) -> Iterator[ToolMessage]:
+    """New results for the slot tools whose writes are `undone`, so that the model knows to call them again."""
+    caller = None
     for message in thread if undone else ():
-        if isinstance(message, AIMessage):
-            calls = {call["id"]: call["args"] for call in message.tool_calls if message.id in undone}
-        elif isinstance(message, ToolMessage) and (
-            text := SlotTool.once_undone(calls.get(message.tool_call_id, {}), message.content)
-        ):
-            yield message.model_copy(update={"content": text, "status": "error"})
+        if not isinstance(message, ToolMessage):
+            caller = message.id
+        elif (caller, message.tool_call_id) in undone and message.content == SlotTool.SAVED:
+            yield message.model_copy(update={"content": SlotTool.NOT_SAVED, "status": "error"})

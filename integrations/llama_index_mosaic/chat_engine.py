@@ -60,6 +60,8 @@ History = list[ChatMessage] | None
 _WITHOUT_EFFECT = ("context_refine_prompt", "context_refine_template", "verbose")  # there is no refine call
 R = TypeVar("R", AgentChatResponse, StreamingAgentChatResponse)
 
+_REPEATED_CHARACTERS = 500  # of a question that the system text has too
+
 
 class MosaicChatEngine(BaseChatEngine):
     """The system prompt, slots, history, nodes and question share one limit, and a call stores its turn or nothing.
@@ -262,7 +264,9 @@ def _grounding(template: Template, question: str) -> Message:
     """System text that says to answer from the nodes. A template of the stock engine's says where they stand too."""
     if template is None:
         return Message("system", GROUNDING)
-    return Message("system", as_template(template).format(context_str=KNOWLEDGE_MARK, query_str=question))
+    return Message(
+        "system", as_template(template).format(context_str=KNOWLEDGE_MARK, query_str=question[:_REPEATED_CHARACTERS])
+    )
 
 
 def _memory_for(

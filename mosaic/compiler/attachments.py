@@ -5,14 +5,14 @@ from __future__ import annotations
 import math
 import re
 import zlib
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Iterable, Sequence
 from typing import Any, NamedTuple
 
 from mosaic import tuning
 from mosaic.allocator import round_up
 from mosaic.compiler import wording
 from mosaic.counting.content import decoded, image_size, text_of_file
-from mosaic.providers.rules import ORIGIN, Rules
+from mosaic.providers.rules import APIS, ORIGIN, Rules
 from mosaic.values.blocks import MEDIA_KINDS, Block, kind_of, media_of, text_block, type_of
 from mosaic.values.messages import Message, memoized
 from mosaic.values.openai_format import media_block
@@ -20,6 +20,7 @@ from mosaic.values.openai_format import media_block
 OMITTED = text_block(wording.MEDIA_OMITTED)
 
 _PATCH_PIXELS, _LONGEST_NAME = 32, 100
+_ANY_TYPE = "application/octet-stream"
 # How each type's data opens in base64. People often hard-code one label for all their uploads, which Claude refuses.
 _OPENINGS = {
     "/9j/": "image/jpeg",
@@ -45,7 +46,7 @@ class Attachment(NamedTuple):
     def of(cls, block: Block) -> Attachment:
         media = media_of(block)
         data, label = media.base64 or "", media.media_type and media.media_type.lower().replace("/jpg", "/jpeg")
-        is_visual = media.kind == "image" or label in _OPENINGS.values()  # a sound may open as WebP does
+        is_visual = media.kind == "image" or label in (*_OPENINGS.values(), _ANY_TYPE)  # WAV opens as WebP does
         shown = next((name for opening, name in _OPENINGS.items() if is_visual and data.startswith(opening)), None)
         media_type = shown or label
         kind = "image" if (media_type or "").startswith("image/") else "text" if media.text else media.kind
@@ -55,54 +56,45 @@ class Attachment(NamedTuple):
         return cls(kind, media_type, len(data), *(pixels or (0, 0)), is_remote, is_readable)
 
 
-def as_taken(block: Block, message: Message, rules: Rules) -> Block:
-    """The attachment in a form that the provider takes, or else a marker."""
+def as_taken(block: Block, message: Message, place: int, rules: Rules) -> Block:
+    """The attachment at this place in the message, in a form that the provider takes, or else a marker."""
     media, found = media_of(block), Attachment.of(block)
-    is_other_file = found.kind == "file" and rules.file_types is not None and found.media_type not in rules.file_types
-    refusal = why_refused(block, message, rules)
-    if (is_other_file or refusal) and message.role != "assistant" and (text := text_of_file(media)):
-        return text_block(wording.attached_file(media.filename, text))
-    if refusal:
-        return OMITTED
+    if why_refused(block, message, rules):
+        text = text_of_file(media) if message.role != "assistant" else ""
+        return text_block(wording.attached_file(media.filename, text)) if text else OMITTED
     if found.kind == "file" and media.base64 and rules.needs_file_names:
-        name = _file_name(media.filename or block.get("name"), f"{message.id} {message.blocks.index(block)}")
+        name = _file_name(media.filename, f"{message.id} {place}")
         named = {"type": "file", "base64": media.base64, "mime_type": found.media_type, "filename": name}
-        is_bedrocks = isinstance(block.get("document"), Mapping)
-        return {**block, "title": name} if "block_type" in block else block if is_bedrocks else named | _options(block)
-    if rules.origins is not None and found.kind == "image" and media.file_id and type_of(block) == "image":
-        return {"type": "input_image", "file_id": media.file_id} if "responses" in rules.origins else block
+        return {**block, "title": name} if "block_type" in block else named | _options(block)
+    if media.file_id and type_of(block) == "image" and rules.origins == APIS["responses"].origins:
+        return {"type": "input_image", "file_id": media.file_id}
     is_mislabelled = media.base64 and media.media_type and found.media_type != media.media_type
     is_bare = isinstance(block.get("image_url"), str) and type_of(block) == "image_url" and rules.origins is not None
-    if is_mislabelled or is_bare:
-        kind: Any = found.kind
-        return {**(media_block(media._replace(kind=kind, media_type=found.media_type)) or OMITTED), **_options(block)}
-    return block
+    kind: Any = found.kind
+    rewritten = (is_mislabelled or is_bare) and media_block(media._replace(kind=kind, media_type=found.media_type))
+    return {**rewritten, **_options(block)} if rewritten else block
 
 
 def _options(block: Block) -> dict[str, Any]:
     return {key: block[key] for key in ("cache_control", "citations") if key in block}
 
 
-def _file_name(given: object, place: str) -> str:
+def _file_name(given: str | None, place: str) -> str:
     """With a digest of its place in the chat, so that it is the only one, and the same in every request."""
-    words = re.findall("[a-zA-Z0-9]+", given if isinstance(given, str) else "")
+    words = re.findall("[a-zA-Z0-9]+", given or "")
     return f"{' '.join(words)[:_LONGEST_NAME].strip() or 'file'} ({zlib.crc32(place.encode(errors='replace')):x})"
 
 
 def why_refused(block: Block, message: Message, rules: Rules) -> str | None:
     if message.role == "tool" and rules.needs_text_results:
         return "the provider takes only text from a tool"
-    kind, media_type, size, width, height, is_remote, is_readable = Attachment.of(block)
-    media, is_known = media_of(block), rules.origins is not None
-    if (
-        message.role == "assistant"
-        and is_known
-        and ORIGIN not in message.native
-        and "gemini" not in (rules.origins or ())
-    ):
+    (kind, media_type, size, width, height, is_remote, _), media = Attachment.of(block), media_of(block)
+    if message.role == "assistant" and rules.refuses_reply_media and ORIGIN not in message.native:
         return "the provider takes none from the assistant"
-    if media.base64 == "" or (not is_readable and rules.refuses_unreadable_media):
-        return "its data is not what its type says"
+    if media.base64 == "":
+        return "it is empty"
+    if rules.needs_web_urls and (media.url or "").startswith(("gs://", "s3://")):
+        return "the provider cannot read that bucket"
     if kind == "file" and size and media_type and rules.file_types is not None and media_type not in rules.file_types:
         return f"the provider takes no {media_type}"
     if kind == "image" and media.file_id and rules.refuses_image_ids:
@@ -120,7 +112,9 @@ def why_refused(block: Block, message: Message, rules: Rules) -> str | None:
     return None
 
 
-def within_limits(messages: Sequence[Message], indexes: Iterable[int], rules: Rules) -> dict[int, Message]:
+def within_limits(
+    messages: Sequence[Message], indexes: Iterable[int], rules: Rules, question: Message | None
+) -> dict[int, Message]:
     """Replacements for the messages whose attachments are too many for one request. The oldest give way.
 
     They do so in batches, since each change loses the provider's cache.
@@ -132,6 +126,10 @@ def within_limits(messages: Sequence[Message], indexes: Iterable[int], rules: Ru
     if large and large[-1] >= len(surplus):  # the lower limit holds only while such an image is sent
         surplus = max(surplus, _oldest(images, rules.images_if_large)[: large[-1] + 1], key=len)
     surplus += _oldest([part for part in held if part[2].kind == "file"], rules.files)
+    if rules.refuses_older_media or rules.refuses_unreadable_media:
+        own = {_data_of(block) for block in (question.blocks if question else ()) if kind_of(block) in MEDIA_KINDS}
+        suspects = (part for part in held if rules.refuses_older_media or not part[2].is_readable)
+        surplus += [part for part in suspects if _data_of(messages[part[0]].blocks[part[1]]) not in own]
     omitted, size = {part[:2] for part in surplus}, 0
     for index, place, attachment in reversed(held):
         size += 0 if (index, place) in omitted else attachment.size
@@ -141,6 +139,11 @@ def within_limits(messages: Sequence[Message], indexes: Iterable[int], rules: Ru
     for index, place in sorted(omitted):
         places.setdefault(index, []).append(place)
     return {index: _without(messages[index], tuple(omitted)) for index, omitted in places.items()}
+
+
+def _data_of(block: Block) -> str | None:
+    media = media_of(block)
+    return media.base64 or media.url or media.file_id
 
 
 def _oldest(parts: list[tuple[int, int, Attachment]], most: int) -> list[tuple[int, int, Attachment]]:

@@ -32,17 +32,20 @@ _ESCAPED_SURROGATE = re.compile(r"\\ud[89a-f]", re.IGNORECASE)
 _FILE_HOLDERS = {
     "file-": ("openai", "responses"),
     "file_": ("anthropic",),
-    **dict.fromkeys(("files/", "gs://"), ("gemini",)),
-    "s3://": ("bedrock",),
+    "files/": ("gemini",),
+    "gs://": ("gemini", "openai"),  # a gateway may pass it on
+    "s3://": ("bedrock", "openai"),
 }
 _HOMES = {
     **dict.fromkeys(("input_text", "output_text", "input_image", "input_file"), ("responses",)),
-    **dict.fromkeys(("text-plain", "server_tool_use"), ("anthropic",)),
-    **dict.fromkeys(("citable", "citation"), ("anthropic", "bedrock")),
+    "text-plain": ("anthropic",),
+    **dict.fromkeys(("citable", "citation", "server_tool_use"), ("anthropic", "bedrock")),
     "json": ("bedrock",),
     "media": ("gemini",),
 }
-_RESULT_BLOCK = re.compile(r"\w+_(?:result|output|reference|screenshot|state|content)|text|json|cache\w*|non_standard")
+_RESULT_BLOCK = re.compile(
+    r"\w+_(?:result|output|reference|screenshot|state|content)|searchResult|text|json|cache\w*|non_standard"
+)
 _ID_LENGTH, _NAME_LENGTH = 9, 64  # every provider takes these
 
 
@@ -79,7 +82,7 @@ def _changed(given: Message, rules: Rules) -> Message | Literal[False]:
     calls = tuple(_legal_call(call, rules) for call in message.tool_calls)
     if calls != message.tool_calls:
         message = with_calls(message, calls)
-    blocks = tuple(_legal_block(block, message, rules) for block in message.blocks)
+    blocks = tuple(_legal_block(block, message, place, rules) for place, block in enumerate(message.blocks))
     parts = {
         "content": encodable(blocks or message.content),
         "fields": encodable(message.fields),
@@ -124,7 +127,7 @@ def _takes_reasoning(block: Block, origin: str | None, rules: Rules) -> bool:
     return not is_refused and (rules.origins is None or not sources.isdisjoint(rules.origins))
 
 
-def _legal_block(block: Block, message: Message, rules: Rules) -> Block:
+def _legal_block(block: Block, message: Message, place: int, rules: Rules) -> Block:
     kind, home = kind_of(block), _home_of(block)
     if home is None and kind == "unknown" and message.role == "tool" and not _is_a_result_block(block):
         home = ()  # the tool's data, which no API reads as it is
@@ -134,11 +137,11 @@ def _legal_block(block: Block, message: Message, rules: Rules) -> Block:
             return OMITTED
         if is_foreign:  # every client reads the blocks of Chat Completions
             block = media_block(media_of(block)._replace(file_id=None)) or OMITTED
-            message = message.replace(content=[block])
-        block = as_taken(block, message, rules) if kind_of(block) in MEDIA_KINDS else block
+        block = as_taken(block, message, place, rules) if kind_of(block) in MEDIA_KINDS else block
     elif is_foreign or (kind == "unknown" and _is_refused(block, rules)):
-        data = json.dumps(block, ensure_ascii=False) if message.role == "tool" else ""
-        return text_block(wording.escape_tags(text)) if (text := _text_in(block) or data) else OMITTED
+        is_data = message.role == "tool" and "block_type" not in block
+        text = json.dumps(block, ensure_ascii=False) if is_data else _text_in(block)
+        return text_block(wording.escape_tags(text)) if text else OMITTED
     if block.keys().isdisjoint(rules.refused_keys):
         return block
     return {key: value for key, value in block.items() if key not in rules.refused_keys}
@@ -165,7 +168,9 @@ def _home_of(block: Block) -> tuple[str, ...] | None:
     if any(isinstance(block.get(key), Mapping) and "source" in block[key] for key in ("image", "document", "video")):
         return ("bedrock",)
     return (
-        ("anthropic",) if kind == "unknown" and "tool_use_id" in block and name != "tool_result" else _HOMES.get(name)
+        _HOMES["server_tool_use"]
+        if kind == "unknown" and "tool_use_id" in block and name != "tool_result"
+        else _HOMES.get(name)
     )
 
 

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from array import array
 from bisect import bisect_left, bisect_right
-from collections.abc import Hashable
+from collections.abc import Hashable, Iterator, Sequence
 from datetime import date
 from typing import NamedTuple
 
@@ -21,9 +21,12 @@ _CACHED_PAGES, _REVISED_RULES = 24, 40
 
 
 class Standing(NamedTuple):
+    """A rule or, with no `firmness`, only a revision of the rules at some earlier entries."""
+
     entry: int
     firmness: int
     text: str
+    revises: Sequence[int]
 
 
 class Page(NamedTuple):
@@ -63,14 +66,14 @@ class EarlierLines:
                 self._note_rule(number, transcript.shown[number].content)
 
     def _note_rule(self, number: int, text: str) -> None:
-        """A rule, or a sentence that takes one back. That is as firm as the rule, so that it is sent with it."""
         firmness, part = standing.rule_in(text)
         for sentence in [part] if firmness else standing.revisions_in(text) if self.standing else ():
-            revised = [
-                rule.firmness for rule in self.standing[-_REVISED_RULES:] if standing.revises(sentence, rule.text)
-            ]
+            rules = [rule for rule in self.standing[-_REVISED_RULES:] if rule.firmness]
+            revised = [rule.entry for rule in rules if standing.revises(sentence, rule.text)]
+            if not revised and standing.withdraws_any(sentence):
+                revised = [rule.entry for rule in rules[-1:]]
             if firmness or revised:
-                self.standing.append(Standing(number, max([firmness, *revised]), sentence))
+                self.standing.append(Standing(number, firmness, sentence, revised))
                 return
 
     def truncate(self, entries: int) -> None:
@@ -101,6 +104,18 @@ def line_of(transcript: Transcript, number: int) -> Quote | None:
         meter,
         whole=is_whole,
     )
+
+
+def in_order_of_worth(notes: Sequence[Standing]) -> Iterator[Standing]:
+    """Short rules before long ones, then the firmest, then the newest. Each follows its latest revisions."""
+    revisions: dict[int, list[Standing]] = {}
+    for note in notes:
+        for entry in note.revises:
+            revisions.setdefault(entry, []).append(note)
+    rules = [note for note in notes if note.firmness]
+    for rule in sorted(rules, key=lambda r: (len(r.text) > tuning.LONG_RULE_CHARACTERS, -r.firmness, -r.entry)):
+        yield from reversed(revisions.get(rule.entry, [])[-tuning.FOLLOWERS :])
+        yield rule
 
 
 def standing_quote(transcript: Transcript, rule: Standing) -> Quote:

@@ -162,13 +162,13 @@ class Layout:
                 self.stable = start if stop > self.stable else self.stable + 1 - (stop - start)
 
     def _conform(self) -> None:
-        inputs, messages = self._inputs, self.messages
+        inputs, messages, asked = self._inputs, self.messages, self._inputs.selection.question
         if not (indexes := may_be_refused(messages)):
             return
         self._replace({index: conformed(messages[index], inputs.rules) for index in indexes})
-        self._replace(omitted := within_limits(messages, indexes, inputs.rules))
-        self._replace(loose := without_loose_references(messages, indexes))
-        is_cut = omitted or loose or self.plan.cuts_in_loop or inputs.lens.messages.last is not None
+        self._replace(omitted := within_limits(messages, indexes, inputs.rules, asked[1] if asked else None))
+        self._replace(without_loose_references(messages, indexes))
+        is_cut = omitted or self.plan.cuts_in_loop or inputs.lens.messages.last is not None
         if is_cut and inputs.risks_stale_thinking:
             self._replace({index: conformed(messages[index], NO_SIGNED_THINKING) for index in indexes})
         room = MOST_MARKERS - sum(["cache_control" in tool for tool in inputs.request.tools if isinstance(tool, dict)])

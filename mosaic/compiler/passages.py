@@ -3,7 +3,8 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Callable, Mapping, Sequence
+from collections import defaultdict
+from collections.abc import Callable, Hashable, Mapping, Sequence
 from dataclasses import replace
 from functools import cached_property
 from typing import NamedTuple
@@ -14,7 +15,7 @@ from mosaic.caching import BoundedCache
 from mosaic.compiler import wording
 from mosaic.compiler.inputs import Inputs
 from mosaic.compiler.shorten import cut_to_fit
-from mosaic.condensing.excerpts import Excerpts
+from mosaic.condensing.excerpts import Costs, Excerpts
 from mosaic.condensing.overlaps import opening_of, united
 from mosaic.values.knowledge import KnowledgeChunk, best_first
 from mosaic.values.messages import Message
@@ -108,12 +109,13 @@ class Passages:
         if not excerpts.have_a_lead:
             return []
         whole = self._kept_whole(fitting, room)
-        others = {n for n, chunk in enumerate(candidates) if id(chunk) not in whole.ids and not chunk.attachments}
-        shown, aim = "\0".join([passage.text for passage in whole.passages]), room - whole.cost
+        others = {n: c.document for n, c in enumerate(candidates) if id(c) not in whole.ids and not c.attachments}
+        shown: dict[Hashable, str] = defaultdict(str)
+        for passage in whole.passages:
+            shown[passage.chunks[0].document] += passage.text
+        costs, aim = Costs(self._inputs.count, lambda n: self.cost(_part(candidates[n], "."))), room - whole.cost
         while aim > 0:
-            chosen = excerpts.choose(
-                others, aim, self._inputs.count, lambda n: self.cost(_part(candidates[n], ".")), shown
-            )
+            chosen = excerpts.choose(others, aim, costs, shown)
             parts = [_part(candidates[number], text) for number, text in chosen.items()]
             if (over := whole.cost + sum(map(self.cost, parts)) - room) <= 0:
                 return self._filled(whole, parts, room) if parts else []

@@ -16,7 +16,7 @@ def without_loose_references(messages: Sequence[Message], indexes: Sequence[int]
     if not any("citations" in block or type_of(block) == "server_tool_use" for _, block in blocks):
         return {}
     answered = {str(block.get("tool_use_id")) for _, block in blocks}
-    searched = {index for index, block in blocks if type_of(block) == "web_search_tool_result"}
+    first_search = next((index for index, block in blocks if type_of(block) == "web_search_tool_result"), len(messages))
     documents, loose = 0, {}
     for index in indexes:
         message, places = messages[index], []
@@ -24,7 +24,7 @@ def without_loose_references(messages: Sequence[Message], indexes: Sequence[int]
             documents += kind_of(block) == "file" or type_of(block) == "web_fetch_tool_result"
             is_open = type_of(block) == "server_tool_use" and str(block.get("id")) not in answered
             is_over = index < len(messages) - 1 and not message.tool_calls  # or else its result is still to come
-            if (is_open and is_over) or _cites_what_is_gone(block, documents, has_searched=index in searched):
+            if (is_open and is_over) or _cites_what_is_gone(block, documents, has_searched=index >= first_search):
                 places.append(place)
         if places:
             loose[index] = memoized(message, (_without, *places), partial(_without, places))

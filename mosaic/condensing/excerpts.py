@@ -3,9 +3,10 @@
 from __future__ import annotations
 
 import math
-from collections import Counter
-from collections.abc import Callable, Mapping, Sequence
+from collections import Counter, defaultdict
+from collections.abc import Callable, Hashable, Mapping, Sequence
 from itertools import chain
+from typing import NamedTuple
 
 from mosaic import tuning
 from mosaic.condensing.parts import parts_of
@@ -15,6 +16,12 @@ GAP = "[...]"
 
 _GAP_TOKENS = 3
 _LEAST_REPEAT = 60  # a shorter sentence may be in two places for a reason
+
+
+class Costs(NamedTuple):
+    count: Callable[[str], int]
+    frame: Callable[[int], int]
+    """The tokens of a text's tags."""
 
 
 class Excerpts:
@@ -36,30 +43,31 @@ class Excerpts:
         return any(self._scores)
 
     def choose(
-        self, texts: set[int], room: int, count: Callable[[str], int], frame: Callable[[int], int], shown: str
+        self, texts: Mapping[int, Hashable], room: int, costs: Costs, shown: Mapping[Hashable, str]
     ) -> dict[int, str]:
         """The excerpt of each of these texts that gets one in about `room` tokens.
 
-        `frame` costs a text's tags. No sentence is given twice, and none that is `shown` already.
+        Each text is given with its document, of which no sentence comes twice, or if it is `shown` already.
         """
-        parts, chosen, opened, misses = self.parts, set[int](), set[int](), 0
+        parts, chosen, opened, misses, said = self.parts, set[int](), set[int](), 0, defaultdict(str, shown)
         wanted = [number for number, part in enumerate(parts) if part.text in texts and self._scores[number]]
         for number in sorted(wanted, key=self._scores.__getitem__, reverse=True):
-            if (
-                len(words := parts[number].content.strip()) >= _LEAST_REPEAT
-                and words in shown
-                and not parts[number].needs[1:]
-            ):
+            text, content, needs, _, wants = parts[number]
+            if len(words := content.strip()) >= _LEAST_REPEAT and not needs[1:] and words in said[texts[text]]:
                 continue
-            new, text = {number, *parts[number].needs} - chosen, parts[number].text
             gaps = 1 - (number - 1 in chosen) - (number + 1 in chosen)
-            cost = sum([count(parts[n].content) for n in new]) + gaps * _GAP_TOKENS * bool(new)
-            cost += 0 if text in opened else frame(text) + _GAP_TOKENS
-            if cost <= room:
-                room, chosen, opened = room - cost, chosen | new, opened | {text}
-                shown += words
-            elif (misses := misses + 1) > tuning.SKIPPED_CHUNKS:
-                break
+            framing = 0 if text in opened else costs.frame(text) + _GAP_TOKENS
+            # The best match alone is better than nothing.
+            for group in ({number, *needs, *wants}, {number, *needs}, *[{number}] * (not chosen)):
+                new = group - chosen
+                cost = sum([costs.count(parts[n].content) for n in new]) + gaps * _GAP_TOKENS * bool(new) + framing
+                if cost <= room:
+                    room, chosen, opened = room - cost, chosen | new, opened | {text}
+                    said[texts[text]] += words
+                    break
+            else:
+                if (misses := misses + 1) > tuning.SKIPPED_CHUNKS:
+                    break
         excerpts = dict.fromkeys(sorted(opened), "")
         for number, part in enumerate(parts):
             if number in chosen:

@@ -13,7 +13,7 @@ _LONGEST_BLOCK, _LONGEST_HEADING, _FULL_LINE = 900, 300, 60
 _ITEM = r"[ \t]*+(?:[-*+•]|\d{1,3}[.)]) "
 _BLOCK = re.compile(
     r"(?P<code>^ {0,3}(?P<fence>```|~~~).*?(?:^ {0,3}(?P=fence)[^\n]*|\Z)\n?)"
-    r"|(?P<html><table\b.*?(?:</table>|\Z))"
+    r"|(?P<html><table\b(?=.{0,300}?<tr\b).*?(?:</table>|\Z))"
     r"|(?P<heading>^#{1,6} [^\n]*+\n+)"
     rf"|(?P<list>(?:^{_ITEM}[^\n]*+\n*+(?:(?!{_ITEM})[ \t][^\n]*+\n*+)*+){{2,}})"
     r"|(?P<table>(?:^[^\n|\t]*+[|\t][^\n]*+\n?){3,})",
@@ -28,17 +28,18 @@ _ROWS = {
 _LINE = re.compile(r"[^\n]*+(?:\n(?:[ \t\r]*+\n)*+|\Z)")
 _ONWARDS = r".[^.!?؟।。！？]*+"  # to the next character that may end a sentence
 _SENTENCE = re.compile(rf"(?:{_ONWARDS})+?(?:(?<!\b[A-Z])(?<!\b[A-Z][a-z])[.!?؟।][\"')\]]*\s+|[。！？]\s*|\Z)", re.S)
-_METADATA = re.compile(r"(?:[^\n:]{1,40}: [^\n]*+\n)++\n")
+_METADATA = re.compile(r"(?:[^\n:]{2,40}: [^\n]*+\n)++\n")
 _TITLE = re.compile(r"(?! {0,3}(?:```|~~~))[^\n|]{1,100}(?<![.!?。])\n+")
 
 
 class Part(NamedTuple):
-    """A sentence, a row or a block of one text. It is shown only with the parts that it `needs`, such as a header."""
+    """A sentence, a row or an item of one text. It `needs` others, such as a header, and `wants` its short block."""
 
     text: int
     content: str
     needs: tuple[int, ...]
     paragraph: int
+    wants: Sequence[int] = ()
 
 
 def heading_of(text: str) -> str:
@@ -75,39 +76,37 @@ class _Reader:
     def _add_prose(self, prose: str) -> tuple[int, ...]:
         """Give the last sentence, if it leads into what follows."""
         for line in _unwrapped(prose):
-            for sentence in _SENTENCE.findall(line):
-                self._add_in_pieces(sentence)
+            for piece in (piece for sentence in _SENTENCE.findall(line) for piece in _pieces(sentence)):
+                self._add(piece)
             self._paragraph = len(self._parts) if line.count("\n", len(line.rstrip())) > 1 else self._paragraph
         return (len(self._parts) - 1,) if prose.rstrip().endswith((":", "：")) else ()
 
     def _add_block(self, kind: str, block: str, lead_in: tuple[int, ...]) -> None:
+        first = len(self._parts)
         if kind == "heading":
-            level, self._paragraph = block.index(" "), len(self._parts)
+            level, self._paragraph = block.index(" "), first
             self._headings = {above: part for above, part in self._headings.items() if above < level}
             self._headings[level] = self._add(block)
             return
         self._paragraph = self._parts[lead_in[0]].paragraph if lead_in else self._paragraph
-        if kind in ("code", "list") and len(block) <= _LONGEST_BLOCK:
-            self._add(block, lead_in)
-        elif kind == "list":
-            for item in _ROWS[kind].findall(block):
-                self._add_in_pieces(item, lead_in)
-        else:  # a row needs its table's header and the rule under it, and a line of code both fences
-            rows, first = _ROWS[kind].findall(block), len(self._parts)
-            has_rule, is_closed = kind == "table" and "--" in rows[1], kind != "table"
-            frame = (*lead_in, *range(first, first + 1 + has_rule), *[first + len(rows) - 1] * is_closed)
-            for row in rows:
-                self._paragraph = self._add(row, frame) + 1
+        rows, is_short = _ROWS[kind].findall(block), kind in ("code", "list") and len(block) <= _LONGEST_BLOCK
+        pieces = [piece for row in rows for piece in _pieces(row)]
+        # A row needs its table's header and the rule under it, and a line of code both fences.
+        header, is_closed = (kind != "list") + (kind == "table" and "--" in rows[1]), kind in ("code", "html")
+        whole = range(first, first + len(pieces))
+        for piece in pieces:
+            self._add(piece, (*lead_in, *whole[:header], *[whole[-1]] * is_closed), whole if is_short else ())
+            self._paragraph = self._paragraph if is_short or kind == "list" else len(self._parts)
         self._paragraph = len(self._parts)
 
-    def _add_in_pieces(self, text: str, needs: tuple[int, ...] = ()) -> None:
-        size = _LONGEST_PART if text.isascii() else _LONGEST_PART * len(text) // len(text.encode(errors="replace"))
-        for start, end in split(text, size):
-            self._add(text[start:end], needs)
-
-    def _add(self, content: str, needs: tuple[int, ...] = ()) -> int:
-        self._parts.append(Part(self._number, content, (*self._headings.values(), *needs), self._paragraph))
+    def _add(self, content: str, needs: tuple[int, ...] = (), wants: Sequence[int] = ()) -> int:
+        self._parts.append(Part(self._number, content, (*self._headings.values(), *needs), self._paragraph, wants))
         return len(self._parts) - 1
+
+
+def _pieces(text: str) -> list[str]:
+    size = _LONGEST_PART if text.isascii() else _LONGEST_PART * len(text) // len(text.encode(errors="replace"))
+    return [text[start:end] for start, end in split(text, size)]
 
 
 def _unwrapped(prose: str) -> Iterator[str]:
@@ -120,7 +119,8 @@ def _unwrapped(prose: str) -> Iterator[str]:
 
 
 def _runs_on(line: str, following: str) -> bool:
-    words, opening = line.rstrip(), following.lstrip()[:1]
+    words, opening = line.rstrip(), following.lstrip().partition(" ")[0]
     is_open = line.count("\n") == 1 and (words[-1:].isalnum() or words.endswith((",", "-", ")", "，", "、")))
+    is_a_word = opening[:1].isalpha() or opening.isdigit()  # a log's line opens with a date or a bracket
     is_full = len(words.encode(errors="replace")) >= _FULL_LINE
-    return is_open and opening.isalnum() and (is_full or (opening.islower() and words.count(" ") > 3))
+    return is_open and is_a_word and (is_full or (opening[0].islower() and words.count(" ") > 3))

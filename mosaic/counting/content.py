@@ -139,7 +139,7 @@ def text_of_file(media: Media) -> str:
     """The text of an inline file such as a CSV, or nothing if it is of another type."""
     media_type = media.media_type or ""
     is_text = media.kind == "file" and "openxml" not in media_type and any(mark in media_type for mark in _TEXT_TYPES)
-    return decoded(media.base64).decode(errors="replace") if is_text else ""
+    return decoded(media.base64).decode("utf-8-sig", "replace") if is_text else ""
 
 
 def decoded(encoded: str | None) -> bytes:

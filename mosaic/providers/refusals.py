@@ -6,7 +6,7 @@ import re
 from collections.abc import Sequence
 from urllib.parse import urlsplit
 
-from mosaic.providers.rules import INLINE_MEDIA, NO_MEDIA, NO_SIGNED_THINKING, READABLE_MEDIA, Rules
+from mosaic.providers.rules import INLINE_MEDIA, NO_OLDER_MEDIA, NO_SIGNED_THINKING, READABLE_MEDIA, Rules
 from mosaic.values.blocks import MEDIA_KINDS, kind_of, media_of
 from mosaic.values.messages import Message
 
@@ -59,4 +59,11 @@ def rules_that_avoid(error: Exception, messages: Sequence[Message]) -> list[Rule
     is_named = any(part.netloc + part.path in text or (len(part.path) > 1 and part.path in text) for part in parts)
     if is_named or (parts and "download" in text):
         return [INLINE_MEDIA]
-    return [READABLE_MEDIA, NO_MEDIA] if _BAD_MEDIA.search(text) else []
+    return [READABLE_MEDIA, NO_OLDER_MEDIA] if _BAD_MEDIA.search(text) and _is_a_refusal(error) else []
+
+
+def _is_a_refusal(error: BaseException) -> bool:
+    """Whether the provider found fault with the request, and not a parser with the reply, or a server with itself."""
+    statuses = (getattr(error, name, None) for name in ("status_code", "code"))
+    is_named = re.search("BadRequest|InvalidRequest|ValidationException", type(error).__name__)
+    return bool(is_named or 400 in statuses or (error.__cause__ and _is_a_refusal(error.__cause__)))

@@ -48,8 +48,12 @@ class Rules:
     """A text file of another type is sent as its text."""
     needs_inline_media: bool = False
     needs_inline_files: bool = False
+    needs_web_urls: bool = False
     refuses_image_ids: bool = False
+    refuses_reply_media: bool = False
     refuses_unreadable_media: bool = False
+    refuses_older_media: bool = False
+    """These two spare the question's own, about which the caller should hear."""
     needs_file_names: bool = False
     """Whether each file needs a name of its own, with no dot."""
     needs_text_results: bool = False
@@ -96,7 +100,8 @@ NO_IMAGES = Rules(media_kinds=MEDIA_KINDS - {"image"})
 TEXT_RESULTS = Rules(needs_text_results=True)
 INLINE_MEDIA = Rules(needs_inline_media=True)
 READABLE_MEDIA = Rules(refuses_unreadable_media=True)
-NO_MEDIA = Rules(media_kinds=_of())
+NO_OLDER_MEDIA = Rules(refuses_older_media=True)
+INLINE_FILES = Rules(needs_inline_files=True)
 
 _PDF = _of("application/pdf")
 _WORD = "[a-zA-Z0-9_-]"
@@ -111,12 +116,15 @@ GPT = Rules(
     speaker_names=(r"[^\s<|\\/>]+",),
     origins=_of("openai", "responses", NO_ORIGIN),
     refused_keys=("cache_control",),
+    needs_web_urls=True,
+    refuses_reply_media=True,
     media_kinds=_of("image", "audio", "file"),
     image_types=_WEB_IMAGES,
     images=1500,
     media_size=512 * _MB,
 )
 GPT_5_6 = replace(GPT, image_patches=30_000)
+GPT_BY_CHAT = Rules(file_types=_PDF)  # Chat Completions; a gateway to other models may take more
 
 # The "Vision" page and the Messages reference. Some models take 600 images. A request may have 32 MB, with its text.
 CLAUDE = Rules(
@@ -125,6 +133,7 @@ CLAUDE = Rules(
     needs_object_arguments=True,
     origins=_of("anthropic", "bedrock"),
     refuses_unsigned=True,
+    refuses_reply_media=True,
     media_kinds=_of("image", "file"),
     image_types=_WEB_IMAGES,
     images=100,
@@ -167,14 +176,7 @@ _PLAIN = Rules(tool_names=(".+",), needs_object_arguments=True, refused_keys=_MA
 # From each API's reference, and from what the frameworks' clients for it can convert.
 APIS: dict[Api, Rules] = {
     # Gateways that speak Chat Completions pass `cache_control` on to Claude, so only OpenAI's own models refuse it.
-    "openai": Rules(
-        origins=_of("openai"),
-        refused_types=_OWN_BLOCKS,
-        needs_text_results=True,
-        needs_inline_files=True,
-        refuses_image_ids=True,
-        file_types=_PDF,
-    ),
+    "openai": Rules(origins=_of("openai"), refused_types=_OWN_BLOCKS, needs_text_results=True, refuses_image_ids=True),
     "responses": Rules(
         origins=_of("responses"),
         refused_keys=_MARKERS[:1],

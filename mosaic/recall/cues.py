@@ -41,12 +41,12 @@ _ASSENT = re.compile(
     r"\W*(?:yes|yeah|no|ok(?:ay)?|sure|great|thanks?|perfect\w*|awesome|got it|(?:that )?(?:makes|sounds|works)|i agree"
     r"|agreed|understood|haha|bye|good (?:morning|night)|sí|ja|oui|d'accord)\b"
 )
-_PASTED = re.compile(r'```.*?(?:```|\Z)|""".*?"""|^>[^\n]*|"[^"\n]{25,}+"|“[^“”\n]{25,}+”', re.S | re.M)
+_PASTED = re.compile(r'```.*?(?:```|\Z)|""".*?"""|^>[^\n]*', re.S | re.M)
 _HANDS_OVER = re.compile(
-    r"(?i)\b(?:summari[sz]e|translate|re(?:write|phrase|view)|proofread|improve|analy[sz]e|(?:this|following|my|the|an?)"
+    r"(?i)\b(?:summari[sz]e|translate|re(?:write|phrase)|proofread|(?:this|following|my|the|an?)"
     r" (?:e-?mail|letter|text|article|document|message|prompt|transcript|post|story))\b[^:.\n]{0,60}:\s"
 )
-_FAVOUR = re.compile(rf"{LEAD_IN}(?:can|could|would|will) you\b")
+_FAVOUR = re.compile(rf"{LEAD_IN}(?:(?:can|could|would|will) you|(?:show|give) me)\b")
 _THE_START = re.compile(
     r"\W(?:(?:at|in|from) the (?:very )?(?:start|beginning)\b(?! of (?!this|our))|first (?:message|question|thing i))"
 )
@@ -90,7 +90,7 @@ def sentences(text: str) -> list[str]:
 
 
 def own_words(text: str) -> str:
-    """The text without code, quotations, and what follows a line such as "Summarise this email:"."""
+    """The text without code, quoted blocks, and what follows a line such as "Summarise this email:"."""
     lead_in = _HANDS_OVER.search(text, 0, _EDGE_CHARACTERS) if ":" in text else None
     is_pasted = lead_in and not re.search(r"(?i)\b(?:when(?:ever)?|always|from now|rules)\b", text[: lead_in.end()])
     return _PASTED.sub("\n", text[: lead_in.end()] if lead_in and is_pasted else text)
@@ -118,14 +118,9 @@ def only_goes_on(text: str) -> bool:
 
 
 @cache
-def go_on_terms() -> frozenset[str]:
-    return frozenset(terms(_GO_ON_LIST))
-
-
-@cache
 def vague_terms() -> frozenset[str]:
     """Those of questions such as "What was the second option?", which can only be about the latest reply."""
-    return go_on_terms().union(terms(_VAGUE_WORDS))
+    return frozenset(terms(_GO_ON_LIST + _VAGUE_WORDS))
 
 
 def asks(sentence: str) -> bool:

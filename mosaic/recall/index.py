@@ -6,6 +6,7 @@ from array import array
 from bisect import bisect_left
 from collections import Counter
 from collections.abc import Callable, Collection, Iterable, Iterator, Mapping, Sequence
+from functools import reduce
 from itertools import chain
 from operator import add
 from typing import Any
@@ -150,6 +151,11 @@ class Index:
     def frequency(self, term: str) -> int:
         """How many passages have the term."""
         return len(self._postings.of(term)) + (self.stored and len(self._stored_postings.of(term)))
+
+    def has_together(self, wanted: Collection[str]) -> bool:
+        """Whether some passage has all of the terms."""
+        numbers = [np.frombuffer(bytes(run), np.uint32) >> COUNT_BITS for run in self._postings_of(wanted)]
+        return bool(len(reduce(np.intersect1d, numbers)))
 
     def is_only_in_long_replies(self, term: str) -> bool:
         for posting in chain(self._postings.of(term), self._stored_postings.of(term) if self.stored else ()):

@@ -42,7 +42,7 @@ class Search:
         self._asking = [sentence for sentence in cues.sentences(self._question) if cues.asks(sentence)]
         self._periods = [period for day in today for period in periods_in(self._question, day)] if self._asking else []
         thing = set(terms(cues.reworked_thing(self._question), self._language))
-        self._returns_to_work = len(thing) > 1 and not thing <= self._recent and all(map(index.frequency, thing))
+        self._returns_to_work = len(thing) > 1 and thing.isdisjoint(self._recent) and index.has_together(thing)
         self.is_about_a_reply = self._returns_to_work or cues.refers_to_a_reply(self._question)
         self.need = self._need()
         """From 0, for a message that asks nothing of the past, to 1 for a question about it."""
@@ -183,8 +183,8 @@ class Search:
     def _only_assents(self) -> bool:
         if self._asking or not cues.is_assent(self._question):
             return False
-        news = self._asked - self._recent - cues.go_on_terms()
-        return len(news) <= tuning.ASSENT_TERMS * (not cues.has_a_subject(self._question))
+        news = self._asked - self._recent - cues.vague_terms()
+        return not any(0 < self._index.frequency(term) <= tuning.RARE_FREQUENCY for term in news)
 
     @cached_property
     def _recent(self) -> set[str]:

@@ -14,7 +14,7 @@ from mosaic.recall.terms import terms
 LASTING, OF_MANNER, PERHAPS = 3, 2, 1
 """How firm a rule is. It says that it lasts, or bears on health; it is about how to reply; it may be for once."""
 
-_LONGEST_LIST, _LONGEST_REVISION, _LONGEST_REVISED = 1200, 160, 70  # characters
+_LONGEST_LIST, _LONGEST_REVISION, _LONGEST_REVISED = 1200, 160, 120  # characters
 _OTHER_TERMS = 3  # one in so many of a revision's terms is the rule's
 
 _LANGUAGES = """english spanish french german italian portuguese dutch russian polish turkish arabic hindi chinese
@@ -28,10 +28,11 @@ _NO_ORDER = (
     r"(?:been|here|up|good|great|nice|happy|an?|too|mind|say never|give up|again|saw|seen|had|heard|thought|knew|got"
     r"|the|in|on|with|\w+(?<!br)ing|\w\w+[^e]ed(?<!embed))\b"
 )
+_NO_BAN = r"(?:worry|forget|you|know|think|get me|understand|have|give up|quit|be afraid|feel|hesitate|let|see|mind)\b"
 _FOREIGN_ORDER = (
     r"(?:respond[ea]|contesta|háblame|r[ée]ponds|répondez|antworte|rispondi|antwoord|odpowiadaj|отвечай(?:те)?)\b"
 )
-_FOREIGN_ALWAYS = r"(?:siempre|nunca|sempre|toujours|jamais|immer|niemals|altijd|nooit|zawsze|всегда|никогда)\b"
+_FOREIGN_ALWAYS = r"(?:siempre|nunca|sempre|toujours|jamais|immer|niemals|altijd|nooit|alltid|zawsze|всегда|никогда)\b"
 
 
 def _at_words(pattern: str) -> re.Pattern[str]:
@@ -71,21 +72,30 @@ _MANNER = _at_words(
     r"| don'?t want you to| (?:hate|don'?t like) (?:it )?when you| go by\b)|\Wmy (?:name is|pronouns)"
 )
 _PERHAPS = _at_words(
-    rf"{_CLAUSE}{_ASKING}(?:(?:don'?t|do not|avoid) (?:ever )?(?:us(?:e|ing)|mention|suggest|recommend|call|say)"
-    r"|only (?:use|give|show)|use only|keep it (?:short|brief|simple)|remember(?::| that | my | i )(?!.*\?))"
-    r"|\W(?:i(?: really| much| generally| usually|'d| would)? (?:prefer|rather)|we use \w+, not"
+    rf"{_CLAUSE}{_ASKING}(?:(?:don'?t|do not) (?:ever )?+(?!{_NO_BAN})|avoid (?!is )|no more (?!question)|always in "
+    r"|make sure (?:that )?(?:every|each|all|you|your)\b|you (?:must|should|may) (?:not|only)|only (?:use|give|show)"
+    r"|use only|(?:answer|reply|respond) using|keep it (?:short|brief|simple|under|to)"
+    r"|remember(?::| that | my | i )(?!.*\?))"
+    r"|\W(?:i(?: really| much| generally| usually|'d| would)? (?:prefer|rather)|we use \w+, not|i (?:only|can'?t) use"
     r"|i (?:never|only|can'?t|cannot|don'?t|do not|no longer) (?:eat|drink|have dairy|stand|drive|want any)"
     r"|prefiero|prefiro|je préfère|preferisco|ich bevorzuge|предпочитаю)"
+    rf"|{LEAD_IN}(?:por favor\W+|bitte )?(?:usa |use |utilise |svara )?{_FOREIGN_ALWAYS} "
+    r"(?!(?:he|ha|fui|me|se|noch|wieder|pas|не)\b)"
 )
 _UNSPACED = re.compile(
-    "(?:请|請)(?:始终|总是|一直)|总是用|以后都|从现在(?:开始|起)|用.{1,3}[文语語]回答|今後は|これからは|語で(?:答え|話し|返)"
+    "(?:请|請)(?:始终|总是|一直)|(?:始终|总是)用|以后都|从现在(?:开始|起)|用.{1,3}[文语語]回答|今後は|これからは|語で(?:答え|話し|返)"
     "|(?<![非異正通日])常に.*(?:ください|して)|항상.*(?:세요|줘)|앞으로는"
 )
 _OPEN_QUESTION = re.compile(r"\W*(?:wh(?:at|o|ere|ich|y)|how|is|are|does|do (?!not)|did)\b.*\?$")
 _LEADS_A_LIST = re.compile(r":$|\W(?:these|following|some things|a few things)\b")
+_QUOTATION = re.compile(r'"[^"\n]{12,}+"|“[^“”\n]{12,}+”')
+_WITHDRAWAL = re.compile(
+    rf"{LEAD_IN}(?:(?:forget|ignore|scrap|drop) (?:(?:that|the|my)(?: last)? (?:rule|instruction)|what i said)"
+    r"|(?:go |switch )?back to normal|stop (?:doing )?that)"
+)
 _REVISION = re.compile(
-    r"\W(?:again|any ?more|no longer|now|ignore|scrap|forget|never mind|back to|changed my mind|actually|instead"
-    r"|moved|switched|enough|stop)\b"
+    r"\W(?:again|any ?more|no (?:longer|more)|now(?=\W*$)|ignore|scrap|forget|never mind|back to|changed my mind"
+    r"|actually|instead|moved|switched|enough|stop|drop|don'?t)\b"
 )
 _KINDS = (_LANGUAGES, "vegan vegetarian pescatarian meat", "short long longer brief concise")
 _FRAMING = """always never answer reply respond use keep want like prefer give make need time know really think
@@ -94,14 +104,17 @@ _FRAMING = """always never answer reply respond use keep want like prefer give m
 
 def rule_in(text: str) -> tuple[int, str]:
     """How firmly a user's text sets a rule, or 0, and the part that does."""
-    text = own_words(text)
-    found = [(firmness, part) for part in sentences(text) if (firmness := _firmness(folded(part)))]
-    if not found:
-        return 0, ""
-    parts = [part for _, part in found]
-    if (place := next((n for n, part in enumerate(parts) if _LEADS_A_LIST.search(folded(part))), None)) is not None:
-        parts[place:] = [text[max(text.find(parts[place]), 0) :][:_LONGEST_LIST]]
-    return max(firmness for firmness, _ in found), " ... ".join(parts)
+    own = own_words(text)
+    masked = _QUOTATION.sub(lambda quoted: "_" * len(quoted[0]), own)
+    found = [(firmness, part) for part in sentences(masked) if (firmness := _firmness(folded(part)))]
+    parts = []
+    for _, part in found:
+        start = max(masked.find(part), 0)
+        parts.append(own[start : start + len(part)])
+        if _LEADS_A_LIST.search(folded(part)) and (start := text.find(parts[-1])) >= 0:
+            parts[-1] = text[start : start + _LONGEST_LIST]
+            break
+    return max((firmness for firmness, _ in found), default=0), " ... ".join(parts)
 
 
 def revisions_in(text: str) -> list[str]:
@@ -110,6 +123,11 @@ def revisions_in(text: str) -> list[str]:
         return []
     short = (part for part in sentences(own_words(text[: 4 * _LONGEST_REVISION])) if len(part) <= _LONGEST_REVISION)
     return [part for part in short if _REVISION.search(folded(part)) and not part.endswith("?")]
+
+
+def withdraws_any(sentence: str) -> bool:
+    """Whether it takes a rule back without saying which, as "Forget that rule" does."""
+    return bool(_WITHDRAWAL.match(folded(sentence)))
 
 
 def revises(sentence: str, rule: str) -> bool:

@@ -103,7 +103,7 @@ def media_of(block: Block) -> Media:
         media_type, url = header[5:].partition(";")[0], None
     if type_of(block) == "media" and (family := (media_type or "").partition("/")[0]) in MEDIA_KINDS:  # Gemini's
         kind = _KINDS[family]
-    file_id, filename = _first(fields, "file_id"), _first(fields, "filename", "title")
+    file_id, filename = _first(fields, "file_id"), _first(fields, "filename", "title", "name")
     return Media(kind, media_type, data, url, file_id, filename, _first(fields, "detail"), text)
 
 

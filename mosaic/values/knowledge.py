@@ -57,7 +57,7 @@ class KnowledgeChunk:
             object.__setattr__(self, "attachments", Message("user", self.attachments).blocks)
 
     @property
-    def document(self) -> object:
+    def document(self) -> str | None:
         """What the chunks of one document have in common."""
         return self.citation
 

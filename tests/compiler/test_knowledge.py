@@ -160,3 +160,9 @@ def test_an_excerpt_keeps_what_gives_a_sentence_its_sense(content, question, wan
     (chunk,) = compiled([content], question, 400).knowledge
     assert "[...]" in chunk.content
     assert re.search(".*".join(re.escape(" ".join(part.split())) for part in wanted), " ".join(chunk.content.split()))
+
+
+def test_a_sentence_that_two_documents_share_is_given_for_each():
+    shared = "The warranty covers the heating element for five years from the day of purchase."
+    chunks = [{"content": f"{filler(n)} {shared}", "meta": {"source": f"k{n}.pdf"}} for n in (2, 3)]
+    assert text(compiled(chunks, "How long is the warranty?", 300)).count(shared) == 2

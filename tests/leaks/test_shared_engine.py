@@ -16,6 +16,7 @@ from tests.support.provider import Provider
 
 ENGINES = [
     lambda llm: MosaicChatEngine(llm=llm),
+    lambda llm: MosaicChatEngine(llm=llm, chat_history=[llama.assistant("Welcome.")]),
     lambda llm: SimpleChatEngine.from_defaults(llm=llm, memory=MosaicMemory()),
 ]
 
@@ -26,7 +27,7 @@ def provider():
         yield provider
 
 
-@pytest.mark.parametrize("make", ENGINES, ids=["mosaic", "stock"])
+@pytest.mark.parametrize("make", ENGINES, ids=["mosaic", "with a greeting", "stock"])
 @pytest.mark.parametrize(
     "history",
     [
@@ -43,6 +44,14 @@ def test_a_history_that_comes_with_the_call_is_all_that_an_unnamed_chat_has(make
     engine.chat("Bob here", chat_history=history)
     assert "Alice" not in llm.sent
     assert all(message.content in llm.sent for message in history)
+
+
+def test_an_older_view_of_an_unnamed_chat_loses_none_of_it():
+    (memory := MosaicMemory(token_limit=500)).put_messages(llama.small_talk(40))
+    engine, history = MosaicChatEngine(llm=llama.Model(), memory=memory), memory.get()
+    for question in ("One", "Two", "Three"):
+        history += [llama.user(question), llama.assistant(str(engine.chat(question, chat_history=history)))]
+    assert len(memory.get_all()) == 86
 
 
 def test_an_engine_whose_calls_name_their_chats_refuses_one_that_does_not():

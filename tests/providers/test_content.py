@@ -68,7 +68,9 @@ def test_a_text_file_is_sent_as_text_where_the_api_takes_no_such_file(provider, 
 
 
 @pytest.mark.parametrize("api", LANGCHAIN)
-@pytest.mark.parametrize("data", [{"type": "file", "name": "seal"}, {"type": "article", "title": "seal"}])
+@pytest.mark.parametrize(
+    "data", [{"type": "file", "name": "seal"}, {"type": "order", "part": "seal", "note": {"text": "Hi"}}]
+)
 def test_a_tools_data_that_looks_like_blocks_reaches_the_model(provider, api, data):
     steps = [
         Message("assistant", tool_calls=[ToolCall("c1", "look", "{}")]),
@@ -88,19 +90,35 @@ def test_documents_on_bedrock_have_legal_names_of_their_own_and_no_cache_point_a
         return answer(api, body)
 
     provider.answer = without_documents
-    body_after(provider, "bedrock", user([text("Look"), CSV]), reply("Seen."), user([text("Again"), CSV]))
+    body_after(provider, "bedrock", user([text("Look"), CSV]), reply("Seen."), user([text("Again"), CSV, CSV]))
     asked = ChatMessage(blocks=[TextBlock(text="Look"), DocumentBlock(data=b"%PDF-1", document_mimetype="text/csv")])
     history = [asked, ChatMessage("Seen.", role="assistant")] * 2
     MosaicChatEngine(llm=LLAMA_INDEX["bedrock"](provider), limit=30_000, chat_history=history).chat("And?")
-    assert len(set(names)) == 4
+    assert len(set(names)) == 5
     assert all(re.fullmatch(r"[a-z0-9()]+( [a-z0-9()]+)*", name) for name in names)
 
 
-@pytest.mark.parametrize(("broken", "sent"), [("data:image/png;base64,PGh0bWw+", 1), (JPEG[:60], 0)])
-def test_a_broken_image_is_left_out_once_the_provider_has_refused_it(broken, sent):
-    model = Model(script=[ValueError("400: Could not process image")])
-    with_memory(model, chat(user([image(JPEG), image(broken)]), reply("Seen.")), limit=30_000).invoke("And?")
-    assert [str(request).count("base64") for request in model.requests] == [2, sent]
+class BadRequestError(Exception):
+    pass
+
+
+@pytest.mark.parametrize(("broken", "sent"), [("data:image/png;base64,PGh0bWw+", 2), (JPEG[:60], 1)])
+def test_an_older_broken_image_is_left_out_once_the_provider_has_refused_it(broken, sent):
+    model = Model(script=[BadRequestError("Could not process image")])
+    chain = with_memory(model, chat(user([image(JPEG), image(broken)]), reply("Seen.")), limit=30_000)
+    chain.invoke([text("And this?"), picture()])
+    assert [str(request).count("base64") for request in model.requests] == [3, sent]
+
+
+@pytest.mark.parametrize(
+    ("error", "asked"),
+    [(BadRequestError("Could not process image"), [image(JPEG[:60])]), (ValueError("invalid document"), "And?")],
+    ids=["the question's own", "no refusal"],
+)
+def test_another_error_about_an_attachment_reaches_the_caller(error, asked):
+    earlier = [user([image(JPEG)]), reply("Seen.")] if asked == "And?" else []
+    with pytest.raises(type(error)):
+        with_memory(Model(script=[error]), chat(*earlier), limit=30_000).invoke(asked)
 
 
 SEARCH = {"type": "server_tool_use", "id": "srvtoolu_1", "name": "web_search", "input": {}}

@@ -57,7 +57,9 @@ def test_a_reply_that_asks_nothing_recalls_nothing(answer):
     assert accepted(context.compile(limit=4000, question=answer)).messages[-1].content == answer
 
 
-@pytest.mark.parametrize("question", [f"Can you shorten {prose(1, 8)}?", "What was the second option?"])
+@pytest.mark.parametrize(
+    "question", [f"Can you shorten {prose(1, 8)}?", "What was the second option?", "Give me a second option."]
+)
 def test_a_request_about_the_latest_reply_leaves_the_window_where_it_is(question):
     context = chat(*(said for n in range(40) for said in (user(f"The second option is {n}."), *talk(2, 9 * n)[1:])))
     plain, asked = (context.compile(limit=2000, question=q) for q in ("Thanks", question))
@@ -201,3 +203,7 @@ def test_a_pasted_document_that_fits_outlasts_old_lines():
     contract = f"Here is our contract. {prose(7, 3300)}"
     context = chat(*talk(400), user(contract), reply("Read."), *talk(2, 7000))
     assert contract in text(accepted(context.compile(limit=16_000, question="Summarise it.")))
+
+
+def test_a_yes_that_names_something_recalls_it():
+    assert "rash" in text(among_talk("Sesame gives my son a rash.").compile(limit=2000, question="Ok, add sesame"))

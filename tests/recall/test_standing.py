@@ -53,6 +53,8 @@ def test_a_question_about_the_rest_of_a_war_is_no_rule():
         "My son has a nut allergy.",
         "Bitte antworte auf Deutsch.",
         "请用中文回答。",
+        "Don't give me medical advice.",
+        'Never say "we apologise for the inconvenience" to a customer.',
     ],
 )
 def test_a_rule_is_known_in_its_usual_wordings(rule):
@@ -93,6 +95,8 @@ def test_pasted_text_sets_no_rule(pasted):
         ("Always answer in Spanish.", "English is fine again."),
         ("Always answer in Spanish.", "Ignore what I said about Spanish."),
         ("Don't use bullet points.", "Bullet points are fine now."),
+        ("Always answer in rhymes.", "Forget that rule."),
+        ("Always end with a joke.", "No more jokes."),
         ("I'm vegetarian.", "I've started eating meat again."),
     ],
 )
@@ -110,6 +114,11 @@ def test_a_list_of_rules_stays_with_the_line_that_leads_into_it():
 def test_a_rule_that_says_it_lasts_outlasts_newer_preferences():
     preferences = [f"I prefer {prose(n, 4)}" for n in range(12)]
     assert "Spanish" in remembered("Always answer in Spanish.", *preferences)
+
+
+def test_requests_that_share_a_word_with_a_rule_do_not_push_it_out():
+    requests = [f"Cook without peanuts again, day {n}." for n in range(30)]
+    assert "allergic" in text(among_talk("I'm allergic to peanuts.", *requests, exchanges=3).compile(limit=2000))
 
 
 def test_two_speakers_each_keep_the_same_rule():

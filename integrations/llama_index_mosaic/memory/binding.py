@@ -91,6 +91,7 @@ def dump(binding: Binding, *, with_secrets: bool) -> dict[str, Any]:
         "follows_turns": not session.has_home,
         "serves_turns": session.serves_turns,
         "put_first": binding.own_calls.put_first,
+        "is_unnamed": binding.own_calls.view.is_unnamed,
     }
     if isinstance(home := session.home, Store):
         return saved | {"store": home.key, "user": session.user}
@@ -115,6 +116,7 @@ def load(saved: Mapping[str, Any], session_id: str) -> Binding:
     if source := live or twin:
         binding.blocks, binding.missing = source.blocks, binding.missing - {"memory_blocks"}
     binding.own_calls.put_first = saved["put_first"]
+    binding.own_calls.view.is_unnamed = saved.get("is_unnamed", False)
     return binding
 
 

@@ -88,6 +88,7 @@ class MosaicMemory(BaseMemory):
         self._binding = Binding(
             Session(home, chat_id, user=user_id), chat_id, store is None and context is None, settings
         )
+        self._binding.own_calls.view.is_unnamed = self._binding.owns_chat and session_id is None
         self._binding.blocks = Blocks(memory_blocks, chat_id)
         if chat_history and not self.context.recent(1):  # a stored chat has gone on from there
             self.set(chat_history)

@@ -12,7 +12,7 @@ from typing import TYPE_CHECKING
 from mosaic import tuning
 from mosaic.allocator import pack, round_up
 from mosaic.compiler import wording
-from mosaic.compiler.earlier import EarlierLines, Page, line_of, standing_quote
+from mosaic.compiler.earlier import EarlierLines, Page, in_order_of_worth, line_of, standing_quote
 from mosaic.compiler.quotes import Quote, label_cost, quoted_lines
 from mosaic.compiler.report import Item
 from mosaic.compiler.section import Section, quote_items
@@ -117,13 +117,12 @@ class EarlierSection(Section):
         return self._lines(end).pages.setdefault((start, end, is_first), made)
 
     def _standing_page(self, end: int, cap: int) -> Page | None:
-        """The rules from before entry `end` that fit: short before long, then the firmest, then the newest."""
+        """The rules from before entry `end` that fit."""
         lines, transcript = self._lines(end), self.inputs.transcript
         low, high = (bisect_left(lines.standing, (entry,)) for entry in (self.inputs.first, end))
 
         def made() -> Page:
-            rules = [rule for rule in lines.standing[low:high] if not self._is_pinned(rule.entry)]
-            rules.sort(key=lambda rule: (len(rule.text) > tuning.LONG_RULE_CHARACTERS, -rule.firmness, -rule.entry))
+            rules = (rule for rule in in_order_of_worth(lines.standing[low:high]) if not self._is_pinned(rule.entry))
             quotes = _distinct(standing_quote(transcript, rule) for rule in rules)
             dated = label_cost(transcript.meter, wording.day(date.max))
             chosen, _ = pack(quotes, lambda quote: quote.cost + dated, cap - self._framing, skips=tuning.RECALL_MISSES)

@@ -144,7 +144,7 @@ class HistorySection(Section):
             return windows.place(narrowed, keep_all=keep_all)  # if masking keeps all the talk, only results give way
 
         usual = max((base - recall) * tuning.EARLIER_SHARE - plan[SummarySection].cap, 0)
-        cap = self.inputs.options.cap("earlier", plan.room, 0 if self._has_a_paste(base - recall) else usual)
+        cap = self.inputs.options.cap("earlier", plan.room, self._beside_a_paste(usual, base - recall))
         standing_cap = min(max(int(base * tuning.STANDING_SHARE), tuning.LEAST_STANDING_ROOM), spare)
         standing_cap = min(standing_cap, self.inputs.options.cap("earlier", plan.room, standing_cap))
         narrowest = placed(recall + cap)
@@ -156,15 +156,16 @@ class HistorySection(Section):
         )
         earlier.place(self.window.start, room, standing_cap)
 
-    def _has_a_paste(self, room: int) -> bool:
-        """Whether the newest `room` tokens hold one large message of the user's. It covers one of a few places."""
-        totals, shown = self.inputs.transcript.masked_totals, self.inputs.transcript.shown
-        size = max(int(room * tuning.PASTE_SHARE), 2 * tuning.EARLIER_MESSAGE_TOKENS)
-        start = max(totals[-1] - room, totals[self.inputs.first])
-        entries = (bisect_right(totals, place) - 1 for place in range(totals[-1] - 1, start - 1, -size))
-        return any(
-            totals[n] >= start and totals[n + 1] - totals[n] >= size and shown[n].role == "user" for n in entries
-        )
+    def _beside_a_paste(self, usual: float, room: int) -> float:
+        """The room for earlier lines, less the quarters that the window needs to keep a large recent message."""
+        transcript, least = self.inputs.transcript, max(room * tuning.PASTE_SHARE, 2 * tuning.EARLIER_MESSAGE_TOKENS)
+        totals = transcript.masked_totals
+        for entry in transcript.openings[-tuning.PASTE_EXCHANGES :]:
+            left: float = room - (totals[-1] - totals[entry])
+            if entry >= self.inputs.first and totals[entry + 1] - totals[entry] >= least and left >= 0:
+                left -= self.inputs.budget * tuning.WINDOW_STEP_SHARE * tuning.GRADED_STEP_SHARE  # the grid's slack
+                return max((share for share in (usual * n / 4 for n in range(5)) if share <= left), default=0)
+        return usual
 
     @cached_property
     def _steady_windows(self) -> Windows:
