@@ -94,7 +94,8 @@ class Recall:
         places = places[np.argsort(-scores[places])]
         tokens = picked(self._index.sizes, self._search.passages[places]).cumsum()
         gained = scores[places[tokens.searchsorted(free) : tokens.searchsorted(most) + 1]].sum()
-        return int(tokens[-1:].sum()), float(gained / (self._scores.sum() or 1))
+        weight = 1 if self._similarity is None else tuning.MEANING_GAIN
+        return int(tokens[-1:].sum()), float(weight * gained / (self._scores.sum() or 1))
 
     def fill(self, window: Window, quoted: Collection[int], room: int) -> RecalledQuotes | None:
         """The best of that, within `room`. Each of the best statements comes with what the user later said about it."""

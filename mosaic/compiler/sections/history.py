@@ -121,7 +121,11 @@ class HistorySection(Section):
         free, widest = offer - self.window.cost - earlier.cost - held, cap(max(most, base * tuning.WIDEST_RECALL_SHARE))
         wanted = min(int(widest * ranking.need), spare)
         price = base * tuning.PRICE_OF_THE_CACHE
-        if wanted > free * tuning.WORTH_THE_CACHE and ranking.need >= tuning.STRONG_NEED and price < 1:
+        if (
+            wanted > free * tuning.WORTH_THE_CACHE
+            and ranking.need >= tuning.STRONG_NEED
+            and price < tuning.MEANING_GAIN
+        ):
             demand, gain = ranking.demand(self.window, [*earlier.quoted, *pinned], free, wanted)
             if gain > price:
                 exact = Windows(inputs.transcript, inputs.first, 0)
