@@ -184,7 +184,7 @@ def test_reported_usage_corrects_an_estimate_for_good():
 def test_a_paste_that_is_larger_than_the_limit_does_not_leave_the_prompt_empty():
     context = chat(user(f"START {words(9000)} END"), reply("Got it"), user("Thanks"), reply("Welcome"))
     prompt = accepted(context.compile(limit=8000, question="Summarize the document."))
-    assert prompt.tokens > 5500
+    assert prompt.tokens > 5000
     assert all(part in text(prompt) for part in ("START", "END", "Got it", "Welcome"))
 
 

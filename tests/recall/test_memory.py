@@ -207,3 +207,9 @@ def test_a_pasted_document_that_fits_outlasts_old_lines():
 
 def test_a_yes_that_names_something_recalls_it():
     assert "rash" in text(among_talk("Sesame gives my son a rash.").compile(limit=2000, question="Ok, add sesame"))
+
+
+@pytest.mark.parametrize("limit", [1500, 2000, 3000])
+def test_the_question_of_an_exchange_that_is_shown_in_part_is_not_quoted_too(limit):
+    context = chat(*talk(40), user("How do I prime the pump?"), reply(prose(0, 1500)), *talk(1, 900))
+    assert text(context.compile(limit=limit, question="Thanks")).count("prime the pump") == 1

@@ -155,10 +155,9 @@ class HistorySection(Section):
         standing = earlier.standing_room(narrowest.start, standing_cap)
         room = max(min(earlier.room_wanted(narrowest.start, cap), spare - recall), standing)
         self.window = narrowest if room == cap else placed(recall + room)
-        room = min(
-            max(room, earlier.standing_room(self.window.start, standing_cap)), constraints[0].room - self.window.cost
-        )
-        earlier.place(self.window.start, room, standing_cap)
+        end = min([self.window.start, *self.window.partial])
+        room = min(max(room, earlier.standing_room(end, standing_cap)), constraints[0].room - self.window.cost)
+        earlier.place(end, room, standing_cap)
 
     def _beside_a_paste(self, usual: float, room: int) -> float:
         """The room for earlier lines, less the quarters that the window needs to keep a large recent message."""
