@@ -53,9 +53,9 @@ _THE_START = re.compile(
 _GO_ON_LIST = """
     yes yeah yep yup ok okay k sure fine good great perfect cool nice right alright correct exactly please thanks thank
     you thx continue proceed confirm confirmed go on ahead keep going carry next more do it that the one sounds looks is
-    s lgtm and now then no nope are really so much very
-    perfecto muchas passt das sí si vale gracias sigue continúa continua adelante por favor sim obrigado obrigada oui
-    merci continuez ja danke weiter bitte да спасибо продолжай дальше 继续 好 好的 是 谢谢 続けて はい 계속 네
+    s lgtm and now then no nope are really so much very sí si vale gracias muchas perfecto sigue continúa continua
+    adelante por favor sim obrigado obrigada oui merci continuez ja danke das passt weiter bitte да спасибо продолжай
+    дальше 继续 好 好的 是 谢谢 続けて はい 계속 네
 """
 _GO_ON_WORDS = frozenset(_GO_ON_LIST.split())
 _GO_ON_CHARACTERS = 60
@@ -68,8 +68,7 @@ _VAGUE_WORDS = """
 CHANGE_WORDS = """
     actually anymore cancelled changed corrected correction instead longer mistake moved new postponed quit replaced
     rescheduled switched updated upgraded migrated transferred rebooked sold traded promoted retired wrong left lately
-    nowadays mudado cambiado mudei mudamos déménagé changé
-    umgezogen geändert переехали теперь 搬家 改成
+    nowadays mudado cambiado mudei mudamos déménagé changé umgezogen geändert переехали теперь 搬家 改成
 """
 """Words with which people take back or replace what they said."""
 

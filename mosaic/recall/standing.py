@@ -24,6 +24,7 @@ _REPLIES = r"(?:answer|repl|respons|message|output|explanation|example)\w*"
 _STYLE = r"bullet|markdown|emoji|jargon|disclaimer|preamble|fluff|spelling|units|metric|imperial|em.?dash|tables\b"
 _CLAUSE = rf"(?:{LEAD_IN}|[,;:] (?:(?:so|and|but|please|just) )*)"
 _ASKING = r"(?:(?:can|could|would|will) (?:you|we) (?:please )?|let'?s |you can )?"
+# What follows "always", "never" or "don't" in a remark or a pleasantry, such as "Never heard of it".
 _NO_ORDER = (
     r"(?:been|here|up|good|great|nice|happy|an?|too|mind|say never|give up|again|saw|seen|had|heard|thought|knew|got"
     r"|the|in|on|with|\w+(?<!br)ing|\w\w+[^e]ed(?<!embed))\b"
@@ -35,12 +36,8 @@ _FOREIGN_ORDER = (
 _FOREIGN_ALWAYS = r"(?:siempre|nunca|sempre|toujours|jamais|immer|niemals|altijd|nooit|alltid|zawsze|всегда|никогда)\b"
 
 
-def _at_words(pattern: str) -> re.Pattern[str]:
-    """It is tried only where a word ends, which is several times faster."""
-    return re.compile(rf"(?=\W)(?:{pattern})")
-
-
-_LASTING = _at_words(
+# "When writing SQL, always use CTEs." "Whenever I paste a text, translate it." "From now on, be brief."
+_LASTING = re.compile(
     rf"{_CLAUSE}{_ASKING}(?:always|never) (?!{_NO_ORDER})"
     rf"|{LEAD_IN}(?:in (?:the )?future|next time|(?:when|whenever|every time|if) i (?:ask|paste|type|send|say|give))\b"
     rf"|{LEAD_IN}(?:{_FOREIGN_ORDER} {_FOREIGN_ALWAYS}|{_FOREIGN_ALWAYS} (?:{_FOREIGN_ORDER}|us[ae]s?\b|используй))"
@@ -51,14 +48,16 @@ _LASTING = _at_words(
     rf"|(?:in|end|start|begin) (?:all|every|each) (?:of )?(?:your )?{_REPLIES}"
     r"|a partir de (?:ahora|agora)|de ahora en adelante|désormais|dorénavant|ab (?:jetzt|sofort)|d'ora in poi|отныне)"
 )
+# "My son has a nut allergy." "We're vegetarian."
 _HEALTH = re.compile(
     r"\W(?:(?:(?<=\w')(?:m|re)|am|is|are) (?:\w+ )?(?:allergic|intolerant)"
     r"|ha(?:ve|s) (?:\w+ ){0,3}(?:allerg|intolerance|co?eliac|diabetes|epilepsy)"
-    r"|(?:i|we)(?:'m|'re| am| are) (?:a )?(?:vegan|vegetarian|pescatarian|diabetic|\w+.free|colou?r-?blind|blind|deaf"
+    r"|(?:i|we)(?:'m|'re| am| are) (?:a )?(?:vegan|vegetarian|pescatarian|diabetic|\w+-free|colou?r-?blind|blind|deaf"
     r"|dyslexic|pregnant)\b|(?:i|we) (?:keep|(?:only )?eat) (?:kosher|halal)|i use a screen reader"
     r"|(?:soy|es|sou|é|sono|è) al+[eé]rgic[oa]|(?:suis|est) allergique|(?:bin|ist) (?:\w+ ){0,2}allergisch)"
 )
-_MANNER = _at_words(
+# "Can we switch to French?" "Use metric units." "Act as my tutor." "Your answers should be short."
+_MANNER = re.compile(
     rf"{_CLAUSE}{_ASKING}(?:(?:answer|reply|respond|speak|talk|write|continue|switch|(?:go|switch) back)(?: to me)?"
     rf" (?:only )?(?:in|to) {_LANGUAGE}|(?:answer|reply|respond|speak|talk)(?: to me)? (?:in|with|like|as|only|\w+ly)\b"
     rf"|(?:address|call) me\b|refer to me|keep (?:your|all|the)? ?{_REPLIES}|(?:act as|pretend|role.?play)\b"
@@ -71,7 +70,8 @@ _MANNER = _at_words(
     rf"|\Wi(?:(?: want|'d like| would like| need) (?:you to act|(?:all|short|brief|detailed)(?: \w+)? {_REPLIES})"
     r"| don'?t want you to| (?:hate|don'?t like) (?:it )?when you| go by\b)|\Wmy (?:name is|pronouns)"
 )
-_PERHAPS = _at_words(
+# "Don't rename that function." "I prefer trains." An order to do something is left out, or it might be done again.
+_PERHAPS = re.compile(
     rf"{_CLAUSE}{_ASKING}(?:(?:don'?t|do not) (?:ever )?+(?!{_NO_BAN})|avoid (?!is )|no more (?!question)|always in "
     r"|make sure (?:that )?(?:every|each|all|you|your)\b|you (?:must|should|may) (?:not|only)|only (?:use|give|show)"
     r"|use only|(?:answer|reply|respond) using|keep it (?:short|brief|simple|under|to)"
