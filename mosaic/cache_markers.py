@@ -7,6 +7,7 @@ later requests repeat. With nothing seen yet, it expects them to be repeated.
 from __future__ import annotations
 
 import math
+import re
 from collections import defaultdict, deque
 from collections.abc import Callable, Hashable, Sequence
 from dataclasses import dataclass
@@ -25,6 +26,7 @@ SHORT_LIFE, LONG_LIFE = 300, 3600  # seconds, from Anthropic's "Prompt caching" 
 _RECENT = 4  # a write costs a quarter more and a read saves nine tenths, so one read in four pays
 _SHAKING_SHARE = 0.25  # of the limit, which is more than a window or a loop gives way by at a time
 _DISTINCT_STEPS = 16
+_CLOCK = re.compile(r"\d\d:\d\d:\d\d|\dT\d\d:\d\d")  # a time to the second, or in ISO form, is that of the request
 _sent_parts = attrgetter("content", "tool_calls")
 _system_texts: BoundedCache[int, float] = BoundedCache(4096)  # all chats share these, in the provider's cache too
 
@@ -116,7 +118,8 @@ class Forecast:
         step = min(sum([message.role == "assistant" for message in messages[asked:]]), _DISTINCT_STEPS)
         read = self._note_repeats(outline, step, now)
         system = outline.place(int(messages[0].role == "system"))
-        expects_system = self._expects_system(outline.digest(system), outline.life, now)
+        has_a_clock = bool(system and self._is_new and _CLOCK.search(messages[0].content))
+        expects_system = self._expects_system(outline.digest(system), outline.life, now) and not has_a_clock
         outline = outline if expects_system else outline._replace(is_shaky=True)  # nothing after it would be read
         boundary = outline.place(outline.stable)
         end = outline.place(len(messages)) if outline.may_go_on else 0

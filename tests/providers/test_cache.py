@@ -59,6 +59,11 @@ async def test_a_system_text_that_keeps_changing_is_soon_left_unmarked(provider)
     assert not any(request.written for request in provider.requests[1:])
 
 
+async def test_a_system_text_with_a_clock_is_never_written(provider):
+    await played(provider, "langchain-anthropic", 0, limit=8000, system=lambda turn: f"It is 09:30:{turn:02}. {SYSTEM}")
+    assert provider.bill == 1
+
+
 async def test_nothing_is_written_for_a_user_who_comes_back_after_it_has_expired(provider, monkeypatch):
     monkeypatch.setattr(cache_markers, "monotonic", lambda: 400.0 * len(provider.requests))
     await played(provider, "langchain-anthropic", 0, limit=8000, system=f"Slowly. {SYSTEM}")
