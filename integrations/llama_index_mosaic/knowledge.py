@@ -131,8 +131,8 @@ class NodeChunk(KnowledgeChunk):
     origin: NodeWithScore | None = field(default=None, compare=False, repr=False)
 
     @property
-    def document(self) -> str | None:
-        return self.origin.node.ref_doc_id if self.origin else None
+    def document(self) -> str:
+        return (self.origin.node.ref_doc_id if self.origin else None) or self.source
 
 
 def chunk_of(scored: NodeWithScore, source: str, rank: int, *, images: bool = False) -> NodeChunk:

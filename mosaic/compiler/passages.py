@@ -110,9 +110,9 @@ class Passages:
             return []
         whole = self._kept_whole(fitting, room)
         others = {n: c.document for n, c in enumerate(candidates) if id(c) not in whole.ids and not c.attachments}
-        shown: dict[Hashable, str] = defaultdict(str)
+        shown: dict[Hashable, list[str]] = defaultdict(list)
         for passage in whole.passages:
-            shown[passage.chunks[0].document] += passage.text
+            shown[passage.chunks[0].document].append(passage.text)
         costs, aim = Costs(self._inputs.count, lambda n: self.cost(_part(candidates[n], "."))), room - whole.cost
         while aim > 0:
             chosen = excerpts.choose(others, aim, costs, shown)

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import math
-from collections import Counter, defaultdict
+from collections import Counter
 from collections.abc import Callable, Hashable, Mapping, Sequence
 from itertools import chain
 from typing import NamedTuple
@@ -43,17 +43,20 @@ class Excerpts:
         return any(self._scores)
 
     def choose(
-        self, texts: Mapping[int, Hashable], room: int, costs: Costs, shown: Mapping[Hashable, str]
+        self, texts: Mapping[int, Hashable], room: int, costs: Costs, shown: Mapping[Hashable, Sequence[str]]
     ) -> dict[int, str]:
         """The excerpt of each of these texts that gets one in about `room` tokens.
 
-        Each text is given with its document, of which no sentence comes twice, or if it is `shown` already.
+        Each text is given with its document, of which no sentence comes twice under one heading, or if it is `shown`.
         """
-        parts, chosen, opened, misses, said = self.parts, set[int](), set[int](), 0, defaultdict(str, shown)
+        parts, chosen, opened, misses = self.parts, set[int](), set[int](), 0
+        said: set[tuple[Hashable, ...]] = set()
         wanted = [number for number, part in enumerate(parts) if part.text in texts and self._scores[number]]
         for number in sorted(wanted, key=self._scores.__getitem__, reverse=True):
             text, content, needs, _, wants = parts[number]
-            if len(words := content.strip()) >= _LEAST_REPEAT and not needs[1:] and words in said[texts[text]]:
+            document, words = texts[text], [parts[n].content.strip() for n in (number, *needs)]
+            is_shown = any(all(map(passage.__contains__, words)) for passage in shown.get(document, ()))
+            if len(content.strip()) >= _LEAST_REPEAT and (is_shown or (document, *words) in said):
                 continue
             gaps = 1 - (number - 1 in chosen) - (number + 1 in chosen)
             framing = 0 if text in opened else costs.frame(text) + _GAP_TOKENS
@@ -63,7 +66,7 @@ class Excerpts:
                 cost = sum([costs.count(parts[n].content) for n in new]) + gaps * _GAP_TOKENS * bool(new) + framing
                 if cost <= room:
                     room, chosen, opened = room - cost, chosen | new, opened | {text}
-                    said[texts[text]] += words
+                    said.add((document, *words))
                     break
             else:
                 if (misses := misses + 1) > tuning.SKIPPED_CHUNKS:

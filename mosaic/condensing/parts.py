@@ -15,7 +15,7 @@ _BLOCK = re.compile(
     r"(?P<code>^ {0,3}(?P<fence>```|~~~).*?(?:^ {0,3}(?P=fence)[^\n]*|\Z)\n?)"
     r"|(?P<html><table\b(?=.{0,300}?<tr\b).*?(?:</table>|\Z))"
     r"|(?P<heading>^#{1,6} [^\n]*+\n+)"
-    rf"|(?P<list>(?:^{_ITEM}[^\n]*+\n*+(?:(?!{_ITEM})[ \t][^\n]*+\n*+)*+){{2,}})"
+    rf"|(?P<list>(?:^{_ITEM}[^\n]*+\n*+(?:(?!{_ITEM}| {{0,3}}(?:```|~~~))[ \t][^\n]*+\n*+)*+){{2,}})"
     r"|(?P<table>(?:^[^\n|\t]*+[|\t][^\n]*+\n?){3,})",
     re.M | re.S,
 )
@@ -123,4 +123,4 @@ def _runs_on(line: str, following: str) -> bool:
     is_open = line.count("\n") == 1 and (words[-1:].isalnum() or words.endswith((",", "-", ")", "，", "、")))
     is_a_word = opening[:1].isalpha() or opening.isdigit()  # a log's line opens with a date or a bracket
     is_full = len(words.encode(errors="replace")) >= _FULL_LINE
-    return is_open and is_a_word and (is_full or (opening[0].islower() and words.count(" ") > 3))
+    return is_open and is_a_word and (is_full or (opening[0].islower() and words.lstrip().count(" ") > 3))

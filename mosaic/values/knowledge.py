@@ -57,9 +57,9 @@ class KnowledgeChunk:
             object.__setattr__(self, "attachments", Message("user", self.attachments).blocks)
 
     @property
-    def document(self) -> str | None:
+    def document(self) -> str:
         """What the chunks of one document have in common."""
-        return self.citation
+        return self.citation or self.source
 
 
 ChunkLike = KnowledgeChunk | Mapping[str, Any] | str

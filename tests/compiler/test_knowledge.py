@@ -129,6 +129,7 @@ WRAPPED = (
     "to this handbook, entitled to parental leave pay."
 )
 STEPS = "To reset the router:\n\n1. Unplug the cable.\n2. Hold the rear button.\n3. Wait for the green light.\n"
+SETTINGS = "".join(f"    key_{n}: {n}\n" for n in range(200))
 ROWS = "".join(f"<tr><td>K{n}</td><td>{200 + n}</td></tr>" for n in range(100))
 
 
@@ -153,8 +154,13 @@ ROWS = "".join(f"<tr><td>K{n}</td><td>{200 + n}</td></tr>" for n in range(100))
             ["```python", "value_77 = 77", "[...] ```"],
         ),
         ("Fuses.\n" + (" | ".join(f"v{n}" for n in range(3000)) + "\n") * 2 + "End.", "Where is v1500?", ["v1500"]),
+        (
+            f"Steps\n\n1. Go.\n2. Set:\n   ```\n{SETTINGS}   ```\n",
+            "What is key_77?",
+            ["```", "key_77: 77", "```"],
+        ),
     ],
-    ids=["wrapped", "list", "headings", "html", "code", "wide rows"],
+    ids=["wrapped", "list", "headings", "html", "code", "wide rows", "code in a list"],
 )
 def test_an_excerpt_keeps_what_gives_a_sentence_its_sense(content, question, wanted):
     (chunk,) = compiled([content], question, 400).knowledge
@@ -166,3 +172,20 @@ def test_a_sentence_that_two_documents_share_is_given_for_each():
     shared = "The warranty covers the heating element for five years from the day of purchase."
     chunks = [{"content": f"{filler(n)} {shared}", "meta": {"source": f"k{n}.pdf"}} for n in (2, 3)]
     assert text(compiled(chunks, "How long is the warranty?", 300)).count(shared) == 2
+
+
+def test_a_sentence_under_several_headings_is_given_under_each():
+    shared = "This medicine must never be taken together with alcohol or with sleeping pills."
+    chunks = [f"# Brand {n}\n\n{filler(n)} {shared} {filler(n + 3)}" for n in range(3)]
+    assert text(compiled(chunks, "Which must never be taken with alcohol?", 300)).count(shared) == 3
+
+
+def test_indented_lines_are_not_taken_for_wrapped_prose():
+    assert "key_77: 77" in text(compiled([f"server:\n{SETTINGS}"], "What is key_77?", 120))
+
+
+def test_chunks_of_two_sources_are_not_joined():
+    shared, context = "Contact support if the problem continues after these steps.", chat()
+    context.add_knowledge("kettle", [f"Hold the lid's button. {shared}"])
+    context.add_knowledge("router", [f"{shared} Unplug it."])
+    assert text(context.compile(limit=500, question="How?")).count("<chat_knowledge") == 2
