@@ -128,6 +128,8 @@ PASTE_EXCHANGES = 5  # for so many exchanges
 STANDING_SHARE = 0.1  # few users set more rules than fit in this,
 LEAST_STANDING_ROOM = 100  # and this holds two
 LONG_RULE_CHARACTERS = 160  # a longer one would take the place of several
+REPEATS_OF_A_RULE = 2  # "He is allergic to nuts" may be said of two people; more is a template's wording
+REVISING_SHARE = 1 / 3  # of a sentence's terms, that a rule must have for the sentence to revise it
 
 # Recall: its room (benchmarks.recall)
 

@@ -1,10 +1,10 @@
-"""What each message of a transcript shrinks to once it has left the window, and which ones set a standing rule."""
+"""What each message of a transcript shrinks to once it has left the window."""
 
 from __future__ import annotations
 
 from array import array
-from bisect import bisect_left, bisect_right
-from collections.abc import Hashable, Iterator, Sequence
+from bisect import bisect_right
+from collections.abc import Hashable
 from datetime import date
 from typing import NamedTuple
 
@@ -12,21 +12,13 @@ from mosaic import tuning
 from mosaic.caching import BoundedCache
 from mosaic.compiler import wording
 from mosaic.compiler.quotes import Quote, label_cost
+from mosaic.compiler.rulebook import Note, Rulebook
 from mosaic.compiler.shorten import head_and_tail
 from mosaic.compiler.transcript import Transcript
-from mosaic.recall import cues, standing
+from mosaic.recall import cues
 from mosaic.values.messages import Message
 
-_CACHED_PAGES, _REVISED_RULES = 24, 40
-
-
-class Standing(NamedTuple):
-    """A rule or, with no `firmness`, only a revision of the rules at some earlier entries."""
-
-    entry: int
-    firmness: int
-    text: str
-    revises: Sequence[int]
+_CACHED_PAGES = 24
 
 
 class Page(NamedTuple):
@@ -45,7 +37,7 @@ class EarlierLines:
 
     def __init__(self) -> None:
         self.totals = array("I", [0])
-        self.standing: list[Standing] = []
+        self.rules = Rulebook()
         self.pages: BoundedCache[Hashable, Page] = BoundedCache(_CACHED_PAGES)
 
     @classmethod
@@ -63,24 +55,13 @@ class EarlierLines:
             dated = label_cost(transcript.meter, wording.day(quote.day)) if quote and quote.day and is_new_day else 0
             self.totals.append(self.totals[-1] + (quote.cost + dated if quote else 0))
             if quote and source and source.role == "user":
-                self._note_rule(number, transcript.shown[number].content)
-
-    def _note_rule(self, number: int, text: str) -> None:
-        firmness, part = standing.rule_in(text)
-        for sentence in [part] if firmness else standing.revisions_in(text) if self.standing else ():
-            rules = [rule for rule in self.standing[-_REVISED_RULES:] if rule.firmness]
-            revised = [rule.entry for rule in rules if standing.revises(sentence, rule.text)]
-            if not revised and standing.withdraws_any(sentence):
-                revised = [rule.entry for rule in rules[-1:]]
-            if firmness or revised:
-                self.standing.append(Standing(number, firmness, sentence, revised))
-                return
+                self.rules.read(number, source.name, transcript.shown[number].content)
 
     def truncate(self, entries: int) -> None:
         if entries < len(self.totals) - 1:
             self.pages.clear()
         del self.totals[entries + 1 :]
-        del self.standing[bisect_left(self.standing, (entries,)) :]
+        self.rules = self.rules.before(entries)
 
 
 def line_of(transcript: Transcript, number: int) -> Quote | None:
@@ -106,26 +87,13 @@ def line_of(transcript: Transcript, number: int) -> Quote | None:
     )
 
 
-def in_order_of_worth(notes: Sequence[Standing]) -> Iterator[Standing]:
-    """Short rules before long ones, then the firmest, then the newest. Each follows its latest revisions."""
-    revisions: dict[int, list[Standing]] = {}
-    for note in notes:
-        for entry in note.revises:
-            revisions.setdefault(entry, []).append(note)
-    rules = [note for note in notes if note.firmness]
-    for rule in sorted(rules, key=lambda r: (len(r.text) > tuning.LONG_RULE_CHARACTERS, -r.firmness, -r.entry)):
-        yield from reversed(revisions.get(rule.entry, [])[-tuning.FOLLOWERS :])
-        yield rule
-
-
-def standing_quote(transcript: Transcript, rule: Standing) -> Quote:
-    """A short message whole, and of a longer one the sentences that set the rule."""
-    entry = transcript.entries[rule.entry]
-    is_whole = (
-        transcript.meter.message(entry.message) <= tuning.SHORT_REPLY_TOKENS or rule.text == entry.message.content
-    )
-    text = entry.message.content if is_whole else rule.text
-    return Quote.of(rule.entry, entry, int(not is_whole), text, transcript.meter, whole=is_whole)
+def standing_quote(transcript: Transcript, note: Note) -> Quote:
+    """A short message whole, and of a longer one the sentences that set or revise a rule."""
+    entry = transcript.entries[note.entry]
+    is_short = transcript.meter.message(entry.message) <= tuning.SHORT_REPLY_TOKENS
+    is_whole = is_short or note.text == entry.message.content
+    text = entry.message.content if is_whole else note.text
+    return Quote.of(note.entry, entry, int(not is_whole), text, transcript.meter, whole=is_whole)
 
 
 def _is_filler(transcript: Transcript, number: int) -> bool:

@@ -18,9 +18,10 @@ from mosaic.chat.history import History
 from mosaic.chat.lazy import lazy_list
 from mosaic.chat.state import ChatState
 from mosaic.compiler import wording
-from mosaic.compiler.earlier import EarlierLines, Standing
+from mosaic.compiler.earlier import EarlierLines
 from mosaic.compiler.recalling import index_of
 from mosaic.compiler.repair import Entry, units
+from mosaic.compiler.rulebook import Note, Rulebook
 from mosaic.compiler.transcript import Transcript
 from mosaic.lenses import EVERYTHING
 from mosaic.recall import postings
@@ -61,7 +62,7 @@ def next_volume(transcript: Transcript, history: History, start: int) -> Volume 
         "ids": [pair for pair in ids if pair[1] < end][::-1],
         "by_tool": [(name, list(_within(entries, low, high))) for name, entries in transcript.by_tool.items()],
         "thinking": _within(list(transcript.thinking), low, high),
-        "standing": lines.standing[bisect_left(lines.standing, (low,)) : bisect_left(lines.standing, (high,))],
+        "standing": lines.rules.notes[lines.rules.place_of(low) : lines.rules.place_of(high)],
     }
     contents = Contents(arrays, lists) | index_of(transcript).contents(low, high)  # type: ignore[arg-type]
     return Volume.of(key_of(transcript), start, end, contents)
@@ -100,7 +101,7 @@ def fill_from_volumes(transcript: Transcript, state: ChatState) -> None:
     transcript.index = Index.from_volumes(parts, lambda entry: _quotable(entries[entry]))
     transcript.earlier = lines = EarlierLines()
     lines.totals += array_in(parts, "lines")
-    lines.standing = [Standing(*rule) for rule in list_in(parts, "standing")]
+    lines.rules = Rulebook(map(Note._make, list_in(parts, "standing")))
 
 
 def _made_again(transcript: Transcript, history: History, entry: int) -> tuple[Entry, Message]:

@@ -42,10 +42,14 @@ _ASSENT = re.compile(
     r"|agreed|understood|haha|bye|good (?:morning|night)|sí|ja|oui|d'accord)\b"
 )
 _PASTED = re.compile(r'```.*?(?:```|\Z)|""".*?"""|^>[^\n]*', re.S | re.M)
+_A_TEXT = "(?:e-?mail|letter|text|article|document|message|prompt|transcript|post|story)"
+# After "a message from my doctor:", the same line may well go on in the user's own words.
 _HANDS_OVER = re.compile(
-    r"(?i)\b(?:summari[sz]e|translate|re(?:write|phrase)|proofread|(?:this|following|my|the|an?)"
-    r" (?:e-?mail|letter|text|article|document|message|prompt|transcript|post|story))\b[^:.\n]{0,60}:\s"
+    rf"(?i)\b(?:summari[sz]e|translate|rephrase|proofread|rewrite this|(?:this|following) {_A_TEXT})\b"
+    r"[^:.\n]{0,60}:\s"
+    rf"|\b(?:rewrite|(?:my|the|an?) {_A_TEXT})\b[^:.\n]{{0,60}}:(?=\s*[\n\"“])"
 )
+_SETS_A_RULE = re.compile(r"(?i)\b(?:whenever|when i (?:ask|paste|type|send|say|give)|always|from now|rules)\b")
 _FAVOUR = re.compile(rf"{LEAD_IN}(?:(?:can|could|would|will) you|(?:show|give) me)\b")
 _THE_START = re.compile(
     r"\W(?:(?:at|in|from) the (?:very )?(?:start|beginning)\b(?! of (?!this|our))|first (?:message|question|thing i))"
@@ -91,7 +95,7 @@ def sentences(text: str) -> list[str]:
 def own_words(text: str) -> str:
     """The text without code, quoted blocks, and what follows a line such as "Summarise this email:"."""
     lead_in = _HANDS_OVER.search(text, 0, _EDGE_CHARACTERS) if ":" in text else None
-    is_pasted = lead_in and not re.search(r"(?i)\b(?:when(?:ever)?|always|from now|rules)\b", text[: lead_in.end()])
+    is_pasted = lead_in and not _SETS_A_RULE.search(text, 0, lead_in.end())
     return _PASTED.sub("\n", text[: lead_in.end()] if lead_in and is_pasted else text)
 
 

@@ -6,7 +6,7 @@ The cues are English, with the commonest of some other languages. Whatever they 
 from __future__ import annotations
 
 import re
-from functools import cache, lru_cache
+from functools import cache
 
 from mosaic.recall.cues import LEAD_IN, folded, own_words, sentences
 from mosaic.recall.terms import terms
@@ -14,8 +14,7 @@ from mosaic.recall.terms import terms
 LASTING, OF_MANNER, PERHAPS = 3, 2, 1
 """How firm a rule is. It says that it lasts, or bears on health; it is about how to reply; it may be for once."""
 
-_LONGEST_LIST, _LONGEST_REVISION, _LONGEST_REVISED = 1200, 160, 120  # characters
-_OTHER_TERMS = 3  # one in so many of a revision's terms is the rule's
+LONGEST_REVISION, _LONGEST_LIST = 160, 1200  # characters
 
 _LANGUAGES = """english spanish french german italian portuguese dutch russian polish turkish arabic hindi chinese
     japanese korean swedish ukrainian vietnamese indonesian"""
@@ -94,7 +93,7 @@ _WITHDRAWAL = re.compile(
     r"|(?:go |switch )?back to normal|stop (?:doing )?that)"
 )
 _REVISION = re.compile(
-    r"\W(?:again|any ?more|no (?:longer|more)|now(?=\W*$)|ignore|scrap|forget|never mind|back to|changed my mind"
+    r"\W(?:again|any ?more|no (?:longer|more)|now(?=[.!]|\W*$)|ignore|scrap|forget|never mind|back to|changed my mind"
     r"|actually|instead|moved|switched|enough|stop|drop|don'?t)\b"
 )
 _KINDS = (_LANGUAGES, "vegan vegetarian pescatarian meat", "short long longer brief concise")
@@ -119,9 +118,7 @@ def rule_in(text: str) -> tuple[int, str]:
 
 def revisions_in(text: str) -> list[str]:
     """The short statements of a user's text that say that something has changed."""
-    if not _REVISION.search(folded(text[: 4 * _LONGEST_REVISION])):
-        return []
-    short = (part for part in sentences(own_words(text[: 4 * _LONGEST_REVISION])) if len(part) <= _LONGEST_REVISION)
+    short = (part for part in sentences(own_words(text)) if len(part) <= LONGEST_REVISION)
     return [part for part in short if _REVISION.search(folded(part)) and not part.endswith("?")]
 
 
@@ -130,19 +127,10 @@ def withdraws_any(sentence: str) -> bool:
     return bool(_WITHDRAWAL.match(folded(sentence)))
 
 
-def revises(sentence: str, rule: str) -> bool:
-    """Whether a good part of the sentence is about the rule's subject."""
-    if len(sentence) > _LONGEST_REVISION or len(rule) > _LONGEST_REVISED:
-        return False
-    own = _subject_of(sentence)
-    return 0 < len(own) <= _OTHER_TERMS * len(own & _subject_of(rule))
-
-
-@lru_cache(maxsize=1024)
-def _subject_of(text: str) -> frozenset[str]:
+def subject_of(text: str) -> frozenset[str]:
     """The terms that a rule and its revision are likely to share. All languages count as one, and so do diets."""
     found = set(terms(text)) - _terms_of(_FRAMING)
-    return frozenset(next((kind for kind in _KINDS if term in _terms_of(kind)), term) for term in found)
+    return frozenset(next((kind.split()[0] for kind in _KINDS if term in _terms_of(kind)), term) for term in found)
 
 
 @cache

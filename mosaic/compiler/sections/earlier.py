@@ -10,11 +10,12 @@ from itertools import pairwise
 from typing import TYPE_CHECKING
 
 from mosaic import tuning
-from mosaic.allocator import pack, round_up
+from mosaic.allocator import round_up
 from mosaic.compiler import wording
-from mosaic.compiler.earlier import EarlierLines, Page, in_order_of_worth, line_of, standing_quote
+from mosaic.compiler.earlier import EarlierLines, Page, line_of, standing_quote
 from mosaic.compiler.quotes import Quote, label_cost, quoted_lines
 from mosaic.compiler.report import Item
+from mosaic.compiler.rulebook import Note
 from mosaic.compiler.section import Section, quote_items
 from mosaic.counting.meter import Meter
 from mosaic.values.messages import Message, memoized
@@ -118,30 +119,39 @@ class EarlierSection(Section):
 
     def _standing_page(self, end: int, cap: int) -> Page | None:
         """The rules from before entry `end` that fit."""
-        lines, transcript = self._lines(end), self.inputs.transcript
-        low, high = (bisect_left(lines.standing, (entry,)) for entry in (self.inputs.first, end))
+        lines = self._lines(end)
+        low, high = map(lines.rules.place_of, (self.inputs.first, end))
 
         def made() -> Page:
-            rules = (rule for rule in in_order_of_worth(lines.standing[low:high]) if not self._is_pinned(rule.entry))
-            quotes = _distinct(standing_quote(transcript, rule) for rule in rules)
-            dated = label_cost(transcript.meter, wording.day(date.max))
-            chosen, _ = pack(quotes, lambda quote: quote.cost + dated, cap - self._framing, skips=tuning.RECALL_MISSES)
-            return _page_of(sorted(chosen), wording.STANDING, transcript.meter)
+            quotes = self._rules_within(lines.rules.in_order_of_worth(self.inputs.first, end), cap - self._framing)
+            return _page_of(sorted(quotes), wording.STANDING, self.inputs.meter)
 
         pins = frozenset(self.inputs.state.messages.pins.items())
         page = lines.pages.setdefault((low, high, cap, pins), made) if low < high else None
         return page if page and page.quotes else None
 
+    def _rules_within(self, rules: Iterable[list[Note]], room: int) -> Iterable[Quote]:
+        """A rule is sent with its plainest revision, or not at all."""
+        transcript, misses, stated = self.inputs.transcript, 0, set[str]()
+        chosen: dict[int, Quote] = {}
+        dated = label_cost(transcript.meter, wording.day(date.max))
+        for notes in rules:
+            quotes = [standing_quote(transcript, note) for note in notes]
+            if quotes[0].line in stated:
+                continue
+            stated.add(quotes[0].line)
+            for group in (quotes, quotes[:2]):
+                new = {q.entry: q for q in group if q.entry not in chosen and not self._is_pinned(q.entry)}
+                if (cost := sum([quote.cost + dated for quote in new.values()])) <= room:
+                    chosen, room = chosen | new, room - cost
+                    break
+            else:
+                if (misses := misses + 1) > tuning.RECALL_MISSES:
+                    break
+        return chosen.values()
+
     def _is_pinned(self, entry: int) -> bool:
         return self.inputs.state.messages.pins.get(self.inputs.transcript.positions[entry], False)
-
-
-def _distinct(quotes: Iterable[Quote]) -> Iterator[Quote]:
-    seen = set()
-    for quote in quotes:
-        if quote.line not in seen:
-            seen.add(quote.line)
-            yield quote
 
 
 def _page_of(quotes: list[Quote], tags: tuple[str, str], meter: Meter) -> Page:
