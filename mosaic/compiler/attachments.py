@@ -68,7 +68,8 @@ def as_taken(block: Block, message: Message, place: int, rules: Rules) -> Block:
         return {**block, "title": name} if "block_type" in block else named | _options(block)
     if media.file_id and type_of(block) == "image" and rules.origins == APIS["responses"].origins:
         return {"type": "input_image", "file_id": media.file_id}
-    is_mislabelled = media.base64 and media.media_type and found.media_type != media.media_type
+    is_image_as_file = found.kind == "image" and media.kind == "file"
+    is_mislabelled = media.base64 and media.media_type and (found.media_type != media.media_type or is_image_as_file)
     is_bare = isinstance(block.get("image_url"), str) and type_of(block) == "image_url" and rules.origins is not None
     kind: Any = found.kind
     rewritten = (is_mislabelled or is_bare) and media_block(media._replace(kind=kind, media_type=found.media_type))

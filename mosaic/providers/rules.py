@@ -171,6 +171,13 @@ VOXTRAL = replace(MISTRAL, media_kinds=_of("audio"))
 
 _MARKERS = ("cache_control", "prompt_cache_breakpoint")
 _OWN_BLOCKS = ("search_result", "cachePoint", "guard_content")
+_BEDROCK_DOCUMENTS = _of(
+    *(f"text/{name}" for name in ("csv", "html", "markdown", "plain")),
+    "application/msword",
+    "application/vnd.ms-excel",
+    "application/vnd.openxmlformats-officedocument.spreadsheetml.sheet",
+    "application/vnd.openxmlformats-officedocument.wordprocessingml.document",
+)
 _PLAIN = Rules(tool_names=(".+",), needs_object_arguments=True, refused_keys=_MARKERS, refused_types=_OWN_BLOCKS)
 
 # From each API's reference, and from what the frameworks' clients for it can convert.
@@ -203,6 +210,7 @@ APIS: dict[Api, Rules] = {
         images=20,
         image_pixels=8000,
         image_size=_encoded(3.75 * _MB),
+        file_types=_PDF | _BEDROCK_DOCUMENTS,
         needs_file_names=True,
         files=5,
         file_size=_encoded(4.5 * _MB),

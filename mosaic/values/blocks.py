@@ -26,6 +26,9 @@ _PAYLOADS = frozenset(
     {"base64", "data", "url", "text", "value", "source", "source_type", "input_audio", "document", *MEDIA_KINDS}
     | {"file_id", "file_data", "file_url", "file_uri", "image_url", "video_url"}
 )
+# A search result has these too. They hold a file only as a dict, or beside a key that gives its type.
+_DATA_KEYS = {"file": ("data", "text", "value", "source"), "document": ("data", "text", "value", "source", "url")}
+_TYPE_KEYS = frozenset({"mime_type", "media_type", "source_type"})
 
 
 class Media(NamedTuple):
@@ -55,7 +58,12 @@ def kind_of(block: Block) -> Kind:
     kind = _KINDS.get(type_of(block), "unknown")
     if kind == "text":
         return kind if isinstance(block.get("text"), str) else "unknown"
-    return "unknown" if kind in MEDIA_KINDS and "block_type" not in block and _PAYLOADS.isdisjoint(block) else kind
+    return "unknown" if kind in MEDIA_KINDS and "block_type" not in block and not _has_payload(block) else kind
+
+
+def _has_payload(block: Block) -> bool:
+    doubtful = _DATA_KEYS.get(type_of(block), ()) if _TYPE_KEYS.isdisjoint(block) else ()
+    return any(key not in doubtful or isinstance(block[key], Mapping) for key in _PAYLOADS.intersection(block))
 
 
 def text_block(text: str) -> Block:

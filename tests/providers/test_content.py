@@ -67,9 +67,29 @@ def test_a_text_file_is_sent_as_text_where_the_api_takes_no_such_file(provider, 
     assert "seal,417" in body_after(provider, api, user([text("Look"), CSV]), reply("Seen."))
 
 
+def test_bedrock_gets_a_file_of_another_type_as_its_text_or_not_at_all(provider):
+    files = [CSV | {"mime_type": name} for name in ("application/json", "application/zip")]
+    body = body_after(provider, "bedrock", user([text("Look"), *files]), reply("Seen."))
+    assert (body.count("seal,417"), body.count("[Attachment omitted.]")) == (1, 1)
+
+
+@pytest.mark.parametrize("api", LANGCHAIN)
+def test_an_image_that_is_given_as_a_file_is_sent_as_an_image(provider, api):
+    block = {"type": "file", "base64": JPEG.partition(",")[2], "mime_type": "image/jpeg", "filename": "a.jpg"}
+    body_after(provider, api, user([text("Look"), block]), reply("Seen."))
+    assert any(turn.images for turn in provider.requests[-1].turns)
+
+
 @pytest.mark.parametrize("api", LANGCHAIN)
 @pytest.mark.parametrize(
-    "data", [{"type": "file", "name": "seal"}, {"type": "order", "part": "seal", "note": {"text": "Hi"}}]
+    "data",
+    [
+        {"type": "file", "name": "seal"},
+        {"type": "file", "name": "a.txt", "data": "seal 417"},
+        {"type": "document", "title": "Manual", "text": "seal 417"},
+        {"type": "document", "source": "manual.pdf", "content": "seal 417"},
+        {"type": "order", "part": "seal", "note": {"text": "Hi"}},
+    ],
 )
 def test_a_tools_data_that_looks_like_blocks_reaches_the_model(provider, api, data):
     steps = [
