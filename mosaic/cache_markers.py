@@ -118,8 +118,8 @@ class Forecast:
         step = min(sum([message.role == "assistant" for message in messages[asked:]]), _DISTINCT_STEPS)
         read = self._note_repeats(outline, step, now)
         system = outline.place(int(messages[0].role == "system"))
-        has_a_clock = bool(system and self._is_new and _CLOCK.search(messages[0].content))
-        expects_system = self._expects_system(outline.digest(system), outline.life, now) and not has_a_clock
+        may_last = not (system and self._is_new and _CLOCK.search(messages[0].content))
+        expects_system = self._expects_system(outline.digest(system), outline.life, now, may_last=may_last)
         outline = outline if expects_system else outline._replace(is_shaky=True)  # nothing after it would be read
         boundary = outline.place(outline.stable)
         end = outline.place(len(messages)) if outline.may_go_on else 0
@@ -161,7 +161,7 @@ class Forecast:
                 recent.append(prefix)
         return is_likely
 
-    def _expects_system(self, digest: int, life: float, now: float) -> bool:
+    def _expects_system(self, digest: int, life: float, now: float, *, may_last: bool) -> bool:
         last_used, is_new, self._is_new = _system_texts.get(digest), self._is_new, False
         _system_texts.put(digest, now)
-        return is_new or (last_used is not None and now - last_used < life)
+        return (is_new and may_last) or (last_used is not None and now - last_used < life)

@@ -64,6 +64,12 @@ async def test_a_system_text_with_a_clock_is_never_written(provider):
     assert provider.bill == 1
 
 
+async def test_a_fixed_system_text_that_has_a_time_is_read_by_later_chats(provider):
+    for _ in range(3):
+        await played(provider, "langchain-anthropic", 0, turns=1, limit=8000, system=f"We open at 09:00:00. {SYSTEM}")
+    assert provider.requests[-1].read > 1200
+
+
 async def test_nothing_is_written_for_a_user_who_comes_back_after_it_has_expired(provider, monkeypatch):
     monkeypatch.setattr(cache_markers, "monotonic", lambda: 400.0 * len(provider.requests))
     await played(provider, "langchain-anthropic", 0, limit=8000, system=f"Slowly. {SYSTEM}")
