@@ -5,7 +5,7 @@ from mosaic.cache_markers import Marker, beside
 from mosaic.caching import BoundedCache
 from mosaic.compiler.repair import merged
 from mosaic.compiler.request import KNOWLEDGE_MARK, Frame, OptionKeywords, Options, Request
-from mosaic.compiler.wording import CITING, GROUNDING, MEDIA_OMITTED
+from mosaic.compiler.wording import CITING, GROUNDING, MEDIA_OMITTED, escape_tags
 from mosaic.current import enclosing_contexts, enter, running, running_context
 from mosaic.flows import Io, awaiting, blocking, finish, in_thread
 from mosaic.follow_ups import FollowUps, Queries
@@ -95,6 +95,7 @@ __all__ = [
     "draft_of",
     "enclosing_contexts",
     "enter",
+    "escape_tags",
     "finish",
     "given_id",
     "in_thread",

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from uuid import UUID
-from weakref import WeakKeyDictionary
+from weakref import WeakKeyDictionary, WeakSet
 
 from mosaic.context import ContextManager
 from mosaic.current import (
@@ -50,6 +50,12 @@ class Session:
         self.serves_turns = False
         self._created = now()
         self._served: WeakKeyDictionary[ContextManager, ContextManager | None] = WeakKeyDictionary()
+        self._in_tools: WeakSet[ContextManager] = WeakSet()
+
+    @classmethod
+    def apart(cls) -> Session:
+        """One with an empty chat that serves no turn, and that no other component could mean."""
+        return cls(_own_context())
 
     def running(self, chat_id: ChatId | None = None) -> ContextManager | None:
         """The context of the running turn, if the call belongs to that turn."""
@@ -89,10 +95,10 @@ class Session:
         check_user(chat_id or "", home._state.user or None, user)
         return Turn(ContextCheckout(home), advance=advance, by_user=by_user)
 
-    def stand_aside(self) -> None:
-        """Note that a call has named another chat. One that names none is then a mistake, unless this has a chat."""
-        if isinstance(self.home, ContextManager) and not self.has_home:
-            self.serves_turns = not any(self.home._state.progress)
+    def require_a_turn(self) -> None:
+        """For a component whose other calls name their chats, so that its own would be shared by mistake."""
+        if self.running() is None:
+            raise TransactionError(f"Other calls have named their chats, and this one names none. {HOW_TO_NAME_A_CHAT}")
 
     def read(self) -> ContextManager:
         """The live context or, from a store, a copy that refuses the writes that nothing would store."""
@@ -113,7 +119,7 @@ class Session:
             if self.serves_turns or may_have_lost_a_turn(self._created, ended_too=not has_own_chat):
                 raise TransactionError(f"No turn is visible here, so this call has no chat. {HOW_TO_NAME_A_CHAT}")
             return None
-        if running not in self._served:
+        if running not in self._served and running._parent not in self._in_tools:
             # What runs inside a tool must not land between the call and its result, so it gets a chat for that call.
             is_in_tool = is_in_a_tool(running)
             if has_own_chat and not is_in_tool:
@@ -121,8 +127,9 @@ class Session:
                     f"This component has a chat of its own, so it cannot also serve running turns. {HOW_TO_NAME_A_CHAT}"
                 )
             self.serves_turns = not has_own_chat
-            self._served[running] = _own_context() if is_in_tool else None
-        return self._served[running] or running
+            self._served[running] = apart = _own_context() if is_in_tool else None
+            self._in_tools.update([apart] if apart else ())
+        return self._served.get(running) or running
 
     def _claim(self, chat_id: str | None) -> None:
         self.chat_id = self.chat_id or chat_id

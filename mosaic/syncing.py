@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import zlib
 from collections import deque
 from collections.abc import Callable, Container, Sequence
 from dataclasses import dataclass, field
@@ -18,7 +19,7 @@ from mosaic.matching import Match, essence_of, match_by_ids, match_of
 from mosaic.model_call import ModelCall
 from mosaic.values.messages import Message, given_id, leading_system
 
-_KNOWN_OPENINGS = 256
+_KNOWN_MARKS = 256
 
 
 @dataclass(slots=True)
@@ -30,13 +31,18 @@ class LastView:
     """How many messages the chat had then."""
     is_unnamed: bool = False
     """Whether nobody named the chat, so that its last call may have been another user's."""
-    openings: deque[int] = field(default_factory=lambda: deque(maxlen=_KNOWN_OPENINGS))
-    """Digests of how its requests began once they were cut, by which an older one is known."""
+    marks: deque[int] = field(default_factory=lambda: deque(maxlen=_KNOWN_MARKS))
+    """Digests by which an older request is known: how it began if it was cut, and otherwise a section that it had."""
 
     def note(self, call: ModelCall) -> None:
         self.prompt, self.end = call.prompt, call.context._state.messages.end
-        if self.is_unnamed and call.window_start > len(call.context._state.messages.leading_system()):
-            self.openings.extend({_opening_of(call.prompt.messages)}.difference(self.openings))
+        if self.is_unnamed and (sent := call.prompt.messages):
+            is_cut = call.window_start > len(call.context._state.messages.leading_system())
+            marks = _opening_of(sent) if is_cut else _sections_in([sent[0], sent[-1]])
+            self.marks.extend(marks.difference(self.marks))
+
+    def handed_out(self, given: Sequence[Message]) -> bool:
+        return bool(self.marks) and not (_opening_of(given) | _sections_in(given)).isdisjoint(self.marks)
 
     def with_record(self, context: ContextManager, messages: Sequence[Message]) -> Sequence[Message]:
         """The messages, of which the first reply since that request gets its record."""
@@ -91,9 +97,9 @@ def synchronize(context: ContextManager, given: Sequence[Message], last: LastVie
     A list that overlaps the chat's end adds what is new. One that departs from it rewinds the chat to that place.
     For a chat that nobody named, the list is the whole chat, unless it was handed out as a view of it.
     """
+    is_whole = last.is_unnamed and not last.handed_out(given)
     history, (given_system, given) = context._state.messages, _split(given)
     system = history.leading_system()
-    is_whole = last.is_unnamed and _opening_of(given) not in last.openings
     is_greeting = all(message.role == "assistant" and not message.tool_calls for message in given)
     if is_greeting and len(history) > len(system) and not is_whole:
         return  # it says nothing about the chat
@@ -178,8 +184,18 @@ def catch_up(context: ContextManager, given: Sequence[Message]) -> None:
     add_in_turns(context, given[match.length if match.end == len(stored) else asked :])
 
 
-def _opening_of(messages: Sequence[Message]) -> int:
-    return hash(tuple(islice((message.content for message in messages if message.role != "system"), 2)))
+def _opening_of(messages: Sequence[Message]) -> set[int]:
+    opening = list(islice((message.content for message in messages if message.role != "system"), 2))
+    return {_digest(*opening)} if opening else set()
+
+
+def _sections_in(messages: Sequence[Message]) -> set[int]:
+    return {_digest(message.content) for message in messages if "</chat_" in message.content}
+
+
+def _digest(*texts: str) -> int:
+    """The same in every process, since it is saved with a memory."""
+    return zlib.crc32("\0".join(texts).encode(errors="surrogatepass"))
 
 
 def _common_start(stored: Sequence[Message], given: Sequence[Message]) -> Match:

@@ -1,27 +1,36 @@
-"""Whether a call comes from a tool or a `SubQuestionQueryEngine`. Only LlamaIndex's spans show that."""
+"""Whether a call comes from a tool, a chat engine or a `SubQuestionQueryEngine`. Only LlamaIndex's spans show that."""
 
 from __future__ import annotations
 
 from contextvars import ContextVar
+from dataclasses import dataclass
 from functools import cache
 from typing import Any
 
+from llama_index.core.chat_engine.types import BaseChatEngine
 from llama_index.core.query_engine import SubQuestionQueryEngine
 from llama_index.core.tools import BaseTool
 from llama_index_instrumentation import get_dispatcher
 from llama_index_instrumentation.span_handlers import NullSpanHandler
 
-_callers: ContextVar[tuple[tuple[str, type], ...]] = ContextVar("mosaic_callers", default=())
+
+@dataclass(frozen=True, eq=False)
+class Call:
+    span: str
+    caller: type
+
+
+_calls: ContextVar[tuple[Call, ...]] = ContextVar("mosaic_callers", default=())
 
 
 class _Callers(NullSpanHandler):
     def span_enter(self, id_: str, bound_args: Any, instance: Any = None, *args: Any, **kwargs: Any) -> None:
-        if isinstance(instance, SubQuestionQueryEngine | BaseTool):
-            _callers.set((*_callers.get(), (id_, type(instance))))
+        if isinstance(instance, SubQuestionQueryEngine | BaseTool | BaseChatEngine):
+            _calls.set((*_calls.get(), Call(id_, type(instance))))
 
     def span_exit(self, id_: str, *args: Any, **kwargs: Any) -> None:
-        if any(span == id_ for span, _ in _callers.get()):
-            _callers.set(_callers.get()[:-1])
+        if any(call.span == id_ for call in _calls.get()):
+            _calls.set(_calls.get()[:-1])
 
     span_drop = span_exit
 
@@ -32,4 +41,14 @@ def watch_callers() -> None:
 
 
 def is_inside(kind: type) -> bool:
-    return any(issubclass(caller, kind) for _, caller in _callers.get())
+    return any(issubclass(call.caller, kind) for call in _calls.get())
+
+
+def tool_call() -> Call | None:
+    """The innermost one. It lives as long as anything that it started."""
+    return next((call for call in reversed(_calls.get()) if issubclass(call.caller, BaseTool)), None)
+
+
+def is_in_an_engine() -> bool:
+    """Whether the innermost caller is a chat engine."""
+    return any(issubclass(call.caller, BaseChatEngine) for call in _calls.get()[-1:])

@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 from collections.abc import Sequence
-from contextlib import nullcontext
 from functools import partial
 from typing import Any, Literal, Self, TypeVar, Unpack, cast
 
@@ -17,10 +16,9 @@ from llama_index.core.postprocessor.types import BaseNodePostprocessor
 from llama_index.core.prompts import BasePromptTemplate
 from llama_index.core.retrievers import BaseRetriever
 from llama_index.core.schema import NodeWithScore, QueryBundle
-from llama_index.core.tools import BaseTool, ToolOutput
+from llama_index.core.tools import ToolOutput
 
 from llama_index_mosaic._compat import blocks_event_loop
-from llama_index_mosaic.callers import is_inside, watch_callers
 from llama_index_mosaic.knowledge import node_of, take_nodes
 from llama_index_mosaic.memory.memory import MosaicMemory
 from llama_index_mosaic.messages import as_question, from_llama_index, reply_of
@@ -44,11 +42,11 @@ from mosaic.adapters import (
     blocking,
     checks,
     counted_as_text,
+    escape_tags,
     finish,
     in_thread,
     require_knowledge,
     running,
-    running_context,
     stored_at_end,
     synchronize,
 )
@@ -96,7 +94,7 @@ class MosaicChatEngine(BaseChatEngine):
         for name in _WITHOUT_EFFECT:
             cast(dict[str, Any], options).pop(name, None)
         self._settings = Settings.of(context, lens, limit, options)
-        self._memory = _memory_for(memory, context, chat_history)
+        self._memory, self._serves_others = _memory_for(memory, context, chat_history), False
         self._retriever, self._keeps_stopped = retriever, keep_stopped
         self._llm = llm or Defaults.llm
         self._system = self._llm.system_prompt if system_prompt is None else checks.text("system_prompt", system_prompt)
@@ -108,7 +106,6 @@ class MosaicChatEngine(BaseChatEngine):
         self.callback_manager = callback_manager or Defaults.callback_manager
         for postprocessor in self._postprocessors:
             postprocessor.callback_manager = self.callback_manager
-        watch_callers()
         if retriever is not None:
             require_knowledge(self._settings.over(self._memory._binding.settings).lens)
 
@@ -167,13 +164,10 @@ class MosaicChatEngine(BaseChatEngine):
         return exchange.response(AgentChatResponse(reply))
 
     async def _begin(self, io: Io, message: Question, history: History, memory: Memory) -> _Exchange:
-        if memory is not None and memory is not self._memory:
-            self._memory._binding.session.stand_aside()
-        memory = _memory_for(memory or self._memory)
-        # A stock agent's tools run in no turn, and may serve any user.
-        is_for_anyone = is_inside(BaseTool) and not memory._binding.session.has_home and running_context() is None
-        with running(ContextManager()) if is_for_anyone else nullcontext():
-            exchange = _Exchange(memory, self._settings, self._llm, message)
+        self._serves_others |= memory is not None and memory is not self._memory
+        if memory is None and self._serves_others and self._memory._binding.own_calls.view.is_unnamed:
+            self._memory._binding.session.require_a_turn()
+        exchange = _Exchange(_memory_for(memory or self._memory), self._settings, self._llm, message)
         context = await io(exchange.turn.open, exchange.turn.aopen)
         with running(exchange.ask(context, history)):
             if self._retriever is not None:
@@ -264,9 +258,8 @@ def _grounding(template: Template, question: str) -> Message:
     """System text that says to answer from the nodes. A template of the stock engine's says where they stand too."""
     if template is None:
         return Message("system", GROUNDING)
-    return Message(
-        "system", as_template(template).format(context_str=KNOWLEDGE_MARK, query_str=question[:_REPEATED_CHARACTERS])
-    )
+    repeated = escape_tags(question[:_REPEATED_CHARACTERS])
+    return Message("system", as_template(template).format(context_str=KNOWLEDGE_MARK, query_str=repeated))
 
 
 def _memory_for(

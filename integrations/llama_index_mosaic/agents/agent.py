@@ -13,6 +13,7 @@ from llama_index.core.llms import LLM
 from llama_index.core.memory import BaseMemory
 from llama_index.core.tools import AsyncBaseTool, BaseTool
 from llama_index.core.workflow import Context, StopEvent, step
+from llama_index.core.workflow.handler import WorkflowHandler  # type: ignore[attr-defined]
 from pydantic import BaseModel, PrivateAttr
 
 from llama_index_mosaic._compat import agent_response, with_memory_replaced
@@ -84,6 +85,10 @@ class MosaicAgent(FunctionAgent):
         self._settings = Settings.of(context, lens, limit, options)
         self.tools = self.tools and [in_run(tool) if isinstance(tool, BaseTool) else tool for tool in self.tools]
 
+    def run(self, *args: Any, **kwargs: Any) -> WorkflowHandler:
+        """The stock method takes `chat_history=[]` for no history, which in a shared memory is the last user's."""
+        return super().run(*args, **kwargs, has_empty_history=kwargs.get("chat_history") == [])
+
     # What every workflow calls, AgentWorkflow included
 
     async def get_tools(self, input_str: str | None = None) -> Sequence[AsyncBaseTool]:
@@ -139,7 +144,8 @@ class MosaicAgent(FunctionAgent):
             return started
         await self._init_context(ctx, ev)
         run = await Run(advance=True).open(memory)
-        await self._begin(ctx, run, _add_question(run, ev.get("user_msg"), ev.get("chat_history")))
+        history = [] if ev.get("has_empty_history") else ev.get("chat_history")
+        await self._begin(ctx, run, _add_question(run, ev.get("user_msg"), history))
         await ctx.store.set("user_msg_str", run.question)
         return AgentInput(input=[ChatMessage(run.question)], current_agent_name=self.name)
 
@@ -251,8 +257,8 @@ class MosaicAgent(FunctionAgent):
 
 
 def _add_question(run: Run, message: str | ChatMessage | None, history: list[ChatMessage] | None) -> str:
-    given = from_llama_index(history) if history else None
-    if given:
+    given = None if history is None else from_llama_index(history)
+    if given is not None:
         synchronize(run.context, given, run.view)
     if message:
         add_in_turns(run.context, [as_question(message)])

@@ -8,14 +8,15 @@ from __future__ import annotations
 
 import logging
 import uuid
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from typing import Any, cast
 from weakref import WeakKeyDictionary, WeakValueDictionary
 
+from llama_index_mosaic.callers import Call, is_in_an_engine, tool_call
 from llama_index_mosaic.memory.blocks import Blocks
-from mosaic import ContextManager, InputError, Lens, Store, View
-from mosaic.adapters import EVERYTHING, LastView, Session, Settings
+from mosaic import ContextManager, InputError, Lens, Message, Store, View
+from mosaic.adapters import EVERYTHING, LastView, Session, Settings, add_in_turns, running_context
 
 _PLAIN_OPTIONS = ("reserve", "model", "shares", "recall")
 _logger = logging.getLogger("mosaic.llama_index")
@@ -50,6 +51,24 @@ class Binding:
     blocks: Blocks = field(default_factory=lambda: Blocks((), ""))
     own_calls: RecentCalls = field(default_factory=RecentCalls)
     served_calls: WeakKeyDictionary[ContextManager, RecentCalls] = field(default_factory=WeakKeyDictionary)
+    opening: Sequence[Message] = ()
+    """The history that it was made with."""
+    made_in: Call | None = field(default_factory=tool_call)
+    for_tools: WeakKeyDictionary[Call, Binding] = field(default_factory=WeakKeyDictionary)
+
+    def for_caller(self) -> Binding:
+        """Itself, or a new chat for each call of a tool whose engine names none, since a tool may serve any user."""
+        if not self.own_calls.view.is_unnamed or (call := tool_call()) is None or call is self.made_in:
+            return self
+        if call not in self.for_tools and is_in_an_engine() and not self._is_in_a_turn():
+            apart = Binding(Session.apart(), uuid.uuid4().hex, True, self.settings, self.missing, made_in=None)
+            apart.blocks, self.for_tools[call] = self.blocks, apart
+            add_in_turns(apart.session.read(), self.opening)
+        return self.for_tools.get(call, self)
+
+    def _is_in_a_turn(self) -> bool:
+        """The session then knows the chat."""
+        return bool(self.session.running() if self.session.has_home else running_context())
 
     @property
     def recent(self) -> RecentCalls:
@@ -92,6 +111,7 @@ def dump(binding: Binding, *, with_secrets: bool) -> dict[str, Any]:
         "serves_turns": session.serves_turns,
         "put_first": binding.own_calls.put_first,
         "is_unnamed": binding.own_calls.view.is_unnamed,
+        "view_marks": list(binding.own_calls.view.marks),
     }
     if isinstance(home := session.home, Store):
         return saved | {"store": home.key, "user": session.user}
@@ -117,6 +137,7 @@ def load(saved: Mapping[str, Any], session_id: str) -> Binding:
         binding.blocks, binding.missing = source.blocks, binding.missing - {"memory_blocks"}
     binding.own_calls.put_first = saved["put_first"]
     binding.own_calls.view.is_unnamed = saved.get("is_unnamed", False)
+    binding.own_calls.view.marks.extend(saved.get("view_marks", ()))
     return binding
 
 

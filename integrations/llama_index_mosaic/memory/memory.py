@@ -13,6 +13,7 @@ from llama_index.core.memory import BaseMemory, BaseMemoryBlock
 from llama_index.core.prompts.utils import get_template_vars
 from pydantic import PrivateAttr, SerializationInfo, SerializerFunctionWrapHandler, model_serializer
 
+from llama_index_mosaic.callers import watch_callers
 from llama_index_mosaic.knowledge import take_nodes
 from llama_index_mosaic.memory.binding import Binding, dump, load
 from llama_index_mosaic.memory.blocks import Blocks
@@ -52,7 +53,7 @@ class MosaicMemory(BaseMemory):
 
     token_limit: int | None = None
     session_id: str
-    _binding: Binding = PrivateAttr()
+    _own: Binding = PrivateAttr()
 
     def __init__(
         self,
@@ -79,19 +80,19 @@ class MosaicMemory(BaseMemory):
             token_limit = limited.usable + settings.options.reserve
         chat_id = uuid.uuid4().hex if session_id is None else checks.name("session_id", str(session_id))
         super().__init__(token_limit=token_limit, session_id=chat_id)  # type: ignore[call-arg]
+        watch_callers()
         if saved is not None:
-            self._binding = load(saved, chat_id)
+            self._own = load(saved, chat_id)
             self.configure(lens, **options)
             return
         _check_store(store, context)
         home = store or context or (None if session_id is None and not chat_history else ContextManager())
-        self._binding = Binding(
-            Session(home, chat_id, user=user_id), chat_id, store is None and context is None, settings
-        )
-        self._binding.own_calls.view.is_unnamed = self._binding.owns_chat and session_id is None
-        self._binding.blocks = Blocks(memory_blocks, chat_id)
+        self._own = own = Binding(Session(home, chat_id, user=user_id), chat_id, not (store or context), settings)
+        own.own_calls.view.is_unnamed = own.owns_chat and session_id is None
+        own.blocks = Blocks(memory_blocks, chat_id)
         if chat_history and not self.context.recent(1):  # a stored chat has gone on from there
             self.set(chat_history)
+            own.opening = self.context.all_messages() if own.own_calls.view.is_unnamed else ()
 
     @classmethod
     def from_defaults(cls, **kwargs: Any) -> Self:
@@ -127,7 +128,7 @@ class MosaicMemory(BaseMemory):
 
     def configure(self, lens: LensLike | None = None, **options: Unpack[OptionKeywords]) -> None:
         """Set the lens or options, such as the functions and models that a trip through JSON leaves behind."""
-        binding = self._binding
+        binding = self._own
         binding.settings = Settings.of(None, lens, None, options).over(binding.settings)
         binding.missing -= {*options, *(() if lens is None else ("lens",))}
 
@@ -190,17 +191,21 @@ class MosaicMemory(BaseMemory):
 
     @model_serializer(mode="wrap")
     def custom_model_dump(self, handler: SerializerFunctionWrapHandler, info: SerializationInfo) -> dict[str, Any]:
-        return {**handler(self), "saved": dump(self._binding, with_secrets=False), "class_name": self.class_name()}
+        return {**handler(self), "saved": dump(self._own, with_secrets=False), "class_name": self.class_name()}
 
     def to_dict(self, **kwargs: Any) -> dict[str, Any]:
         fields = {"token_limit": self.token_limit, "session_id": self.session_id, "class_name": self.class_name()}
-        return {**fields, "saved": dump(self._binding, with_secrets=True)}
+        return {**fields, "saved": dump(self._own, with_secrets=True)}
 
     def __deepcopy__(self, memo: object = None) -> Self:
         return self.__copy__()  # a workflow goes on with its copy, and the user with the original
 
     def __reduce__(self) -> tuple[Any, ...]:
         return type(self).from_dict, (self.to_dict(),)
+
+    @property
+    def _binding(self) -> Binding:
+        return self._own.for_caller()
 
     def _settings_for(self, llm: LLM, own: Settings) -> tuple[Lens, Options]:
         """The lens and options for an engine or agent. Its model's window caps the limit that it takes from here."""
@@ -211,8 +216,11 @@ class MosaicMemory(BaseMemory):
     def _is_chat_of(self, other: BaseMemory) -> bool:
         if not isinstance(other, MosaicMemory):
             return False
-        homes = (self._binding.session.home, other._binding.session.home)
-        return self.session_id == other.session_id and len({getattr(home, "key", None) for home in homes}) == 1
+        bindings = (self._binding, other._binding)
+        # A context of the caller's comes back from JSON in another process as the memory's own.
+        are_given = not any(binding.owns_chat for binding in bindings)
+        homes = {getattr(b.session.home, "key", b.session.home if are_given else None) for b in bindings}
+        return self.session_id == other.session_id and len(homes) == 1
 
     def _check_holds(self, context: ContextManager | None) -> None:
         """Refuse an engine's or agent's context that is not this memory's."""
