@@ -115,7 +115,12 @@ def cases_of(data, half):
         (row["question"], [texts[n] for n in search(row["question"], 10)], lambda sent, row=row: _has_answer(row, sent))
         for row in questions
     ]
-    return {"Answer kept": one_step, "Both passages kept": list(two_steps(texts, questions))}
+    unbroken = [(asked, [chunk.replace("\n", " ") for chunk in chunks], is_kept) for asked, chunks, is_kept in one_step]
+    return {
+        "Answer kept": one_step,
+        "With no line breaks": unbroken,
+        "Both passages kept": list(two_steps(texts, questions)),
+    }
 
 
 def kept(contender, cases, limit):

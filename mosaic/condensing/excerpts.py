@@ -3,9 +3,10 @@
 from __future__ import annotations
 
 import math
+from bisect import bisect_left, bisect_right
 from collections import Counter
 from collections.abc import Callable, Hashable, Mapping, Sequence
-from itertools import chain
+from itertools import accumulate, chain
 from typing import NamedTuple
 
 from mosaic import tuning
@@ -90,15 +91,11 @@ class Excerpts:
     def _scored(self, matches: list[float], similarity: Mapping[str, float]) -> list[float]:
         """A part counts for its own words, for its paragraph's, and for the names that it shares with the best part."""
         parts, best = self.parts, max(matches, default=0) or 1
-        in_paragraph: dict[int, set[str]] = {}
-        for part, found in zip(parts, self._terms, strict=True):
-            in_paragraph.setdefault(part.paragraph, set()).update(found & self._asked)
-        rarity = self._rarities(self._asked)
-        around = {paragraph: math.fsum(map(rarity.__getitem__, found)) for paragraph, found in in_paragraph.items()}
-        top = max(around.values(), default=0) or 1
+        around = self._surrounding_matches()
+        top = max(around, default=0) or 1
         own = [
-            match / best + tuning.PARAGRAPH_WEIGHT * (around[part.paragraph] / top) ** 2
-            for part, match in zip(parts, matches, strict=True)
+            match / best + tuning.PARAGRAPH_WEIGHT * (near / top) ** 2
+            for match, near in zip(matches, around, strict=True)
         ]
         if similarity:
             cosines = [similarity.get(part.content, 0) for part in parts]
@@ -119,6 +116,20 @@ class Excerpts:
             (score + near + tuning.LINK_WEIGHT * min(link / strongest, 1)) / (1 + tuning.RANK_DECAY * part.text)
             for part, score, near, link in zip(parts, own, nearby, links, strict=True)
         ]
+
+    def _surrounding_matches(self) -> list[float]:
+        """For each part, the question's words near it in its paragraph. A PDF's or a log's may be the whole text."""
+        starts = list(accumulate([len(part.content) for part in self.parts], initial=0))
+        near: list[set[str]] = [set() for _ in self.parts]
+        for number, found in enumerate(self._terms):
+            if asked := found & self._asked:
+                low = bisect_right(starts, starts[number] - tuning.PARAGRAPH_REACH, 1) - 1
+                high = bisect_left(starts, starts[number + 1] + tuning.PARAGRAPH_REACH, 0, len(near))
+                for other in range(low, high):
+                    if self.parts[other].paragraph == self.parts[number].paragraph:
+                        near[other] |= asked
+        rarity = self._rarities(self._asked)
+        return [math.fsum(map(rarity.__getitem__, found)) for found in near]
 
     def _fading(self, scores: list[float], direction: int) -> list[float]:
         """What each part gets from those on one side of it, so that spare room goes to a match's surroundings."""

@@ -189,3 +189,8 @@ def test_chunks_of_two_sources_are_not_joined():
     context.add_knowledge("kettle", [f"Hold the lid's button. {shared}"])
     context.add_knowledge("router", [f"{shared} Unplug it."])
     assert text(context.compile(limit=500, question="How?")).count("<chat_knowledge") == 2
+
+
+def test_a_match_in_a_worse_chunk_outranks_what_is_far_from_one_in_an_unbroken_text():
+    chunks = [f"{filler(n)} The timeout is {n}0 seconds. {filler(n + 6)}" for n in range(6)]
+    assert text(compiled(chunks, "What is the timeout?", 1400)).count("The timeout is") == 6
