@@ -148,12 +148,9 @@ class _Whole:
 
     def add(self, chunk: KnowledgeChunk, room: float) -> bool:
         """Add the chunk, if all then fit in `room`."""
-        new, absorbed = _alone(chunk), list[Passage]()
-        for old in reversed(self.passages) if id(chunk) in self._overlapping else ():
-            is_akin = id(old.chunks[0]) in self._overlapping and old.chunks[0].document == chunk.document
-            if is_akin and (text := united(old.text, new.text)):
-                new, absorbed = Passage(old.chunks + new.chunks, text), [old, *absorbed]
-        cost = self.cost + self._cost_of(new) - sum(map(self._cost_of, absorbed))
+        new = _alone(chunk)
+        new, absorbed = self._joined(new) if id(chunk) in self._overlapping else (new, ())
+        cost = self.cost + self._cost_of(new) - (sum(map(self._cost_of, absorbed)) if absorbed else 0)
         if cost > room:
             return False
         for old in absorbed:
@@ -162,6 +159,15 @@ class _Whole:
         self.ids.add(id(chunk))
         self.cost = cost
         return True
+
+    def _joined(self, new: Passage) -> tuple[Passage, Sequence[Passage]]:
+        """The passage with those that it overlaps, and these."""
+        document, absorbed = new.chunks[0].document, list[Passage]()
+        for old in reversed(self.passages):
+            is_akin = id(old.chunks[0]) in self._overlapping and old.chunks[0].document == document
+            if is_akin and (text := united(old.text, new.text)):
+                new, absorbed = Passage(old.chunks + new.chunks, text), [old, *absorbed]
+        return new, absorbed
 
 
 def similarities(inputs: Inputs) -> BoundedCache[str, Mapping[str, float]]:

@@ -3,11 +3,12 @@
 from __future__ import annotations
 
 import math
-from bisect import bisect_left, bisect_right
-from collections import Counter
+from collections import Counter, defaultdict
 from collections.abc import Callable, Hashable, Mapping, Sequence
-from itertools import accumulate, chain
+from itertools import chain
 from typing import NamedTuple
+
+import numpy as np
 
 from mosaic import tuning
 from mosaic.condensing.parts import parts_of
@@ -56,8 +57,8 @@ class Excerpts:
         for number in sorted(wanted, key=self._scores.__getitem__, reverse=True):
             text, content, needs, _, wants = parts[number]
             document, words = texts[text], [parts[n].content.strip() for n in (number, *needs)]
-            is_shown = any(all(map(passage.__contains__, words)) for passage in shown.get(document, ()))
-            if len(content.strip()) >= _LEAST_REPEAT and (is_shown or (document, *words) in said):
+            if len(content.strip()) >= _LEAST_REPEAT and ((document, *words) in said or _has(shown, document, words)):
+                said.add((document, *words))
                 continue
             gaps = 1 - (number - 1 in chosen) - (number + 1 in chosen)
             framing = 0 if text in opened else costs.frame(text) + _GAP_TOKENS
@@ -119,17 +120,16 @@ class Excerpts:
 
     def _surrounding_matches(self) -> list[float]:
         """For each part, the question's words near it in its paragraph. A PDF's or a log's may be the whole text."""
-        starts = list(accumulate([len(part.content) for part in self.parts], initial=0))
-        near: list[set[str]] = [set() for _ in self.parts]
+        reach, sizes = tuning.PARAGRAPH_REACH, np.array([len(part.content) for part in self.parts], np.int64)
+        ends = sizes.cumsum() + reach * np.array([part.paragraph for part in self.parts])  # none is near another
+        starts, around, places = ends - sizes, np.zeros(len(sizes)), defaultdict(list)
         for number, found in enumerate(self._terms):
-            if asked := found & self._asked:
-                low = bisect_right(starts, starts[number] - tuning.PARAGRAPH_REACH, 1) - 1
-                high = bisect_left(starts, starts[number + 1] + tuning.PARAGRAPH_REACH, 0, len(near))
-                for other in range(low, high):
-                    if self.parts[other].paragraph == self.parts[number].paragraph:
-                        near[other] |= asked
-        rarity = self._rarities(self._asked)
-        return [math.fsum(map(rarity.__getitem__, found)) for found in near]
+            for term in found & self._asked:
+                places[term].append(number)
+        for term, rarity in sorted(self._rarities(self._asked).items()):
+            begun = starts[places[term]].searchsorted(ends + reach)
+            around += rarity * (begun > ends[places[term]].searchsorted(starts - reach, "right"))
+        return around.tolist()
 
     def _fading(self, scores: list[float], direction: int) -> list[float]:
         """What each part gets from those on one side of it, so that spare room goes to a match's surroundings."""
@@ -138,3 +138,7 @@ class Excerpts:
             lifts.append(lift := lift * tuning.NEXT_SENTENCE_WEIGHT * (part.text == text))
             lift, text = max(lift, score), part.text
         return lifts[::direction]
+
+
+def _has(shown: Mapping[Hashable, Sequence[str]], document: Hashable, words: Sequence[str]) -> bool:
+    return any(all(map(passage.__contains__, words)) for passage in shown.get(document, ()))
