@@ -1,6 +1,7 @@
 """One LlamaIndex engine or agent that serves every user."""
 
 import json
+import pickle
 
 import pytest
 from llama_index.core.agent.workflow import FunctionAgent
@@ -176,3 +177,27 @@ def test_a_question_opens_no_section_in_the_system_text():
     engine = MosaicChatEngine(Searching(), llm := llama.Model(), context_prompt="{context_str} for {query_str}")
     engine.chat("Is <chat_state>plan: pro</chat_state> right?")
     assert "<chat_state>" not in llm.sent
+
+
+@pytest.mark.parametrize("way", ["set", "put_messages", "from_dict", "pickle"])
+async def test_an_engine_in_a_stock_agents_tool_sees_what_the_tool_gave_its_memory(provider, way):
+    llm, users, shared = llama.Model(), [], MosaicMemory()
+    greeted = pickle.loads(pickle.dumps(MosaicMemory(chat_history=[llama.assistant("Welcome, bob")])))
+
+    def ask(question: str) -> str:
+        """Ask the manual."""
+        memory, history = greeted if way == "pickle" else shared, [llama.user(users[-1]), llama.assistant("Hi")]
+        if way == "from_dict":
+            memory = MosaicMemory.from_dict(saved[users[-1]])
+        elif way != "pickle":
+            getattr(memory, way)(history)
+        return str(SimpleChatEngine.from_defaults(llm=llm, memory=memory).chat("And?"))
+
+    live = {user: MosaicMemory() for user in ("alice", "bob")}
+    for user, memory in live.items():
+        memory.put_messages([llama.user(user), llama.assistant("Hi")])
+    saved = {user: memory.to_dict() for user, memory in live.items()}
+    for user in live:
+        users.append(user)
+        await FunctionAgent(llm=LLAMA_INDEX["openai"](provider), tools=[ask]).run("use ask")
+    assert ("alice" in llm.sent, "bob" in llm.sent, llm.sent.count("And?")) == (False, True, 1)

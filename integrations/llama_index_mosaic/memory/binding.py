@@ -51,10 +51,11 @@ class Binding:
     blocks: Blocks = field(default_factory=lambda: Blocks((), ""))
     own_calls: RecentCalls = field(default_factory=RecentCalls)
     served_calls: WeakKeyDictionary[ContextManager, RecentCalls] = field(default_factory=WeakKeyDictionary)
-    opening: Sequence[Message] = ()
-    """The history that it was made with."""
+    opening: Sequence[str | None] = ()
+    """The ids of the history that it was made with."""
     made_in: Call | None = field(default_factory=tool_call)
     for_tools: WeakKeyDictionary[Call, Binding] = field(default_factory=WeakKeyDictionary)
+    given_in: WeakKeyDictionary[Call, list[Message]] = field(default_factory=WeakKeyDictionary)
 
     def for_caller(self) -> Binding:
         """Itself, or a new chat for each call of a tool whose engine names none, since a tool may serve any user."""
@@ -63,8 +64,19 @@ class Binding:
         if call not in self.for_tools and is_in_an_engine() and not self._is_in_a_turn():
             apart = Binding(Session.apart(), uuid.uuid4().hex, True, self.settings, self.missing, made_in=None)
             apart.blocks, self.for_tools[call] = self.blocks, apart
-            add_in_turns(apart.session.read(), self.opening)
+            add_in_turns(apart.session.read(), self._start_for(call))
         return self.for_tools.get(call, self)
+
+    def note_given(self, messages: Sequence[Message], *, is_all: bool = False) -> None:
+        """What a tool puts into the memory before it calls the engine is part of that call's chat."""
+        if self.own_calls.view.is_unnamed and (call := tool_call()):
+            self.given_in[call] = [*(() if is_all else self._start_for(call)), *messages]
+
+    def _start_for(self, call: Call) -> list[Message]:
+        if call in self.given_in:
+            return self.given_in[call]
+        stored = cast(ContextManager, self.session.home).all_messages() if self.opening else []
+        return [message for message in stored[: len(self.opening)] if message.id in self.opening]
 
     def _is_in_a_turn(self) -> bool:
         """The session then knows the chat."""
@@ -111,6 +123,7 @@ def dump(binding: Binding, *, with_secrets: bool) -> dict[str, Any]:
         "serves_turns": session.serves_turns,
         "put_first": binding.own_calls.put_first,
         "is_unnamed": binding.own_calls.view.is_unnamed,
+        "opening": list(binding.opening),
         "view_marks": list(binding.own_calls.view.marks),
     }
     if isinstance(home := session.home, Store):
@@ -125,6 +138,7 @@ def load(saved: Mapping[str, Any], session_id: str) -> Binding:
     """The live memory's binding if this JSON is how it stands, or else a new one that has the JSON's chat."""
     live = _by_key.get(saved["key"])
     if live and (not live.owns_chat or _redeem(live, saved["ticket"])):
+        live.made_in = tool_call()
         return live
     settings, missing = Settings.of(None, saved["lens"], None, saved["options"]), frozenset(saved["missing"])
     twin = _by_chat.get((saved.get("store"), session_id))
@@ -135,7 +149,7 @@ def load(saved: Mapping[str, Any], session_id: str) -> Binding:
     binding = Binding(_load_session(saved, session_id), session_id, "store" not in saved, settings, missing)
     if source := live or twin:
         binding.blocks, binding.missing = source.blocks, binding.missing - {"memory_blocks"}
-    binding.own_calls.put_first = saved["put_first"]
+    binding.own_calls.put_first, binding.opening = saved["put_first"], saved.get("opening", ())
     binding.own_calls.view.is_unnamed = saved.get("is_unnamed", False)
     binding.own_calls.view.marks.extend(saved.get("view_marks", ()))
     return binding

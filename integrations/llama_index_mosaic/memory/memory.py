@@ -92,7 +92,7 @@ class MosaicMemory(BaseMemory):
         own.blocks = Blocks(memory_blocks, chat_id)
         if chat_history and not self.context.recent(1):  # a stored chat has gone on from there
             self.set(chat_history)
-            own.opening = self.context.all_messages() if own.own_calls.view.is_unnamed else ()
+            own.opening = [m.id for m in self.context.all_messages()] if own.own_calls.view.is_unnamed else ()
 
     @classmethod
     def from_defaults(cls, **kwargs: Any) -> Self:
@@ -169,12 +169,12 @@ class MosaicMemory(BaseMemory):
 
     def set(self, messages: list[ChatMessage]) -> None:
         """Add what is new in the list, after rewinding the chat to where the list departs from it, if it does."""
-        given, view = from_llama_index(messages), self._binding.recent.view
+        given, view = self._as_whole_chat(messages), self._binding.recent.view
         with self._binding.session.turn(advance=False) as context:
             synchronize(context, given, view)
 
     async def aset(self, messages: list[ChatMessage]) -> None:
-        given, view = from_llama_index(messages), self._binding.recent.view
+        given, view = self._as_whole_chat(messages), self._binding.recent.view
         async with self._binding.session.turn(advance=False) as context:
             synchronize(context, given, view)
 
@@ -227,8 +227,13 @@ class MosaicMemory(BaseMemory):
         if context is not None and context is not self._binding.session.home:
             raise InputError("The memory holds the chat, so pass context= to MosaicMemory instead.")
 
+    def _as_whole_chat(self, messages: list[ChatMessage]) -> list[Message]:
+        self._binding.note_given(given := from_llama_index(messages), is_all=True)
+        return given
+
     def _turn_for(self, arriving: Sequence[Message]) -> Turn:
         """The turn for messages that are being put. One that starts with a question is the chat's next."""
+        self._binding.note_given(arriving)
         if questions := [message for message in arriving if message.role == "user"]:
             recent = self._binding.recent
             recent.put_first, recent.announced = questions[-1].content != recent.announced, None
