@@ -29,6 +29,7 @@ from mosaic.syncing import (
     catch_up,
     clear_messages,
     lent_to_thread,
+    preamble_of,
     synchronize,
 )
 from mosaic.templating import HISTORY_MARK, TextTemplate, counted_as_text, slot_variables, tokens_of
@@ -109,6 +110,7 @@ __all__ = [
     "open_question",
     "parallel_step",
     "plain_text",
+    "preamble_of",
     "question_in",
     "require_knowledge",
     "resume_changes",

@@ -128,6 +128,11 @@ def advance_to(context: ContextManager, question_id: str | None) -> None:
         context.next_turn()
 
 
+def preamble_of(messages: Sequence[Message]) -> list[Message]:
+    """The system text and the greeting before the first question."""
+    return list(takewhile(lambda message: message.role != "user", messages))
+
+
 def lent_to_thread(
     context: ContextManager, ids: Sequence[str | None], copied: Container[str | None], *, has_replies: bool
 ) -> list[list[str | None]]:
@@ -136,7 +141,8 @@ def lent_to_thread(
     They are its history if it has none, and what others have added to the chat. `copied` came from the thread.
     """
     stored, places = context.all_messages(), {message_id: index for index, message_id in enumerate(ids)}
-    end = next((index + 1 for index in reversed(range(len(stored))) if stored[index].id in places), 0)
+    known = reversed(range(len(preamble_of(stored)), len(stored)))  # a preamble may come with every question
+    end = next((index + 1 for index in known if stored[index].id in places), 0)
     asked = [message for message in stored[end:] if message.role in ("user", "system")]
     is_history = not end and not has_replies
     if is_history or (end and asked and not any(map(given_id, asked))):  # or else the thread has gone back
@@ -152,11 +158,17 @@ def lent_to_thread(
 
 
 def add_from_thread(
-    context: ContextManager, ids: Sequence[str | None], read: Callable[[int], Message], *, has_siblings: bool = False
+    context: ContextManager,
+    ids: Sequence[str | None],
+    read: Callable[[int], Message],
+    *,
+    began_after: str | None = None,
+    has_siblings: bool = False,
 ) -> None:
     """Add a thread's messages after the newest one whose id the chat has. If the thread went back, so does the chat.
 
-    If it `has_siblings`, other replies to its question are those of agents that ran beside it, and stay.
+    What others have added since the message that its run `began_after` stays. If it `has_siblings`, so do other
+    replies to its question, which are those of agents that ran beside it.
     """
     history, wanted = context._state.messages, {message_id: index for index, message_id in enumerate(ids)}
     known = next((position for position in history.positions_backwards() if history[position].id in wanted), None)
@@ -168,7 +180,7 @@ def add_from_thread(
             _rewind(context, match.end)
         add_in_turns(context, given[match.length :] if match else given)
         return
-    later = history.since(known + 1)
+    later = history.since(known + 1) if history[known].id != began_after else []
     if later and not (has_siblings and all(message.role != "user" for message in later)):
         _rewind(context, known + 1)
     turn = takewhile(lambda message: message.turn == context.turn_count, reversed(context._state.messages))

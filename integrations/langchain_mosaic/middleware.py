@@ -210,10 +210,12 @@ class MosaicMiddleware(AgentMiddleware[MosaicState, Any, Any]):
         return running_context() if self._store else None
 
     def _thread(self) -> StoredThread | None:
-        """None for a sub-agent that a tool calls under its caller's id, whose talk is no part of that chat."""
-        caller = current_run() if self._store else None
-        is_called = caller and is_in_a_tool(caller.context) and caller.ids == ids_in(ensure_config()["configurable"])
-        return StoredThread(self._store) if self._store and not is_called else None
+        """None if an enclosing call stores this chat, and for a sub-agent that a tool calls under its caller's id."""
+        if self._store is None:
+            return None
+        caller, ids = current_run(), ids_in(ensure_config()["configurable"])
+        is_called = caller and (caller.keeps(self._store, ids) or (caller.ids == ids and is_in_a_tool(caller.context)))
+        return None if is_called else StoredThread(self._store)
 
     def _open(
         self, messages: Sequence[BaseMessage], state: Mapping[str, Any], runtime: Any, **keywords: Any
@@ -229,7 +231,7 @@ class MosaicMiddleware(AgentMiddleware[MosaicState, Any, Any]):
         lens = lens_in(config, self._lens)
         if self._feed:
             require_knowledge(lens)
-        return Run(chat.context, lens, self._options, ids_in(config["configurable"]))
+        return Run(chat.context, lens, self._options, ids_in(config["configurable"]), self._store)
 
 
 class _AgentCall(AgentStep, LangChainCall):

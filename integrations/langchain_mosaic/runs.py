@@ -35,11 +35,16 @@ class Run:
     lens: Lens
     options: Options
     ids: Mapping[str, Any] = field(default_factory=dict)
+    home: Store | ContextManager | None = None
     question: Message | None = None
     input_key: str | None = None
     history_key: str | None = None
     replies: list[AIMessage] = field(default_factory=list)
     calls: list[ModelCall] = field(default_factory=list)
+
+    def keeps(self, home: object, ids: Mapping[str, Any]) -> bool:
+        """Whether it will store the chat that a call inside it names."""
+        return self.home is home and self.ids == ids
 
     def to_store(self, reply: Message) -> Message:
         """The reply with the record of the last request that had knowledge, or else of the last."""
@@ -84,8 +89,21 @@ def lens_in(config: RunnableConfig, default: Lens) -> Lens:
 
 def chat_id_in(ids: Mapping[str, Any], enclosing: Run | None) -> Any:
     """The id that was meant for this call: one that differs from the enclosing call's, whose config it inherits."""
-    own = [value for key, value in ids.items() if enclosing is None or enclosing.ids.get(key) != value]
-    return next(iter(own or ids.values()), None)
+    return next(iter(_own_ids(ids, enclosing) or ids.values()), None)
+
+
+def only_id_in(ids: Mapping[str, Any], enclosing: Run | None) -> Any:
+    """The same for an agent, whose `thread_id` may be its own or an outer graph's, so that neither key can win."""
+    if len(set(map(str, _own_ids(ids, enclosing)))) > 1:
+        raise InputError(
+            f"The config names two chats: {dict(ids)}. One may be inherited from a graph around the agent. "
+            "Pass the chat's id under both keys."
+        )
+    return chat_id_in(ids, enclosing)
+
+
+def _own_ids(ids: Mapping[str, Any], enclosing: Run | None) -> list[Any]:
+    return [value for key, value in ids.items() if enclosing is None or enclosing.ids.get(key) != value]
 
 
 def ids_in(configurable: Mapping[str, Any]) -> dict[str, Any]:

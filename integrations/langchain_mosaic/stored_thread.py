@@ -11,7 +11,7 @@ import json
 import threading
 import zlib
 from collections.abc import Mapping, Sequence
-from itertools import takewhile
+from itertools import dropwhile, takewhile
 from typing import Any
 
 from langchain_core.messages import BaseMessage, RemoveMessage
@@ -21,9 +21,19 @@ from langchain_mosaic._compat import running_checkpointer
 from langchain_mosaic.checkpoint import LEDGER, ledger_in, read_whole
 from langchain_mosaic.messages import write_message
 from langchain_mosaic.nesting import outer_namespace
-from langchain_mosaic.runs import ids_in, user_in
+from langchain_mosaic.runs import current_run, ids_in, only_id_in, user_in
 from mosaic import ContextManager, Message, Store
-from mosaic.adapters import BoundedCache, Io, Ledger, Session, add_from_thread, advance_to, in_thread, lent_to_thread
+from mosaic.adapters import (
+    BoundedCache,
+    Io,
+    Ledger,
+    Session,
+    add_from_thread,
+    advance_to,
+    in_thread,
+    lent_to_thread,
+    preamble_of,
+)
 
 _keeping = [threading.Lock() for _ in range(64)]  # agents that run side by side all bring the same question
 _written: BoundedCache[object, tuple[list[Message], list[BaseMessage]]] = BoundedCache(200_000)
@@ -34,9 +44,8 @@ class StoredThread:
 
     def __init__(self, store: Store) -> None:
         configurable = ensure_config()["configurable"]
-        ids = ids_in(configurable)
         self._store, self._store_mark = store, zlib.crc32(store.key.encode())
-        self._session = Session(store, ids.get("thread_id") or ids.get("session_id"), user=user_in(configurable))
+        self._session = Session(store, only_id_in(ids_in(configurable), current_run()), user=user_in(configurable))
 
     async def read(self, io: Io, question_id: str | None) -> ContextManager:
         """The chat in the turn of this question."""
@@ -57,9 +66,10 @@ class StoredThread:
         return [*(RemoveMessage(str(message_id)) for message_id in gone), *edited]
 
     def lending(self, chat: ContextManager, thread: Sequence[BaseMessage], ledger: Ledger) -> dict[str, Any]:
-        """The ledger's note of what a run borrows."""
-        is_resent = any(message.type == "ai" for message in thread)
-        return {"lent": lent_to_thread(chat, [m.id for m in thread], self._kept_in(ledger), has_replies=is_resent)}
+        """The ledger's note of what a run borrows, and of where the chat then ended."""
+        is_resent = any(message.type == "ai" for message in dropwhile(_is_no_question, thread))
+        lent = lent_to_thread(chat, [m.id for m in thread], self._kept_in(ledger), has_replies=is_resent)
+        return {"lent": lent, "began_after": next((message.id for message in chat.recent(1)), None)}
 
     def keep(self, state: Mapping[str, Any]) -> dict[str, Any]:
         """Store a finished run, and give the ledger's note of it."""
@@ -67,7 +77,8 @@ class StoredThread:
         with _keeping[hash(self._session.chat_id) % len(_keeping)], self._session.turn(advance=False) as chat:
             whole = with_lent(thread, chat, state)
             ids, is_nested = [message.id for message in whole], bool(outer_namespace())
-            add_from_thread(chat, ids, lambda index: read_whole(whole[index], index), has_siblings=is_nested)
+            read, began_after = lambda index: read_whole(whole[index], index), ledger.record.get("began_after")
+            add_from_thread(chat, ids, read, began_after=began_after, has_siblings=is_nested)
             ledger.return_to(chat)
             if not running_checkpointer():
                 return {}
@@ -94,7 +105,9 @@ def with_lent(
         if first in places and last in places:
             place = next((index for index, message in enumerate(whole) if message.id == following), 0)
             whole[place:place] = _all_as_kept(stored[places[first] : places[last] + 1])
-    return whole
+    preamble = {message.content for message in preamble_of(stored)}
+    repeated = {m.id for m in takewhile(_is_no_question, thread) if m.id not in places and m.text in preamble}
+    return [message for message in whole if message.id not in repeated] if repeated else whole
 
 
 def without_input(thread: Sequence[BaseMessage], ledger: Ledger) -> dict[str, Any]:
@@ -102,6 +115,10 @@ def without_input(thread: Sequence[BaseMessage], ledger: Ledger) -> dict[str, An
     asked = ledger.record.get("question")
     given = takewhile(lambda message: message.type in ("human", "system") and message.id != asked, reversed(thread))
     return {"messages": [RemoveMessage(str(message.id)) for message in given]}
+
+
+def _is_no_question(message: BaseMessage) -> bool:
+    return message.type != "human"
 
 
 def _all_as_kept(stored: list[Message]) -> list[BaseMessage]:

@@ -2,6 +2,7 @@
 
 import pytest
 from langchain.agents import create_agent
+from langchain_core.messages import AIMessage, HumanMessage, SystemMessage
 from langchain_core.runnables import RunnableLambda, RunnablePassthrough
 from langgraph.checkpoint.memory import InMemorySaver
 from langgraph.graph import START, MessagesState, StateGraph
@@ -193,3 +194,95 @@ def test_a_sub_agent_with_the_same_middleware_neither_sees_nor_joins_the_chat(sa
         graph.invoke({"messages": [question]}, ANA)
     assert (texts(store), store.versions("a")) == (["One", "", "Found", "Done", "Two", "", "Found", "Done"], [])
     assert [text for _, text in inner.sent] == ["A subtask"]
+
+
+def test_an_agent_does_not_guess_between_its_own_id_and_a_graphs():
+    store, model = Store(), Model(respond=lambda _: "Ok")
+
+    def serving(*keys):
+        def node(state):
+            for user in ("alice", "bob"):
+                agent(model, store).invoke({"messages": [user]}, {"configurable": dict.fromkeys(keys, user)})
+
+        in_sequence(None, node).invoke({"messages": []}, ANA)
+
+    with pytest.raises(InputError, match="names two chats"):
+        serving("session_id")
+    serving("session_id", "thread_id")
+    assert (model.text, sorted(store.chats())) == ("bob", ["alice", "bob"])
+
+
+@pytest.mark.parametrize("is_constant", [False, True])
+@pytest.mark.parametrize("kinds", [[SystemMessage], [AIMessage], [SystemMessage, AIMessage]])
+def test_what_comes_before_every_question_is_stored_once(kinds, is_constant):
+    store, model, constant = Store(), Model(respond=lambda _: "Ok"), [kind(kind.__name__) for kind in kinds]
+    for question in ("One", "Two", "Three"):
+        preamble = constant if is_constant else [kind(kind.__name__) for kind in kinds]
+        agent(model, store).invoke({"messages": [*preamble, HumanMessage(question)]}, ANA)
+    assert texts(store) == [*(kind.__name__ for kind in kinds), "One", "Ok", "Two", "Ok", "Three", "Ok"]
+    assert ("One" in model.text, model.text.count("Message")) == (True, len(kinds))
+
+
+@pytest.mark.parametrize("saver", [None, InMemorySaver()])
+def test_what_is_added_to_the_chat_during_a_run_stays(saver):
+    def look() -> str:
+        """Look."""
+        with store.turn("a") as chat:
+            chat.add_messages([Message("user", "Meanwhile"), Message("assistant", "Noted")])
+        return "Seen"
+
+    store, model = Store(), Model(script=["Ok", calls("look"), "Done", "Bye"])
+    for question in ("One", "Two", "Three"):
+        agent(model, store, saver, [look]).invoke({"messages": [question]}, ANA)
+    assert texts(store) == ["One", "Ok", "Meanwhile", "Noted", "Two", "", "Seen", "Done", "Three", "Bye"]
+    assert model.text.count("Meanwhile") == 1
+
+
+def test_a_helper_chain_in_a_tool_stores_nothing_in_the_agents_chat():
+    def look() -> str:
+        """Look."""
+        return with_memory(Model(script=["Seen"]), store, limit=500).invoke("Well?").text
+
+    agent(Model(script=[calls("look"), "Done"]), store := Store(), tools=[look]).invoke({"messages": ["One"]}, ANA)
+    assert texts(store) == ["One", "", "Seen", "Done"]
+
+
+def test_an_agent_inside_with_memory_on_the_same_store_is_stored_once():
+    store, model = Store(), Model(respond=lambda _: "Ok")
+    for question in ("One", "Two"):
+        with_memory(agent(model, store), store, limit=4000).invoke({"messages": [question]}, ANA)
+    assert texts(store) == [message.text for message in model.requests[-1]] + ["Ok"] == ["One", "Ok", "Two", "Ok"]
+
+
+def test_with_memory_refuses_a_graph_that_keeps_its_own_messages():
+    with pytest.raises(InputError, match="checkpointer already keeps"):
+        with_memory(agent(Model(), saver=InMemorySaver()), limit=4000)
+
+
+@pytest.mark.parametrize(
+    "nodes",
+    [
+        [lambda _: {"messages": AIMessage("Ok")}],
+        [lambda _: {"messages": [("ai", "Ok")]}],
+        [lambda _: {"messages": [AIMessage("Ok")]}, agent(Model(respond=lambda _: "Ok"))],
+        [agent(Model(respond=lambda _: "Ok")), agent(Model(respond=lambda _: "Ok"))],
+    ],
+    ids=["a lone message", "a pair", "a node and an agent", "two agents"],
+)
+def test_a_streamed_graph_stores_only_its_new_messages(nodes):
+    chain = with_memory(in_sequence(None, *nodes), store := Store(), limit=4000)
+    for question in ("One", "Two"):
+        list(chain.stream({"messages": [question]}, ANA))
+    assert texts(store) == ["One", *["Ok"] * len(nodes), "Two", *["Ok"] * len(nodes)]
+
+
+def test_a_retried_pipe_stores_its_turn_once():
+    failures = [OSError()]
+
+    def flaky(reply):
+        if failures:
+            raise failures.pop()
+
+    chain = with_memory(Model(respond=lambda _: "Ok"), store := Store(), limit=500).pipe(flaky)
+    chain.with_retry(wait_exponential_jitter=False).invoke("One", ANA)
+    assert texts(store) == ["One", "Ok"]

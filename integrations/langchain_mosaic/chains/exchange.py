@@ -128,9 +128,15 @@ def graph_messages(chunks: Sequence[Any]) -> dict[str, list[Any]] | None:
             "This stream mode does not give the graph's messages whole. Use MosaicMiddleware in the agent."
         )
     updates = [update for chunk in chunks if type(chunk) is dict for update in chunk.values()]
-    listed = [update.get("messages") for update in updates if isinstance(update, dict)]
-    messages = [message for part in listed if isinstance(part, list) for message in part]
-    return {"messages": messages} if messages and all(isinstance(item, BaseMessage) for item in messages) else None
+    given = [update["messages"] for update in updates if isinstance(update, dict) and update.get("messages")]
+    items = [item for part in given for item in (part if isinstance(part, list) else [part])]
+    if not all(isinstance(item, BaseMessage | tuple) for item in items):
+        return None
+    messages: dict[object, BaseMessage] = {}
+    for message in as_messages(items):
+        messages.pop(key := message.id or id(message), None)  # an agent's update has the whole state
+        messages[key] = message
+    return {"messages": list(messages.values())} if messages else None
 
 
 def _whole(summed: BaseMessageChunk) -> BaseMessage:

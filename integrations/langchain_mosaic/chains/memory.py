@@ -86,6 +86,12 @@ def with_memory(
     if not isinstance(runnable, Runnable) and not callable(runnable):
         raise InputError(f"with_memory wraps a Runnable, such as prompt | model. Got {checks.brief(runnable)}.")
     original = coerce_to_runnable(runnable)
+    has_thread = getattr(original, "checkpointer", None) and "messages" in getattr(original, "channels", ())
+    if has_thread and output_messages_key is None:
+        raise InputError(
+            "This graph's checkpointer already keeps its messages, so with_memory would double them. "
+            "Compile it without one, or give the agent MosaicMiddleware(store=store) instead."
+        )
     settings = ChainSettings(
         ChainAnalysis(original, input_messages_key, history_messages_key),
         Session(home_of(store, context), own_store=True),
@@ -162,6 +168,10 @@ class RunnableWithMemory(HasMemory, Runnable[Any, Output]):
     def __or__(self, other: Any) -> Any:
         return AtomicSequence(first=self, last=coerce_to_runnable(other))
 
+    def pipe(self, *others: Any, name: str | None = None) -> Any:
+        *middle, last = map(coerce_to_runnable, others)
+        return AtomicSequence(first=self, middle=middle, last=last, name=name)
+
     def stream(self, input: Any, config: RunnableConfig | None = None, **kwargs: Any) -> Iterator[Output]:
         def call(inputs: Iterator[Any], config: RunnableConfig) -> Iterator[Output]:
             with closing(ChainTurn(self._settings, next(inputs), config, kwargs)) as turn:
@@ -224,10 +234,11 @@ class ChainTurn:
         chat_id = chat_id_in(self._ids, enclosing)
         # Inside another call on the same chat, that one stores the question and the reply.
         running = settings.session.running(chat_id)
-        self._stores = enclosing is None or running is not enclosing.context
+        is_kept = enclosing and (running is enclosing.context or enclosing.keeps(settings.session.home, self._ids))
+        self._stores = not is_kept
         self._continues = all(isinstance(message, ToolMessage) for message in self._asked)
         self._turn = settings.session.turn(
-            chat_id, user=user_in(configurable), advance=not (self._continues or running)
+            chat_id, user=user_in(configurable), advance=not (self._continues or running or is_kept)
         )
         self.commit, self.acommit, self.close = self._turn.commit, self._turn.acommit, self._turn.abandon
 
@@ -264,7 +275,8 @@ class ChainTurn:
         question, history_key = unstored[-1] if unstored else open_question(context), self._analysis.history_key
         if question is None:
             raise InputError("The input must end with a user message, or with the results of the last reply's calls.")
-        self._run = Run(context, self._lens, self._settings.options, self._ids, question, self._key, history_key)
+        options, home = self._settings.options, self._settings.session.home
+        self._run = Run(context, self._lens, options, self._ids, home, question, self._key, history_key)
         enter_run(self._run)
         return self._run
 
