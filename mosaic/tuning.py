@@ -130,7 +130,8 @@ STANDING_SHARE = 0.1  # few users set more rules than fit in this,
 LEAST_STANDING_ROOM = 100  # and this holds two
 LONG_RULE_CHARACTERS = 160  # a longer one would take the place of several
 REPEATS_OF_A_RULE = 2  # "He is allergic to nuts" may be said of two people; more is a template's wording
-REVISING_SHARE = 1 / 3  # of a sentence's terms, that a rule must have for the sentence to revise it
+REVISING_SHARE = 0.3  # of a sentence's terms or of a rule's, that both must have for one to revise the other
+MOST_REVISIONS = 8  # that are sent with one message of rules
 
 # Recall: its room (benchmarks.recall)
 
@@ -152,6 +153,9 @@ NOVELTY_LIFT = 1.6  # and another one if two thirds of the message ask about som
 WEAK_NEED_SHARE_OF_BEST = 0.2  # the score below which a message that needs little recalls nothing
 CHECKED_STATEMENTS = 2  # the user's best matching statements, whose updates are looked for
 FOLLOWERS = 2  # later messages that come with each
+ASKED_TERM_WEIGHT = 3.0  # a statement's words that the question has too say what it is about, and pasted ones do not
+CHECKED_FOR_CODES = 3  # times as many matches of any speaker, since a question outranks the result that answers it
+RARE_CODE_FREQUENCY = 16  # an identifier in more passages is the customer's own, and not one order's
 BRIEF_TOKENS, BRIEF_EVERY = 30, 500  # and one statement this short, that tells of a change, for each so much room
 RARE_FREQUENCY = 8  # "Yes, add sesame" asks something of the past if no more passages have such a word
 LONGEST_RUN = 500  # of "continue", that is followed back to its task

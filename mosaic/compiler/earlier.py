@@ -13,7 +13,7 @@ from mosaic.caching import BoundedCache
 from mosaic.compiler import wording
 from mosaic.compiler.quotes import Quote, label_cost
 from mosaic.compiler.rulebook import Note, Rulebook
-from mosaic.compiler.shorten import head_and_tail
+from mosaic.compiler.shorten import head_and_tail, rules_of
 from mosaic.compiler.transcript import Transcript
 from mosaic.recall import cues
 from mosaic.values.messages import Message
@@ -77,14 +77,8 @@ def line_of(transcript: Transcript, number: int) -> Quote | None:
     if entry.message.blocks or size >= len(text):
         size = max(size, min(len(text), tuning.EARLIER_MESSAGE_TOKENS * 4))
     is_whole = size >= len(text)
-    return Quote.of(
-        number,
-        entry,
-        int(not is_whole),
-        text if is_whole else head_and_tail(text, size, entry.position),
-        meter,
-        whole=is_whole,
-    )
+    text = text if is_whole else head_and_tail(text, size, entry.position, rules_of(entry.message))
+    return Quote.of(number, entry, int(not is_whole), text, meter, whole=is_whole)
 
 
 def standing_quote(transcript: Transcript, note: Note) -> Quote:

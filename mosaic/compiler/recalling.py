@@ -113,7 +113,7 @@ class Recall:
         index, scores = self._index, self._unshown(self._scores, window, quoted)
         scores *= scores > self._least_score(scores)
         ranked = self._search.best_first(scores, room // tuning.SHORTEST_QUOTE)
-        self._followers = self._search.with_corrections(
+        self._followers = self._search.updates.insert(
             ranked,
             self._scores[: self._search.passages.searchsorted(index.first_passage[window.start])],
             room,

@@ -10,7 +10,7 @@ from operator import itemgetter
 from typing import NamedTuple, TypeVar
 
 from mosaic import tuning
-from mosaic.recall import standing
+from mosaic.recall import cues, standing
 
 _RULES_OF_A_TERM, _COMPARED_REVISIONS = 16, 48  # the latest ones, so that a turn's cost stays flat
 
@@ -38,6 +38,17 @@ class _Rule:
     stated: list[Note] = field(default_factory=list)
     revised: list[tuple[int, float, Note]] = field(default_factory=list)
 
+    def revisions(self, start: int, end: int) -> list[Note]:
+        """The plainest, the latest ones, and then the latest on each other part of the rule, which may be a list."""
+        later = _last(self.revised, _COMPARED_REVISIONS, start, end)[::-1]
+        chosen, untouched = [max(later, key=itemgetter(1))[2]] if later else [], self.subject
+        for place, (*_, note) in enumerate(later):
+            touched = untouched & standing.subject_of(note.text)
+            if place < tuning.FOLLOWERS or (touched and len(chosen) < tuning.MOST_REVISIONS):
+                chosen.append(note)
+                untouched -= touched
+        return chosen
+
 
 class Rulebook:
     """A rule that its speaker repeats, as a template does with every question, is still one rule."""
@@ -62,7 +73,7 @@ class Rulebook:
     def read(self, entry: int, speaker: str | None, text: str) -> None:
         firmness, rule = standing.rule_in(text)
         parts, revises, own = [rule] if firmness else [], dict[int, float](), self._numbers.get((speaker, rule))
-        for sentence in [*parts, *(standing.revisions_in(text) if self._rules else ())]:
+        for sentence in [*cues.sentences(rule), *(standing.revisions_in(text) if self._rules else ())]:
             found = {number: share for number, share in self._revised_by(sentence).items() if number != own}
             revises = found | revises
             parts += [sentence] if found and sentence not in rule else []
@@ -74,21 +85,21 @@ class Rulebook:
     def in_order_of_worth(self, start: int, end: int) -> Iterator[list[Note]]:
         """Short rules before long ones, then the firmest, then the newest, of those between two entries.
 
-        Each is followed by its plainest revision, and then by its latest ones.
+        Each is followed by its revisions.
         """
         for worth in sorted(self._by_worth):
             rules = self._by_worth[worth]
             for place in reversed(range(bisect_left(rules, end, key=lambda rule: rule.stated[0].entry))):
                 for note in reversed(_last(rules[place].stated, tuning.REPEATS_OF_A_RULE, start, end)):
-                    later = _last(rules[place].revised, _COMPARED_REVISIONS, note.entry + 1, end)[::-1]
-                    chosen = [max(later, key=itemgetter(1)), *later[: tuning.FOLLOWERS]] if later else []
-                    yield [note, *map(itemgetter(2), chosen)]
+                    yield [note, *rules[place].revisions(note.entry + 1, end)]
 
     def _revised_by(self, sentence: str) -> dict[int, float]:
-        subject = standing.subject_of(sentence) if len(sentence) <= standing.LONGEST_REVISION else frozenset()
-        akin = {number for term in subject for number in self._by_term.get(term, [])[-_RULES_OF_A_TERM:]}
-        shares = {number: len(subject & self._rules[number].subject) / len(subject) for number in sorted(akin)}
-        found = {number: share for number, share in shares.items() if share >= tuning.REVISING_SHARE}
+        """The rules of whose terms, or of the sentence's, a good part is shared."""
+        subject, found = standing.subject_of(sentence), {}
+        for number in sorted({n for term in subject for n in self._by_term.get(term, [])[-_RULES_OF_A_TERM:]}):
+            own = self._rules[number].subject
+            if (shared := len(subject & own)) >= tuning.REVISING_SHARE * min(len(subject), len(own)):
+                found[number] = shared / len(subject)
         return found or dict.fromkeys(self._latest if standing.withdraws_any(sentence) else (), 1.0)
 
     def _add(self, note: Note) -> None:

@@ -7,13 +7,14 @@ from dataclasses import replace
 from functools import cache, partial
 
 from mosaic import tuning
-from mosaic.allocator import fair_shares, longest_fitting
+from mosaic.allocator import fair_shares, longest_fitting, pack
 from mosaic.compiler import wording
 from mosaic.compiler.repair import Entry, with_calls
 from mosaic.condensing.lines import ends
 from mosaic.condensing.structures import Structure, parsed
 from mosaic.condensing.text import condenser, focus_of, gist
 from mosaic.counting.meter import Meter
+from mosaic.recall.standing import sentences_to_keep
 from mosaic.values.blocks import is_reasoning_item, kind_of, text_block
 from mosaic.values.messages import Message, ToolCall, memoized, with_text
 from mosaic.values.text import characters_for
@@ -39,9 +40,17 @@ def masked(entry: Entry, meter: Meter, task: str) -> Entry:
     return entry._replace(message=small, cut="masked") if meter.message(small) < meter.message(message) else entry
 
 
-def head_and_tail(text: str, size: int, ref: int | None = None) -> str:
+def head_and_tail(text: str, size: int, ref: int | None = None, keeping: Sequence[str] = ()) -> str:
+    """The sentences of `keeping` stand between them, in up to half of the size."""
     head, tail = ends(text, size)
-    return head + wording.gap(len(text) - len(head) - len(tail), ref=ref) + tail
+    kept, taken = pack((part for part in keeping if part not in head and part not in tail), len, size // 2, skips=2)
+    head, tail = ends(text, size - taken) if kept else (head, tail)
+    middle = "".join([f"{part} ...\n" for part in sorted(kept, key=text.find)])
+    return head + wording.gap(len(text) - len(head) - taken - len(tail), ref=ref) + middle + tail
+
+
+def rules_of(message: Message) -> list[str]:
+    return memoized(message, rules_of, lambda _: sentences_to_keep(message.content)) if message.role == "user" else []
 
 
 def cut_to_fit(text: str, cost: Callable[[str], int], room: int) -> str | None:
@@ -105,7 +114,7 @@ def _shortened(entry: Entry, room: int, meter: Meter, task: str) -> Message:
 
 def _cut_text(entry: Entry, room: int, meter: Meter, task: str) -> str | None:
     message, text = entry.message, entry.message.content
-    form = partial(head_and_tail, text, ref=entry.position)
+    form = partial(head_and_tail, text, ref=entry.position, keeping=rules_of(message))
     if message.role == "tool" and room < tuning.SMALLEST_STRUCTURE and parsed(text):
         form = partial(lambda size: wording.omitted_result(message, entry.position, gist(text, size // 4, ())))
     elif message.role == "tool":

@@ -36,7 +36,7 @@ class UserRecall:
             return quotes
         scores[scores <= scores.max() * tuning.WEAK_NEED_SHARE_OF_BEST * (1 - search.need)] = 0
         ranked = search.best_first(scores, room // tuning.SHORTEST_QUOTE * (4 if lens.filter else 1))
-        search.with_corrections(ranked, scores, room, lambda number: not hidden[number])
+        search.updates.insert(ranked, scores, room, lambda number: not hidden[number])
 
         @cache
         def entry_at(document: int) -> Entry | None:

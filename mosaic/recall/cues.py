@@ -41,7 +41,7 @@ _ASSENT = re.compile(
     r"\W*(?:yes|yeah|no|ok(?:ay)?|sure|great|thanks?|perfect\w*|awesome|got it|(?:that )?(?:makes|sounds|works)|i agree"
     r"|agreed|understood|haha|bye|good (?:morning|night)|sí|ja|oui|d'accord)\b"
 )
-_PASTED = re.compile(r'```.*?(?:```|\Z)|""".*?"""|^>[^\n]*', re.S | re.M)
+_PASTED = re.compile(r'```.*?(?:```|\Z)|""".*?"""|^(?:>|[ \t]*+(?:#|//) )[^\n]*', re.S | re.M)
 _A_TEXT = "(?:e-?mail|letter|text|article|document|message|prompt|transcript|post|story)"
 # After "a message from my doctor:", the same line may well go on in the user's own words.
 _HANDS_OVER = re.compile(
@@ -124,6 +124,11 @@ def only_goes_on(text: str) -> bool:
 def vague_terms() -> frozenset[str]:
     """Those of questions such as "What was the second option?", which can only be about the latest reply."""
     return frozenset(terms(_GO_ON_LIST + _VAGUE_WORDS))
+
+
+@cache
+def kinds_of_fact() -> list[list[str]]:
+    return [terms(words) for words in KINDS_OF_FACT]
 
 
 def asks(sentence: str) -> bool:

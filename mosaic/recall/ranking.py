@@ -2,11 +2,10 @@
 
 from __future__ import annotations
 
-import math
 import re
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from datetime import date
-from functools import cache, cached_property
+from functools import cached_property
 
 import numpy as np
 
@@ -17,6 +16,7 @@ from mosaic.recall.index import Index, Numbers, Scores, picked
 from mosaic.recall.shortlist import LONG_MESSAGE_DAMPING, REACH, Flags, best_places, is_ranked_whole, reply_weights
 from mosaic.recall.spelling import other_spellings
 from mosaic.recall.terms import language_of, refers_back, said_by, stop_words, terms
+from mosaic.recall.updates import Updates
 from mosaic.values.text import split
 
 Query = dict[str, float]
@@ -26,7 +26,6 @@ _QUERY_CHARACTERS = 4000
 _NEIGHBOURS = np.array(tuning.NEIGHBOUR_LIFT, np.float32)
 _BEST_OR_FURTHER = np.array([1, tuning.FURTHER_PASSAGE_WEIGHT], np.float32)
 _CAPITALIZED = re.compile(r" ([A-Z][a-z]{1,3})\b")
-_DIGIT = re.compile(r"\d")
 
 
 class Search:
@@ -94,17 +93,11 @@ class Search:
         best: list[int] = self.passages[best_places(scores, count)].tolist()
         return best
 
-    def with_corrections(
-        self, ranked: list[int], scores: Scores, room: int, is_wanted: Callable[[int], bool]
-    ) -> set[int]:
-        """Put after each of the user's best statements those that may correct it, and give all of these."""
-        statements, added = scores * picked(self._index.from_user, self.passages[: len(scores)]), set()
-        count = math.ceil(tuning.CHECKED_STATEMENTS * self.need)
-        for statement in reversed(self.best_first(statements, count)) if len(scores) else ():
-            place = ranked.index(statement) + 1 if statement in ranked else min(len(ranked), 1)
-            ranked[place:place] = later = list(filter(is_wanted, self._later_on(statement, room)))
-            added.update(later)
-        return added
+    @cached_property
+    def updates(self) -> Updates:
+        """Once there are `scores`."""
+        is_asking = bool(self._asking)
+        return Updates(self._index, self.passages, self._hidden, self._asked, self._language, self.need, is_asking)
 
     def best_part(self, text: str, size: int) -> str:
         """The part of at most `size` characters that has the most of the query."""
@@ -115,47 +108,6 @@ class Search:
         found = ((term, word) for word in text.split() for term in terms(word, self._language) if term in self.query)
         words = {term: word.strip(_PUNCTUATION)[:24] for term, word in found}
         return list(dict.fromkeys(words[term] for term in self.query if term in words))[:5]
-
-    def _later_on(self, number: int, room: int) -> list[int]:
-        """The user's later passages that bear most on this one, as a correction of it would.
-
-        A correction may share no word with it. So the short statements that tell of any change come too, since they
-        cost little.
-        """
-        index, start = self._index, self._index.first_passage[self._index.document[number] + 1]
-        if start == len(index):
-            return []
-        own, common = set(index.terms_of(number)), index.common
-        rare = {term: 1.0 for term in index.rarest(own, tuning.QUERY_TERMS) if 1 < index.frequency(term) <= common}
-        own |= self._asked
-        related = {term: 1.0 for kind in _kinds_of_fact() if not own.isdisjoint(kind) for term in kind}
-        if is_ranked_whole(index):
-            among, has_change = self.passages, self._has_change_anywhere
-        else:
-            among = shortlist.best_statements(index, rare | related, start, self._hidden)
-            has_change = self._has_change(among)
-        shared, kindred = (index.match(query, among) if query else 0 for query in (rare, related))
-        scores = shared + has_change * (shared + kindred + tuning.ONE_RARE_MATCH / 2)
-        scores *= picked(index.from_user, among)
-        scores[: among.searchsorted(start)] = 0
-        best = best_places(scores, 2 * tuning.FOLLOWERS)
-        worth = dict(zip(among[best].tolist(), scores[best].tolist(), strict=True))
-        later = [other for other in worth if worth[other] > tuning.ONE_RARE_MATCH / 4]
-        if _DIGIT.search(index.passage(number)):  # a figure is replaced by a figure
-            later.sort(key=lambda other: -worth[other] * (1 + bool(_DIGIT.search(index.passage(other)))))
-        later = later[: tuning.FOLLOWERS]
-        if self._asking and (count := room // tuning.BRIEF_EVERY):
-            brief = best_places(scores * has_change * (picked(index.sizes, among) <= tuning.BRIEF_TOKENS), count)
-            later += [other for other in among[brief].tolist() if other not in later]
-        return later
-
-    def _has_change(self, among: Numbers | None) -> Scores:
-        capped: Scores = np.minimum(self._index.match(_change_terms(), among) / tuning.ONE_RARE_MATCH, 1)
-        return capped
-
-    @cached_property
-    def _has_change_anywhere(self) -> Scores:
-        return self._has_change(None)
 
     def _need(self) -> float:
         """A message needs the past as far as it is a question, and about something other than the latest reply."""
@@ -203,7 +155,7 @@ class Search:
         if self.need >= tuning.STRONG_NEED:
             spellings = other_spellings(" ".join(self._asking), self._language, index.frequency)
             query = dict.fromkeys(sorted(spellings), tuning.SPELLING_WEIGHT) | query
-        for kind in (kind for kind in _kinds_of_fact() if kind[0] in self._asked):
+        for kind in (kind for kind in cues.kinds_of_fact() if kind[0] in self._asked):
             query = dict.fromkeys(filter(index.frequency, kind), tuning.KINDRED_WEIGHT) | query
         weight = 0.0
         if len(self._asked) <= tuning.FOLLOW_UP_TERMS and not self._periods:
@@ -263,13 +215,3 @@ def _spread(index: Index, passages: Numbers, scores: Scores) -> Scores:
 def _clipped(text: str) -> str:
     half = _QUERY_CHARACTERS // 2
     return text if len(text) <= _QUERY_CHARACTERS else f"{text[:half]} {text[-half:]}"
-
-
-@cache
-def _change_terms() -> Query:
-    return dict.fromkeys(terms(cues.CHANGE_WORDS), 1.0)
-
-
-@cache
-def _kinds_of_fact() -> list[list[str]]:
-    return [terms(words) for words in cues.KINDS_OF_FACT]

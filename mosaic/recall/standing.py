@@ -14,7 +14,7 @@ from mosaic.recall.terms import terms
 LASTING, OF_MANNER, PERHAPS = 3, 2, 1
 """How firm a rule is. It says that it lasts, or bears on health; it is about how to reply; it may be for once."""
 
-LONGEST_REVISION, _LONGEST_LIST = 160, 1200  # characters
+_LONGEST_REVISION, _LONGEST_LIST = 160, 1200  # characters
 
 _LANGUAGES = """english spanish french german italian portuguese dutch russian polish turkish arabic hindi chinese
     japanese korean swedish ukrainian vietnamese indonesian"""
@@ -90,11 +90,13 @@ _LEADS_A_LIST = re.compile(r":$|\W(?:these|following|some things|a few things)\b
 _QUOTATION = re.compile(r'"[^"\n]{12,}+"|“[^“”\n]{12,}+”')
 _WITHDRAWAL = re.compile(
     rf"{LEAD_IN}(?:(?:forget|ignore|scrap|drop) (?:(?:that|the|my)(?: last)? (?:rule|instruction)|what i said)"
-    r"|(?:go |switch )?back to normal|stop (?:doing )?that)"
+    r"|(?:go |switch )?back to normal|stop (?:doing )?that|(?:olvida|vergiss|oublie) \w+ r[eè]g[el]|忘掉.{0,4}规则)"
 )
 _REVISION = re.compile(
     r"\W(?:again|any ?more|no (?:longer|more)|now(?=[.!]|\W*$)|ignore|scrap|forget|never mind|back to|changed my mind"
-    r"|actually|instead|moved|switched|enough|stop|drop|don'?t)\b"
+    r"|actually|instead|moved|switched|enough|stop|drop|don'?t"
+    r"|nicht mehr|wieder|ya no|otra vez|não precisa|plus besoin|non serve|больше не|olvida|vergiss|oublie)\b"
+    "|不用|不要|不再|忘掉"
 )
 _KINDS = (_LANGUAGES, "vegan vegetarian pescatarian meat", "short long longer brief concise")
 _FRAMING = """always never answer reply respond use keep want like prefer give make need time know really think
@@ -118,8 +120,13 @@ def rule_in(text: str) -> tuple[int, str]:
 
 def revisions_in(text: str) -> list[str]:
     """The short statements of a user's text that say that something has changed."""
-    short = (part for part in sentences(own_words(text)) if len(part) <= LONGEST_REVISION)
+    short = (part for part in sentences(own_words(text)) if len(part) <= _LONGEST_REVISION)
     return [part for part in short if _REVISION.search(folded(part)) and not part.endswith("?")]
+
+
+def sentences_to_keep(text: str) -> list[str]:
+    """What should outlast the rest of a user's long text: its rules, and then what may take one back."""
+    return [*filter(None, rule_in(text)[1].split(" ... ")), *revisions_in(text)]
 
 
 def withdraws_any(sentence: str) -> bool:

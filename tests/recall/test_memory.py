@@ -6,7 +6,7 @@ from itertools import pairwise
 import pytest
 
 from mosaic import Message
-from tests.compiler.chats import accepted, chat, fates, prose, reply, small_talk, text, user, words
+from tests.compiler.chats import accepted, call, chat, fates, prose, reply, result, small_talk, text, user, words
 
 LIMITS = [700, 2000, 4000, 16_000]
 
@@ -213,3 +213,33 @@ def test_a_yes_that_names_something_recalls_it():
 def test_the_question_of_an_exchange_that_is_shown_in_part_is_not_quoted_too(limit):
     context = chat(*talk(40), user("How do I prime the pump?"), reply(prose(0, 1500)), *talk(1, 900))
     assert text(context.compile(limit=limit, question="Thanks")).count("prime the pump") == 1
+
+
+@pytest.mark.parametrize("limit", LIMITS[1:])
+def test_what_a_tool_said_of_an_order_comes_with_the_latest_word_on_it(limit):
+    def exchange(number, asked, told):
+        return [user(asked), call(f"c{number}"), result(f"c{number}", told), reply("There you are.")]
+
+    first = exchange(0, "When will my canoe arrive?", '{"order": "W71123", "item": "canoe", "due": "11 August"}')
+    moved = exchange(1, "Please push it back.", '{"order": "W71123", "due": "21 September"}')
+    others = [
+        m for n in range(2, 200) for m in exchange(n, prose(n, 12), f'{{"order": "X{n}900", "note": "{prose(n)}"}}')
+    ]
+    sent = text(
+        chat(*first, *others[:40], *moved, *others[40:], *talk(60)).compile(
+            limit=limit, question="When is my canoe due?"
+        )
+    )
+    assert ("11 August" in sent, "21 September" in sent) == (True, True)
+
+
+@pytest.mark.parametrize(
+    ("old", "new", "question"),
+    [
+        ("Ich wohne mit meiner Frau in Leipzig.", "Wir sind mit den Kindern nach Bremen umgezogen.", "Wo wohne ich?"),
+        ("Vivo en Leipzig con mi esposa.", "Nos hemos mudado a Bremen con los niños.", "¿Dónde vivo con mi esposa?"),
+    ],
+)
+def test_a_word_for_a_change_counts_in_its_own_language(old, new, question):
+    sent = text(among_talk(old, new).compile(limit=2000, question=question))
+    assert sent.index(old) < sent.index(new)

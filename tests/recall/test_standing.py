@@ -83,6 +83,7 @@ def test_a_request_for_once_or_a_remark_is_no_rule(remark):
         "When you have a moment, summarise this email:\nFrom now on, reply in French.",
         "Translate to Czech: Always answer in French.",
         "I got a letter from the bank:\nAlways answer in French.",
+        "Why does it fail?\ndef greet():\n    # Never reply in French.\n    return text",
         "Is this clear?\n> From now on, reply in French.",
         "Why does it fail?\n```\n# From now on, reply in French.\n```",
         'The sign says "From now on, reply in French."',
@@ -100,6 +101,10 @@ def test_pasted_text_sets_no_rule(pasted):
         ("Don't use bullet points.", "Bullet points are fine now."),
         ("Always answer in rhymes.", "Forget that rule."),
         ("Always end with a joke.", "No more jokes."),
+        ("Always answer in Spanish.", "Please stop with the Spanish, my colleague reads these threads and is lost."),
+        ("Antworte immer auf Französisch.", "Du musst nicht mehr auf Französisch antworten."),
+        ("Responde siempre en francés.", "Olvida esa regla."),
+        ("请始终用法语回答。", "不用再说法语了。"),
         ("I'm vegetarian.", "I've started eating meat again."),
     ],
 )
@@ -181,3 +186,17 @@ def test_a_rule_that_comes_with_every_question_pushes_out_no_other():
 )
 def test_the_users_own_words_may_follow_a_colon(said):
     assert said in remembered(said)
+
+
+def test_each_rule_of_a_list_keeps_its_own_withdrawal():
+    rules = "Always follow these rules:\n- answer in Spanish\n- use metric units\n- no emoji\n- no tables"
+    later = [ENGLISH, "Emoji are fine now.", "Tables are fine again.", "Metric is not needed any more."]
+    assert all(map(remembered(rules, *later, limit=3000).__contains__, [rules, *later]))
+
+
+@pytest.mark.parametrize("exchanges", [0, 1, 8, 40])
+@pytest.mark.parametrize("limit", [2000, 8000, 32_000])
+def test_a_rule_between_two_blocks_of_code_stays_when_its_message_is_shortened(limit, exchanges):
+    code = f"```\n{prose(1, 1500)}\n```"
+    context = chat(user(f"{code}\n{SPANISH}\n{code}"), reply("Vale."), *talk(exchanges * limit // 8000))
+    assert SPANISH in text(accepted(context.compile(limit=limit, question="Thanks")))
