@@ -66,7 +66,8 @@ class Queries(NamedTuple):
         return [max(votes[found], key=itemgetter(0))[1] for found in sorted(kept, key=lambda found: -worth[found])]
 
     def _share_of_new_terms(self, text: str) -> float:
-        return len(self.new_terms.intersection(terms(text[:_READ_RESULT], self.language))) / (len(self.new_terms) or 1)
+        new = self.new_terms
+        return len(new.intersection(terms(text[:_READ_RESULT], self.language))) / len(new) if new else 0
 
 
 class FollowUps:

@@ -6,6 +6,7 @@ The cues are English, with the commonest of some other languages. Whatever they 
 from __future__ import annotations
 
 import re
+from collections.abc import Callable
 from functools import cache
 
 from mosaic.recall.cues import LEAD_IN, folded, own_words, sentences
@@ -21,7 +22,6 @@ _LANGUAGES = """english spanish french german italian portuguese dutch russian p
 _LANGUAGE = f"(?:{'|'.join(_LANGUAGES.split())})"
 _REPLIES = r"(?:answer|repl|respons|message|output|explanation|example)\w*"
 _STYLE = r"bullet|markdown|emoji|jargon|disclaimer|preamble|fluff|spelling|units|metric|imperial|em.?dash|tables\b"
-_CLAUSE = rf"(?:{LEAD_IN}|[,;:] (?:(?:so|and|but|please|just) )*)"
 _ASKING = r"(?:(?:can|could|would|will) (?:you|we) (?:please )?|let'?s |you can )?"
 # What follows "always", "never" or "don't" in a remark or a pleasantry, such as "Never heard of it".
 _NO_ORDER = (
@@ -35,17 +35,25 @@ _FOREIGN_ORDER = (
 _FOREIGN_ALWAYS = r"(?:siempre|nunca|sempre|toujours|jamais|immer|niemals|altijd|nooit|alltid|zawsze|всегда|никогда)\b"
 
 
+def _cues(*, of_a_clause: str, of_a_sentence: str, anywhere: str) -> Callable[[str], object]:
+    """A test of a folded sentence. As one pattern, these would be tried at every character, and not at every word."""
+    opening = re.compile(f"{LEAD_IN}(?:{_ASKING}(?:{of_a_clause})|{of_a_sentence})")
+    later = re.compile(rf"\W(?:(?<=[,;:] )(?:(?:so|and|but|please|just) )*{_ASKING}(?:{of_a_clause})|{anywhere})")
+    return lambda sentence: opening.match(sentence) or later.search(sentence)
+
+
 # "When writing SQL, always use CTEs." "Whenever I paste a text, translate it." "From now on, be brief."
-_LASTING = re.compile(
-    rf"{_CLAUSE}{_ASKING}(?:always|never) (?!{_NO_ORDER})"
-    rf"|{LEAD_IN}(?:in (?:the )?future|next time|(?:when|whenever|every time|if) i (?:ask|paste|type|send|say|give))\b"
-    rf"|{LEAD_IN}(?:{_FOREIGN_ORDER} {_FOREIGN_ALWAYS}|{_FOREIGN_ALWAYS} (?:{_FOREIGN_ORDER}|us[ae]s?\b|используй))"
-    r"|\W(?:from (?:now|here) on|(?:going|moving) forward,|going forward|henceforth"
+_is_lasting = _cues(
+    of_a_clause=f"(?:always|never) (?!{_NO_ORDER})",
+    of_a_sentence=r"(?:in (?:the )?future|next time)\b"
+    r"|(?:when|whenever|every time|if) i (?:ask|paste|type|send|say|give)\b"
+    rf"|{_FOREIGN_ORDER} {_FOREIGN_ALWAYS}|{_FOREIGN_ALWAYS} (?:{_FOREIGN_ORDER}|us[ae]s?\b|используй)",
+    anywhere=r"from (?:now|here) on|(?:going|moving) forward,|going forward|henceforth"
     r"|for (?:the rest of (?:this|the|our)|this (?:whole|entire)) (?:chat|conversation|discussion|session|task|project)"
     r"|(?:whenever|every time|each time|any ?time|when) (?:i ask (?!it|him|her|them)|you (?:answer|reply|respond|write"
     r"|give|suggest|show)\b)|(?:you (?:should|must|to)|sure (?:to|you)) (?:always|never)"
     rf"|(?:in|end|start|begin) (?:all|every|each) (?:of )?(?:your )?{_REPLIES}"
-    r"|a partir de (?:ahora|agora)|de ahora en adelante|désormais|dorénavant|ab (?:jetzt|sofort)|d'ora in poi|отныне)"
+    r"|a partir de (?:ahora|agora)|de ahora en adelante|désormais|dorénavant|ab (?:jetzt|sofort)|d'ora in poi|отныне",
 )
 # "My son has a nut allergy." "We're vegetarian."
 _HEALTH = re.compile(
@@ -56,30 +64,30 @@ _HEALTH = re.compile(
     r"|(?:soy|es|sou|é|sono|è) al+[eé]rgic[oa]|(?:suis|est) allergique|(?:bin|ist) (?:\w+ ){0,2}allergisch)"
 )
 # "Can we switch to French?" "Use metric units." "Act as my tutor." "Your answers should be short."
-_MANNER = re.compile(
-    rf"{_CLAUSE}{_ASKING}(?:(?:answer|reply|respond|speak|talk|write|continue|switch|(?:go|switch) back)(?: to me)?"
+_is_of_manner = _cues(
+    of_a_clause="(?:answer|reply|respond|speak|talk|write|continue|switch|(?:go|switch) back)(?: to me)?"
     rf" (?:only )?(?:in|to) {_LANGUAGE}|(?:answer|reply|respond|speak|talk)(?: to me)? (?:in|with|like|as|only|\w+ly)\b"
     rf"|(?:address|call) me\b|refer to me|keep (?:your|all|the)? ?{_REPLIES}|(?:act as|pretend|role.?play)\b"
     r"|be (?:more |very )?(?:concise|brief|direct|blunt|honest|formal|casual|succinct)|ask me before|explain things"
     rf"|(?:use|no|avoid|skip|drop|cut|leave out|(?:don'?t|do not) (?:use|add|include))(?: \w+){{0,2}} (?:{_STYLE})"
-    rf"|(?:stop|quit) \w+ing\b(?<!thing)|(?:give|show|write|put) (?:me )?all \w+ (?:in|as) |cite \w+(?: \w+)? for )"
-    rf"|{LEAD_IN}(?:in {_LANGUAGE},? please|you(?: are|'re) (?:an?|my) |if you(?:'re| are| do)(?: not|n'?t| unsure)"
+    r"|(?:stop|quit) \w+ing\b(?<!thing)|(?:give|show|write|put) (?:me )?all \w+ (?:in|as) |cite \w+(?: \w+)? for ",
+    of_a_sentence=f"in {_LANGUAGE},? please|you(?: are|'re) (?:an?|my) |if you(?:'re| are| do)(?: not|n'?t| unsure)"
     rf"|(?:(?:your|all) \w+|{_REPLIES}) (?:should|must) "
-    rf"|(?:por favor\W+|bitte )?{_FOREIGN_ORDER} (?:en|em|auf|in|на|po) )"
-    rf"|\Wi(?:(?: want|'d like| would like| need) (?:you to act|(?:all|short|brief|detailed)(?: \w+)? {_REPLIES})"
-    r"| don'?t want you to| (?:hate|don'?t like) (?:it )?when you| go by\b)|\Wmy (?:name is|pronouns)"
+    rf"|(?:por favor\W+|bitte )?{_FOREIGN_ORDER} (?:en|em|auf|in|на|po) ",
+    anywhere=rf"i(?: want|'d like| would like| need) (?:you to act|(?:all|short|brief|detailed)(?: \w+)? {_REPLIES})"
+    r"|i (?:don'?t want you to|(?:hate|don'?t like) (?:it )?when you|go by\b)|my (?:name is|pronouns)",
 )
 # "Don't rename that function." "I prefer trains." An order to do something is left out, or it might be done again.
-_PERHAPS = re.compile(
-    rf"{_CLAUSE}{_ASKING}(?:(?:don'?t|do not) (?:ever )?+(?!{_NO_BAN})|avoid (?!is )|no more (?!question)|always in "
+_may_be_a_rule = _cues(
+    of_a_clause=f"(?:don'?t|do not) (?:ever )?+(?!{_NO_BAN})|avoid (?!is )|no more (?!question)|always in "
     r"|make sure (?:that )?(?:every|each|all|you|your)\b|you (?:must|should|may) (?:not|only)|only (?:use|give|show)"
     r"|use only|(?:answer|reply|respond) using|keep it (?:short|brief|simple|under|to)"
-    r"|remember(?::| that | my | i )(?!.*\?))"
-    r"|\W(?:i(?: really| much| generally| usually|'d| would)? (?:prefer|rather)|we use \w+, not|i (?:only|can'?t) use"
-    r"|i (?:never|only|can'?t|cannot|don'?t|do not|no longer) (?:eat|drink|have dairy|stand|drive|want any)"
-    r"|prefiero|prefiro|je préfère|preferisco|ich bevorzuge|предпочитаю)"
-    rf"|{LEAD_IN}(?:por favor\W+|bitte )?(?:usa |use |utilise |svara )?{_FOREIGN_ALWAYS} "
-    r"(?!(?:he|ha|fui|me|se|noch|wieder|pas|не)\b)"
+    r"|remember(?::| that | my | i )(?!.*\?)",
+    of_a_sentence=rf"(?:por favor\W+|bitte )?(?:usa |use |utilise |svara )?{_FOREIGN_ALWAYS} "
+    r"(?!(?:he|ha|fui|me|se|noch|wieder|pas|не)\b)",
+    anywhere=r"i(?: really| much| generally| usually|'d| would)? (?:prefer|rather)|we use \w+, not"
+    r"|i (?:only|can'?t) use|i (?:never|only|can'?t|cannot|don'?t|do not|no longer) (?:eat|drink|have dairy|stand|drive"
+    r"|want any)|prefiero|prefiro|je préfère|preferisco|ich bevorzuge|предпочитаю",
 )
 _UNSPACED = re.compile(
     "(?:请|請)(?:始终|总是|一直)|(?:始终|总是)用|以后都|从现在(?:开始|起)|用.{1,3}[文语語]回答|今後は|これからは|語で(?:答え|話し|返)"
@@ -93,11 +101,11 @@ _WITHDRAWAL = re.compile(
     r"|(?:go |switch )?back to normal|stop (?:doing )?that|(?:olvida|vergiss|oublie) \w+ r[eè]g[el]|忘掉.{0,4}规则)"
 )
 _REVISION = re.compile(
-    r"\W(?:again|any ?more|no (?:longer|more)|now(?=[.!]|\W*$)|ignore|scrap|forget|never mind|back to|changed my mind"
+    r"\W(?:again|any ?more|no (?:longer|more)|now(?=[.!\n]|\W*$)|ignore|scrap|forget|never mind|back to|changed my mind"
     r"|actually|instead|moved|switched|enough|stop|drop|don'?t"
     r"|nicht mehr|wieder|ya no|otra vez|não precisa|plus besoin|non serve|больше не|olvida|vergiss|oublie)\b"
-    "|不用|不要|不再|忘掉"
 )
+_UNSPACED_REVISION = re.compile("不用|不要|不再|忘掉")
 _KINDS = (_LANGUAGES, "vegan vegetarian pescatarian meat", "short long longer brief concise")
 _FRAMING = """always never answer reply respond use keep want like prefer give make need time know really think
     actually anymore ignore scrap forget mind back changed instead enough stop go let fine"""
@@ -121,7 +129,7 @@ def rule_in(text: str) -> tuple[int, str]:
 def revisions_in(text: str) -> list[str]:
     """The short statements of a user's text that say that something has changed."""
     short = (part for part in sentences(own_words(text)) if len(part) <= _LONGEST_REVISION)
-    return [part for part in short if _REVISION.search(folded(part)) and not part.endswith("?")]
+    return [part for part in short if _tells_of_a_change(part) and not part.endswith(("?", "？"))]
 
 
 def sentences_to_keep(text: str) -> list[str]:
@@ -145,9 +153,13 @@ def _terms_of(words: str) -> frozenset[str]:
     return frozenset(terms(words))
 
 
+def _tells_of_a_change(text: str) -> bool:
+    return bool(_REVISION.search(folded(text)) or (not text.isascii() and _UNSPACED_REVISION.search(text)))
+
+
 def _firmness(sentence: str) -> int:
     if _OPEN_QUESTION.match(sentence):
         return 0
-    if _LASTING.search(sentence) or _HEALTH.search(sentence) or (not sentence.isascii() and _UNSPACED.search(sentence)):
+    if _is_lasting(sentence) or _HEALTH.search(sentence) or (not sentence.isascii() and _UNSPACED.search(sentence)):
         return LASTING
-    return OF_MANNER if _MANNER.search(sentence) else PERHAPS if _PERHAPS.search(sentence) else 0
+    return OF_MANNER if _is_of_manner(sentence) else PERHAPS if _may_be_a_rule(sentence) else 0

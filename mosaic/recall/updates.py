@@ -54,7 +54,8 @@ class Updates:
     def _latest_on_its_codes(self, number: int) -> list[int]:
         """The newest passages that have one of its identifiers, whoever wrote them. A tool may have moved an order."""
         index, start = self.index, self.index.first_passage[self.index.document[number] + 1]
-        codes = [terms(code)[-1] for code in _CODE.findall(index.passage(number))]
+        text = index.passage(number)
+        codes = [terms(code)[-1] for code in _CODE.findall(text)] if _DIGIT.search(text) else []
         rare = {code: 1.0 for code in codes if 1 < index.frequency(code) <= tuning.RARE_CODE_FREQUENCY}
         found = index.first_look(rare, start, len(rare) * tuning.RARE_CODE_FREQUENCY)[0].tolist() if rare else []
         return sorted(set(found), reverse=True)[: tuning.FOLLOWERS]
