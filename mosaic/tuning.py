@@ -42,7 +42,7 @@ JOINED_CHUNKS = 24  # the best ones are checked for overlaps
 
 WHOLE_CHUNKS_SHARE = 0.6  # for the best chunks, whole; a question of two steps needs more than matching sentences
 NEARLY_FITTING = 1.1  # of the room, since tags take about a tenth
-PLENTY_OF_CHUNKS = 16  # where so many fit whole, sentences of still worse ones add little
+PLENTY_OF_CHUNKS = 24  # where so many fit whole, sentences of still worse ones add little
 EXCERPTED_CHUNKS, EXCERPTED_CHARACTERS = 32, 400_000  # that sentences are taken from
 PARAGRAPH_WEIGHT = 1.5  # for the question's words in a sentence's paragraph; its own count 1
 PARAGRAPH_REACH = 400  # characters to each side, which covers most real ones
