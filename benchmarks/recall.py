@@ -151,7 +151,8 @@ def main():
     parser = data_parser(__doc__)
     parser.add_argument("--no-model", action="store_true", help="leave out whatever needs MiniLM")
     parser.add_argument("--half", choices=["tuning", "reported", "both"], default="reported")
-    arguments = parser.parse_args()
+    parser.add_argument("--limits", type=int, nargs="+", default=LIMITS, help="of the evidence tables")
+    limits = (arguments := parser.parse_args()).limits
     contenders = {"Mosaic": mosaic, "`trim_messages`": window}
     if not arguments.no_model:
         contenders["Mosaic with MiniLM"] = lambda messages: mosaic(messages, embed=minilm.embed)
@@ -163,12 +164,12 @@ def main():
     }
     for read in (user_histories, long_chats):
         chats, title = half_of(read(arguments.data), arguments.half), read.__name__.replace("_", "-")
-        results = {name: remembered(contender, chats, LIMITS) for name, contender in contenders.items()}
+        results = {name: remembered(contender, chats, limits) for name, contender in contenders.items()}
         rows = [[name, *(f"{share:.3f}" for share in shares)] for name, (shares, _) in results.items()]
-        print_table([f"Evidence: {title}, {sum(len(chat.questions) for chat in chats)} questions", *LIMITS], rows)
+        print_table([f"Evidence: {title}, {sum(len(chat.questions) for chat in chats)} questions", *limits], rows)
         if changed := sum(question.is_update for chat in chats for question in chat.questions):
             rows = [[name, *(f"{share:.0%}" for share in stale)] for name, (_, stale) in results.items()]
-            print_table([f"Stale alone: {changed} questions", *LIMITS], rows)
+            print_table([f"Stale alone: {changed} questions", *limits], rows)
         replayed = chats[:BILLED_CHATS] if read is user_histories else joined(chats)
         rows = [[name, *(f"{billed(turns, replayed, n):.0%}" for n in BILLED_LIMITS)] for name, turns in payers.items()]
         print_table([f"Billed: {title}", *BILLED_LIMITS], rows)
