@@ -152,7 +152,8 @@ def main():
     parser.add_argument("--no-model", action="store_true", help="leave out whatever needs MiniLM")
     parser.add_argument("--half", choices=["tuning", "reported", "both"], default="reported")
     parser.add_argument("--limits", type=int, nargs="+", default=LIMITS, help="of the evidence tables")
-    limits = (arguments := parser.parse_args()).limits
+    arguments = parser.parse_args()
+    limits = arguments.limits
     contenders = {"Mosaic": mosaic, "`trim_messages`": window}
     if not arguments.no_model:
         contenders["Mosaic with MiniLM"] = lambda messages: mosaic(messages, embed=minilm.embed)

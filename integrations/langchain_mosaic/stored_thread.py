@@ -76,9 +76,13 @@ class StoredThread:
         thread, ledger = state["messages"], ledger_in(state)
         with _keeping[hash(self._session.chat_id) % len(_keeping)], self._session.turn(advance=False) as chat:
             whole = with_lent(thread, chat, state)
-            ids, is_nested = [message.id for message in whole], bool(outer_namespace())
-            read, began_after = lambda index: read_whole(whole[index], index), ledger.record.get("began_after")
-            add_from_thread(chat, ids, read, began_after=began_after, has_siblings=is_nested)
+            add_from_thread(
+                chat,
+                [message.id for message in whole],
+                lambda index: read_whole(whole[index], index),
+                began_after=ledger.record.get("began_after"),
+                has_siblings=bool(outer_namespace()),
+            )
             ledger.return_to(chat)
             if not running_checkpointer():
                 return {}

@@ -94,7 +94,8 @@ class MosaicChatEngine(BaseChatEngine):
         for name in _WITHOUT_EFFECT:
             cast(dict[str, Any], options).pop(name, None)
         self._settings = Settings.of(context, lens, limit, options)
-        self._memory, self._serves_others = _memory_for(memory, context, chat_history), False
+        self._memory = _memory_for(memory, context, chat_history)
+        self._serves_others = False
         self._retriever, self._keeps_stopped = retriever, keep_stopped
         self._llm = llm or Defaults.llm
         self._system = self._llm.system_prompt if system_prompt is None else checks.text("system_prompt", system_prompt)
@@ -165,7 +166,7 @@ class MosaicChatEngine(BaseChatEngine):
 
     async def _begin(self, io: Io, message: Question, history: History, memory: Memory) -> _Exchange:
         self._serves_others |= memory is not None and memory is not self._memory
-        if memory is None and self._serves_others and self._memory._binding.own_calls.view.is_unnamed:
+        if memory is None and self._serves_others and self._memory._binding.is_unnamed:
             self._memory._binding.session.require_a_turn()
         exchange = _Exchange(_memory_for(memory or self._memory), self._settings, self._llm, message)
         context = await io(exchange.turn.open, exchange.turn.aopen)

@@ -6,8 +6,7 @@ from bisect import bisect_left
 from collections import defaultdict
 from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass, field
-from operator import itemgetter
-from typing import NamedTuple, TypeVar
+from typing import NamedTuple
 
 from mosaic import tuning
 from mosaic.recall import cues, standing
@@ -29,21 +28,22 @@ class Note(NamedTuple):
     """Each rule's number, and how plainly the message is about it."""
 
 
-Dated = TypeVar("Dated", Note, tuple[int, float, Note])
-
-
 @dataclass(slots=True)
 class _Rule:
     subject: frozenset[str]
     stated: list[Note] = field(default_factory=list)
-    revised: list[tuple[int, float, Note]] = field(default_factory=list)
+    revised: list[Note] = field(default_factory=list)
+    plainness: dict[int, float] = field(default_factory=dict)
+    """Of each revision, by its entry."""
 
     def revisions(self, start: int, end: int) -> list[Note]:
         """The plainest, the latest ones, and then the latest on each other part of the rule, which may be a list."""
         later = _last(self.revised, _COMPARED_REVISIONS, start, end)[::-1]
-        chosen, untouched = [max(later, key=itemgetter(1))[2]] if later else [], self.subject
-        for place, (*_, note) in enumerate(later):
-            touched = untouched & standing.subject_of(note.text)
+        if not later:
+            return []
+        chosen, untouched = [max(later, key=lambda note: self.plainness[note.entry])], self.subject
+        for place, note in enumerate(later):
+            touched = untouched and untouched & standing.subject_of(note.text)
             if place < tuning.FOLLOWERS or (touched and len(chosen) < tuning.MOST_REVISIONS):
                 chosen.append(note)
                 untouched -= touched
@@ -65,7 +65,7 @@ class Rulebook:
 
     def place_of(self, entry: int) -> int:
         """That of the first note at or after the entry."""
-        return bisect_left(self.notes, (entry,))
+        return _place_of(self.notes, entry)
 
     def before(self, entry: int) -> Rulebook:
         return self if (place := self.place_of(entry)) == len(self.notes) else Rulebook(self.notes[:place])
@@ -105,7 +105,8 @@ class Rulebook:
     def _add(self, note: Note) -> None:
         self.notes.append(note)
         for number, share in note.revises:
-            self._rules[number].revised.append((note.entry, share, note))
+            self._rules[number].revised.append(note)
+            self._rules[number].plainness[note.entry] = share
         if not note.firmness:
             return
         number = self._numbers.setdefault((note.speaker, note.rule), len(self._rules))
@@ -118,7 +119,11 @@ class Rulebook:
         self._latest = [number]
 
 
-def _last(items: list[Dated], most: int, start: int, end: int) -> list[Dated]:
+def _last(notes: list[Note], most: int, start: int, end: int) -> list[Note]:
     """The last few of those whose entry is in a range."""
-    low, high = (bisect_left(items, entry, key=itemgetter(0)) for entry in (start, end))
-    return items[max(low, high - most) : high]
+    low, high = _place_of(notes, start), _place_of(notes, end)
+    return notes[max(low, high - most) : high]
+
+
+def _place_of(notes: list[Note], entry: int) -> int:
+    return bisect_left(notes, (entry,))

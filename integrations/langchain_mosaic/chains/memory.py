@@ -166,7 +166,7 @@ class RunnableWithMemory(HasMemory, Runnable[Any, Output]):
         return output
 
     def __or__(self, other: Any) -> Any:
-        return AtomicSequence(first=self, last=coerce_to_runnable(other))
+        return self.pipe(other)
 
     def pipe(self, *others: Any, name: str | None = None) -> Any:
         *middle, last = map(coerce_to_runnable, others)
@@ -234,11 +234,11 @@ class ChainTurn:
         chat_id = chat_id_in(self._ids, enclosing)
         # Inside another call on the same chat, that one stores the question and the reply.
         running = settings.session.running(chat_id)
-        is_kept = enclosing and (running is enclosing.context or enclosing.keeps(settings.session.home, self._ids))
-        self._stores = not is_kept
+        home = settings.session.home
+        self._stores = enclosing is None or not (running is enclosing.context or enclosing.keeps(home, self._ids))
         self._continues = all(isinstance(message, ToolMessage) for message in self._asked)
         self._turn = settings.session.turn(
-            chat_id, user=user_in(configurable), advance=not (self._continues or running or is_kept)
+            chat_id, user=user_in(configurable), advance=self._stores and not (self._continues or running)
         )
         self.commit, self.acommit, self.close = self._turn.commit, self._turn.acommit, self._turn.abandon
 

@@ -57,9 +57,13 @@ class Binding:
     for_tools: WeakKeyDictionary[Call, Binding] = field(default_factory=WeakKeyDictionary)
     given_in: WeakKeyDictionary[Call, list[Message]] = field(default_factory=WeakKeyDictionary)
 
+    @property
+    def is_unnamed(self) -> bool:
+        return self.own_calls.view.is_unnamed
+
     def for_caller(self) -> Binding:
         """Itself, or a new chat for each call of a tool whose engine names none, since a tool may serve any user."""
-        if not self.own_calls.view.is_unnamed or (call := tool_call()) is None or call is self.made_in:
+        if not self.is_unnamed or (call := tool_call()) is None or call is self.made_in:
             return self
         if call not in self.for_tools and is_in_an_engine() and not self._is_in_a_turn():
             apart = Binding(Session.apart(), uuid.uuid4().hex, True, self.settings, self.missing, made_in=None)
@@ -69,7 +73,7 @@ class Binding:
 
     def note_given(self, messages: Sequence[Message], *, is_all: bool = False) -> None:
         """What a tool puts into the memory before it calls the engine is part of that call's chat."""
-        if self.own_calls.view.is_unnamed and (call := tool_call()):
+        if self.is_unnamed and (call := tool_call()):
             self.given_in[call] = [*(() if is_all else self._start_for(call)), *messages]
 
     def _start_for(self, call: Call) -> list[Message]:
@@ -122,7 +126,7 @@ def dump(binding: Binding, *, with_secrets: bool) -> dict[str, Any]:
         "follows_turns": not session.has_home,
         "serves_turns": session.serves_turns,
         "put_first": binding.own_calls.put_first,
-        "is_unnamed": binding.own_calls.view.is_unnamed,
+        "is_unnamed": binding.is_unnamed,
         "opening": list(binding.opening),
         "view_marks": list(binding.own_calls.view.marks),
     }

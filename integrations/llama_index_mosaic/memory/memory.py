@@ -92,7 +92,7 @@ class MosaicMemory(BaseMemory):
         own.blocks = Blocks(memory_blocks, chat_id)
         if chat_history and not self.context.recent(1):  # a stored chat has gone on from there
             self.set(chat_history)
-            own.opening = [m.id for m in self.context.all_messages()] if own.own_calls.view.is_unnamed else ()
+            own.opening = [m.id for m in self.context.all_messages()] if own.is_unnamed else ()
 
     @classmethod
     def from_defaults(cls, **kwargs: Any) -> Self:
