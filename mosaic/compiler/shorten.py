@@ -42,11 +42,12 @@ def masked(entry: Entry, meter: Meter, task: str) -> Entry:
 
 def head_and_tail(text: str, size: int, ref: int | None = None, keeping: Sequence[str] = ()) -> str:
     """The sentences of `keeping` stand between them, in up to half of the size."""
-    head, tail = ends(text, size)
-    kept, taken = pack((part for part in keeping if part not in head and part not in tail), len, size // 2, skips=2)
-    head, tail = ends(text, size - taken) if kept else (head, tail)
-    middle = "".join([f"{part} ...\n" for part in sorted(kept, key=text.find)])
-    return head + wording.gap(len(text) - len(head) - taken - len(tail), ref=ref) + middle + tail
+    sure = "\0".join(ends(text, size - size // 2)) if keeping else ""  # what stays, however much room they take
+    wanted, taken = pack((part for part in keeping if part not in sure), len, size // 2, skips=2)
+    head, tail = ends(text, size - taken)
+    kept = sorted([part for part in wanted if part not in head and part not in tail], key=text.find)
+    omitted = len(text) - len(head) - sum(map(len, kept)) - len(tail)
+    return head + wording.gap(omitted, ref=ref) + "".join([f"{part} ...\n" for part in kept]) + tail
 
 
 def rules_of(message: Message) -> list[str]:

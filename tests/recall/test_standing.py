@@ -200,3 +200,12 @@ def test_a_rule_between_two_blocks_of_code_stays_when_its_message_is_shortened(l
     code = f"```\n{prose(1, 1500)}\n```"
     context = chat(user(f"{code}\n{SPANISH}\n{code}"), reply("Vale."), *talk(exchanges * limit // 8000))
     assert SPANISH in text(accepted(context.compile(limit=limit, question="Thanks")))
+
+
+@pytest.mark.parametrize("before", range(0, 260, 20))
+def test_making_room_for_one_rule_of_a_long_message_cuts_no_other(before):
+    rules = ["Never use emojis.", f"Always answer in Spanish, {prose(2, 40)}"]
+    code = [f"```\n{prose(seed, size)}\n```" for seed, size in enumerate((before, 900, 900))]
+    said = "\n".join([code[0], rules[0], code[1], rules[1], code[2]])
+    sent = text(chat(user(said), reply("Vale."), *talk(30)).compile(limit=8000, question="Thanks"))
+    assert [sent.count(rule) for rule in rules] == [1, 1]
