@@ -18,7 +18,8 @@ from mosaic.recall.shortlist import Flags, best_places, is_ranked_whole
 from mosaic.recall.terms import terms
 
 _DIGIT = re.compile(r"\d")
-_CODE = re.compile(r"\b(?:[A-Za-z]++[_-]?+\d{3}[\w-]*+|[A-Z]++\d[A-Z\d]{3,}+|\d{5,}+)")  # such as an order's
+# Such as an order's. Only ASCII continues one, since some scripts put no space around it.
+_CODE = re.compile(r"(?a:\b)(?:[A-Za-z]++[_-]?+\d{3}[A-Za-z\d_-]*+|[A-Z]++\d[A-Z\d]{3,}+)|(?<![A-Za-z\d_])\d{5,}+")
 
 
 @dataclass

@@ -243,3 +243,10 @@ def test_what_a_tool_said_of_an_order_comes_with_the_latest_word_on_it(limit):
 def test_a_word_for_a_change_counts_in_its_own_language(old, new, question):
     sent = text(among_talk(old, new).compile(limit=2000, question=question))
     assert sent.index(old) < sent.index(new)
+
+
+def test_an_identifier_is_known_in_a_script_with_no_spaces():
+    old, new = reply("独木舟的订单W71123将于八月送达。"), reply("已把W71123推迟到九月。")
+    context = chat(user("你好"), old, *talk(40), user("请处理一下"), new, *talk(250, 1000))
+    sent = text(context.compile(limit=2000, question="我的独木舟什么时候来？"))
+    assert (old.content in sent, new.content in sent) == (True, True)
