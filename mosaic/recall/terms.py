@@ -181,8 +181,11 @@ def _stem(word: str, language: str) -> str:
         word = _IRREGULAR.get(word) or _unaccented(word)
     with _stemming._lock:
         stem = _unaccented(stemmer.stemWord(word) if stemmer else word)
-    if len(stem) > 5 and stem.endswith("i"):  # so that "allergy" meets "allergic", and "delivery" meets "deliver"
-        return _stem(stem.rstrip("i") or "i", language)
+    # Stemmed again without its final "i", "allergy" meets "allergic", and "delivery" meets "deliver".
+    shorter = stem.rstrip("i") or "i"
+    # Only a word that has become shorter is stemmed again, since Turkish's stemmer puts the "i" back.
+    if len(stem) > 5 and stem.endswith("i") and len(shorter) < len(word):
+        return _stem(shorter, language)
     return stem
 
 
