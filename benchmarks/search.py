@@ -12,9 +12,9 @@ import tantivy
 
 from benchmarks.common import data_parser, print_table
 from benchmarks.talk import Talk
-from mosaic.recall.index import Index
-from mosaic.recall.ranking import Search
-from mosaic.recall.terms import terms
+from mosaic.search.index import Index
+from mosaic.search.ranking import Search
+from mosaic.search.terms import terms
 
 
 def own(texts):

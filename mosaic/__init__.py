@@ -1,11 +1,14 @@
 """Context management for LLM applications."""
 
+from typing import TYPE_CHECKING
+
 from mosaic.budget import BudgetResult, TokenBudget
+from mosaic.calls.history_tools import HistoryTools
 from mosaic.compiler.prompt import Prompt
-from mosaic.compiler.report import Report
-from mosaic.context import ContextManager
+from mosaic.compiler.reporting.report import Report
+from mosaic.context.current import current_context
+from mosaic.context.manager import ContextManager
 from mosaic.counting.meter import MessageCounter, define_model
-from mosaic.current import current_context
 from mosaic.errors import (
     BudgetError,
     ConflictError,
@@ -17,9 +20,7 @@ from mosaic.errors import (
     StoreError,
     TransactionError,
 )
-from mosaic.history_tools import HistoryTools
 from mosaic.lenses import Lens, define_lens
-from mosaic.loading import load_transcript
 from mosaic.store.store import Store
 from mosaic.values.knowledge import KnowledgeChunk
 from mosaic.values.messages import Message, ToolCall
@@ -27,6 +28,22 @@ from mosaic.values.openai_format import from_openai, to_openai
 from mosaic.values.slots import Slot
 from mosaic.values.text import estimate_tokens
 from mosaic.views import View, render_conversation_summary, render_router_context
+
+if TYPE_CHECKING:
+    from mosaic.loading import load_transcript
+else:
+
+    def __getattr__(name: str) -> object:
+        """The readers of files are imported only by a program that loads one."""
+        if name != "load_transcript":
+            raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
+        from mosaic.loading import load_transcript
+
+        return load_transcript
+
+    def __dir__() -> list[str]:
+        return sorted({*globals(), *__all__})
+
 
 __all__ = [
     "BudgetError",

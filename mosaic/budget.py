@@ -9,7 +9,8 @@ from functools import cache, partial
 from itertools import accumulate
 from typing import Any, Literal, get_args
 
-from mosaic.allocator import Claim, allocate, longest_fitting, pack
+from mosaic.basics.allocator import Claim, allocate, longest_fitting, pack
+from mosaic.basics.drawing import Drawable
 from mosaic.errors import BudgetError, InputError
 from mosaic.values import checks
 from mosaic.values.knowledge import KnowledgeChunk, by_score
@@ -37,7 +38,7 @@ class Usage:
 
 
 @dataclass(frozen=True, slots=True, repr=False)
-class BudgetResult:
+class BudgetResult(Drawable):
     """What fits. A dropped section is absent from `sections`; `requested` has every section's full size."""
 
     sections: dict[str, list[str]]
@@ -52,11 +53,6 @@ class BudgetResult:
             f"<BudgetResult {self.usage.used}/{self.usage.limit} tokens: {list(self.sections)}, "
             f"shrunk {self.shrunk}, dropped {self.dropped}>"
         )
-
-    def _repr_html_(self) -> str:
-        from mosaic.display.prompt_page import budget_page
-
-        return budget_page(self)
 
 
 @dataclass(slots=True)

@@ -6,6 +6,7 @@ from collections.abc import Callable, Iterator, Mapping
 from functools import cached_property
 from typing import Any, TypeVar
 
+from mosaic.basics.drawing import Drawable
 from mosaic.chat.state import ChatState
 from mosaic.lenses import Lens
 from mosaic.values import checks
@@ -65,7 +66,7 @@ class SlotValues(Mapping[str, Any]):
         return read_slot(self._state, name, slot)
 
 
-class View:
+class View(Drawable):
     """The messages, slots and knowledge that a lens selects. Later changes to the chat do not show in it."""
 
     def __init__(
@@ -96,11 +97,6 @@ class View:
 
     def __repr__(self) -> str:
         return f"<View {self.lens.name!r}: {inventory(len(self._messages), len(self.slots), len(self._knowledge))}>"
-
-    def _repr_html_(self) -> str:
-        from mosaic.display.chat_page import view_page
-
-        return view_page(self)
 
 
 def render_conversation_summary(

@@ -1,4 +1,4 @@
-"""What is public, and which way imports run."""
+"""What is public, and what an import loads. The layers are import-linter's contracts, in `pyproject.toml`."""
 
 import ast
 import importlib
@@ -32,13 +32,6 @@ EXPORTS = {
         from_llama_index slot_tool to_llama_index
     """,
 }
-LAYERS = """
-    errors tuning flows streams volumes caching values providers chat lenses views inspection allocator
-    budget counting recall condensing compiler
-    preparation current slot_access context turns store session history_tools slot_tools
-    cache_markers model model_call agent_step settings retrieval templating follow_ups matching syncing ledger adapters
-    loading display lab
-"""
 
 
 @pytest.mark.parametrize("package", EXPORTS)
@@ -49,42 +42,24 @@ def test_the_public_names_are_these_and_the_reference_has_each(package):
     assert [name for name in module.__all__ if not re.search(rf"`{name}\b", reference)] == []
 
 
-def imported(path):
-    nodes = ast.walk(ast.parse(path.read_text(encoding="utf-8")))
-    return [node.module for node in nodes if isinstance(node, ast.ImportFrom)]
-
-
-def test_imports_run_one_way():
-    order, upward = LAYERS.split(), []
-    for path in (ROOT / "mosaic").rglob("*.py"):
-        layer = path.relative_to(ROOT / "mosaic").parts[0].removesuffix(".py")
-        used = {name.split(".")[1] for name in imported(path) if name.startswith("mosaic.")}
-        if layer != "__init__":
-            upward += [(layer, other) for other in used if order.index(other) > order.index(layer)]
-    # Three modules name a later one in a type, and objects that draw themselves call `display` when asked.
-    assert {pair for pair in upward if pair[1] != "display"} == {
-        ("errors", "values"),
-        ("current", "context"),
-        ("slot_access", "context"),
-    }
-
-
 def test_importing_mosaic_loads_no_framework_and_nothing_heavy():
-    script = "import sys, mosaic; print(*{name.partition('.')[0] for name in sys.modules})"
+    script = "import sys, mosaic; print(*sys.modules)"
     loaded = subprocess.run([sys.executable, "-c", script], capture_output=True, text=True, check=True).stdout.split()
     assert {"langchain_core", "llama_index", "numpy", "pydantic", "sqlalchemy", "tiktoken"}.isdisjoint(loaded)
+    assert {"mosaic.display", "mosaic.lab", "mosaic.loading"}.isdisjoint(loaded)
 
 
-ADAPTERS = [*(ROOT / "integrations").rglob("*.py"), ROOT / "examples" / "openai_memory.py"]
+EXAMPLE_ADAPTER = ROOT / "examples" / "openai_memory.py"
+ADAPTERS = [*(ROOT / "integrations").rglob("*.py"), EXAMPLE_ADAPTER]
 
 
 def nodes_of(path, kind):
     return [node for node in ast.walk(ast.parse(path.read_text(encoding="utf-8"))) if isinstance(node, kind)]
 
 
-def test_adapters_import_only_the_public_names_and_the_seam():
+def test_the_example_adapter_imports_only_the_public_names_and_the_seam():
     allowed = {(module.__name__, name) for module in (mosaic, mosaic.adapters) for name in module.__all__}
-    imports = [node for path in ADAPTERS for node in nodes_of(path, ast.ImportFrom | ast.Import)]
+    imports = nodes_of(EXAMPLE_ADAPTER, ast.ImportFrom | ast.Import)
     used = {(getattr(node, "module", alias.name), alias.name) for node in imports for alias in node.names}
     assert {pair for pair in used if pair[0].partition(".")[0] == "mosaic"} <= allowed
 

@@ -14,7 +14,8 @@ from langgraph.channels.delta import DeltaChannel
 
 from langchain_mosaic.messages import read_message
 from mosaic import InputError, Message
-from mosaic.adapters import BoundedCache, Ledger, LedgerCopy, Mirror
+from mosaic.basics.caching import BoundedCache
+from mosaic.turns.ledger import Ledger, LedgerCopy, Mirror
 
 LEDGER = "mosaic"
 EMBEDDINGS = "mosaic_embeddings"

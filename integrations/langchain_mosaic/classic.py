@@ -4,7 +4,8 @@ from __future__ import annotations
 
 from typing import Any
 
-from mosaic.adapters import Io, TextTemplate, awaiting, blocking, finish
+from mosaic.adapters import Io, awaiting, blocking, finish
+from mosaic.calls.templating import TextTemplate
 
 try:
     from langchain_classic.base_memory import BaseMemory
@@ -17,7 +18,7 @@ from langchain_mosaic.chains.exchange import input_key_of, input_messages, outpu
 from langchain_mosaic.history import MosaicChatMessageHistory
 from langchain_mosaic.messages import read_message
 from mosaic import ContextManager, InputError, Message
-from mosaic.adapters import HISTORY_MARK
+from mosaic.calls.templating import HISTORY_MARK
 
 __all__ = ["MosaicMemory"]
 

@@ -23,20 +23,14 @@ from langchain_mosaic.messages import as_messages, from_langchain, read_message,
 from langchain_mosaic.models import LangChainCall
 from langchain_mosaic.runs import INPUT_KEY, Run
 from mosaic import InputError, Lens, Message
-from mosaic.adapters import (
-    HISTORY_MARK,
-    KNOWLEDGE_MARK,
-    Frame,
-    TextTemplate,
-    blocks,
-    clear_messages,
-    merged,
-    open_question,
-    question_in,
-    require_knowledge,
-    slot_variables,
-    with_text,
-)
+from mosaic.adapters import KNOWLEDGE_MARK, Frame
+from mosaic.calls.retrieval import require_knowledge
+from mosaic.calls.templating import HISTORY_MARK, TextTemplate, slot_variables
+from mosaic.compiler.wire.repair import merged
+from mosaic.turns.questions import open_question, question_in
+from mosaic.turns.syncing import clear_messages
+from mosaic.values import blocks
+from mosaic.values.messages import with_text
 
 _SEAM = ChatMessage(role="seam", content="")
 

@@ -14,7 +14,6 @@ from langchain_mosaic.models import LangChainCall
 from langchain_mosaic.runs import home_of
 from mosaic import ContextManager, InputError, Message, Store
 from mosaic.adapters import (
-    EVERYTHING,
     ChatId,
     Frame,
     Io,
@@ -22,15 +21,15 @@ from mosaic.adapters import (
     OptionKeywords,
     Options,
     Session,
-    TextTemplate,
     Turn,
-    as_lens,
     awaiting,
     blocking,
-    clear_messages,
     finish,
-    open_question,
 )
+from mosaic.calls.templating import TextTemplate
+from mosaic.lenses import EVERYTHING, as_lens
+from mosaic.turns.questions import open_question
+from mosaic.turns.syncing import clear_messages
 
 __all__ = ["MosaicChatMessageHistory"]
 

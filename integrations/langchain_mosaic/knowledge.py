@@ -16,7 +16,11 @@ from langchain_core.vectorstores import InMemoryVectorStore, VectorStore, Vector
 from langchain_mosaic._compat import relevance_function
 from langchain_mosaic.runs import Run
 from mosaic import ContextManager, InputError, KnowledgeChunk
-from mosaic.adapters import FollowUps, Io, Queries, awaiting, blocking, checks, citation_in, finish, thaw
+from mosaic.adapters import Io, awaiting, blocking, finish
+from mosaic.calls.follow_ups import FollowUps, Queries
+from mosaic.values import checks
+from mosaic.values.checks import thaw
+from mosaic.values.knowledge import citation_in
 
 Source = Runnable[str, Any] | VectorStore
 Sources = Source | Sequence[Source] | Mapping[str, Source]

@@ -12,7 +12,8 @@ from langchain_core.messages import BaseMessage
 from langchain_core.tracers.context import register_configure_hook
 
 from mosaic import Message
-from mosaic.adapters import Marker, ModelCall, beside
+from mosaic.adapters import Marker, ModelCall
+from mosaic.calls.cache_markers import beside
 
 _CLAUDE, _BEDROCK, _OPENAI = "cache_control", "cachePoint", "prompt_cache_breakpoint"
 _LONG = "1h"

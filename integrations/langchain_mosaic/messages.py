@@ -26,18 +26,13 @@ from pydantic_core import to_jsonable_python
 
 from langchain_mosaic.packing import NO_CLASSES, Classes, class_name, pack, unpack
 from mosaic import InputError, Message, ToolCall
-from mosaic.adapters import (
-    MEDIA_OMITTED,
-    ORIGIN,
-    Api,
-    Role,
-    arguments_object,
-    blocks,
-    checks,
-    given_id,
-    media_block,
-    thaw,
-)
+from mosaic.adapters import Api
+from mosaic.compiler.wording import MEDIA_OMITTED
+from mosaic.providers.rules import ORIGIN
+from mosaic.values import blocks, checks
+from mosaic.values.checks import thaw
+from mosaic.values.messages import Role, arguments_object, given_id
+from mosaic.values.openai_format import media_block
 
 NATIVE = "langchain"
 ORIGINAL = "$original"

@@ -47,23 +47,21 @@ from mosaic.adapters import (
     AgentStep,
     Frame,
     Io,
-    Ledger,
-    LedgerCopy,
     LensLike,
-    Mirror,
     Model,
     OptionKeywords,
     Options,
-    as_lens,
     awaiting,
     blocking,
     finish,
     in_thread,
-    is_in_a_tool,
-    require_knowledge,
     running_context,
-    thaw,
 )
+from mosaic.calls.retrieval import require_knowledge
+from mosaic.calls.session import is_in_a_tool
+from mosaic.lenses import as_lens
+from mosaic.turns.ledger import Ledger, LedgerCopy, Mirror
+from mosaic.values.checks import thaw
 
 ModelResult = ModelResponse[Any] | ExtendedModelResponse[Any]
 ToolResult = ToolMessage | Command[Any]

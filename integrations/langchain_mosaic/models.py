@@ -20,17 +20,13 @@ from langchain_mosaic.markers import Markers
 from langchain_mosaic.messages import write_message
 from langchain_mosaic.runs import current_run
 from mosaic import Prompt, Report
-from mosaic.adapters import (
-    THINKING_BINDING_BETA,
-    Api,
-    BoundedCache,
-    Model,
-    ModelCall,
-    Request,
-    TextTemplate,
-    blocks,
-    thaw,
-)
+from mosaic.adapters import Api, Model, ModelCall
+from mosaic.basics.caching import BoundedCache
+from mosaic.calls.model import THINKING_BINDING_BETA
+from mosaic.calls.templating import TextTemplate
+from mosaic.compiler.request import Request
+from mosaic.values import blocks
+from mosaic.values.checks import thaw
 
 _NAMES = ("base_model_id", "model_name", "model", "model_id", "deployment_name")
 _OUTPUT_LIMITS = ("max_completion_tokens", "max_tokens", "max_output_tokens", "max_new_tokens", "num_predict")

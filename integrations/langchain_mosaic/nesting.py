@@ -15,7 +15,8 @@ from langchain_core.runnables import ensure_config
 
 from langchain_mosaic._compat import running_checkpointer
 from langchain_mosaic.checkpoint import ledger_in
-from mosaic.adapters import Io, Ledger
+from mosaic.adapters import Io
+from mosaic.turns.ledger import Ledger
 
 _TRAIL = "mosaic_checkpoint_ns"
 

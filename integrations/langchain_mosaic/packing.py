@@ -22,7 +22,7 @@ from langchain_core.documents import Document
 from pydantic import BaseModel, TypeAdapter
 
 from mosaic import InputError
-from mosaic.adapters import checks
+from mosaic.values import checks
 
 Otherwise = Callable[[Any], Any]
 Classes = Mapping[str, type]

@@ -12,15 +12,10 @@ from langchain_core.messages import AIMessage
 from langchain_core.runnables import RunnableConfig
 
 from mosaic import ContextManager, InputError, Lens, Message, Store
-from mosaic.adapters import (
-    ModelCall,
-    Options,
-    as_lens,
-    enclosing_contexts,
-    enter,
-    running,
-    running_copy_of,
-)
+from mosaic.adapters import ModelCall, Options, running
+from mosaic.calls.session import running_copy_of
+from mosaic.context.current import enclosing_contexts, enter
+from mosaic.lenses import as_lens
 
 INPUT_KEY = "input"
 LENS_KEY = "lens"

@@ -14,19 +14,11 @@ from pydantic import Field, SkipValidation
 from langchain_mosaic.knowledge import DEFAULT_SOURCE, Feed, Sources, document_of
 from langchain_mosaic.runs import INPUT_KEY, Run, current_run, run_on
 from mosaic import ContextManager, InputError, Slot, current_context
-from mosaic.adapters import (
-    EVERYTHING,
-    Io,
-    LensLike,
-    Options,
-    awaiting,
-    blocking,
-    checks,
-    context_for_query,
-    finish,
-    open_question,
-    require_knowledge,
-)
+from mosaic.adapters import Io, LensLike, Options, awaiting, blocking, context_for_query, finish
+from mosaic.calls.retrieval import require_knowledge
+from mosaic.lenses import EVERYTHING
+from mosaic.turns.questions import open_question
+from mosaic.values import checks
 
 T = TypeVar("T")
 

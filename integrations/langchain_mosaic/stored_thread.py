@@ -23,17 +23,10 @@ from langchain_mosaic.messages import write_message
 from langchain_mosaic.nesting import outer_namespace
 from langchain_mosaic.runs import current_run, ids_in, only_id_in, user_in
 from mosaic import ContextManager, Message, Store
-from mosaic.adapters import (
-    BoundedCache,
-    Io,
-    Ledger,
-    Session,
-    add_from_thread,
-    advance_to,
-    in_thread,
-    lent_to_thread,
-    preamble_of,
-)
+from mosaic.adapters import Io, Session, in_thread
+from mosaic.basics.caching import BoundedCache
+from mosaic.turns.ledger import Ledger
+from mosaic.turns.syncing import add_from_thread, advance_to, lent_to_thread, preamble_of
 
 _keeping = [threading.Lock() for _ in range(64)]  # agents that run side by side all bring the same question
 _written: BoundedCache[object, tuple[list[Message], list[BaseMessage]]] = BoundedCache(200_000)

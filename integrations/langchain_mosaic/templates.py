@@ -22,8 +22,6 @@ from langchain_mosaic.models import FittedMessages
 from langchain_mosaic.runs import INPUT_KEY, Run, lens_in, run_on
 from mosaic import ContextManager, InputError, Lens
 from mosaic.adapters import (
-    EVERYTHING,
-    UNKNOWN_MODEL,
     Io,
     LensLike,
     Model,
@@ -35,6 +33,8 @@ from mosaic.adapters import (
     context_for_query,
     finish,
 )
+from mosaic.calls.model import UNKNOWN_MODEL
+from mosaic.lenses import EVERYTHING
 
 
 class _Compiling(BaseChatPromptTemplate):

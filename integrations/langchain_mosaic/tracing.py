@@ -13,7 +13,7 @@ from langchain_core.runnables.config import var_child_runnable_config
 from langchain_core.tracers import BaseTracer
 
 from mosaic import Prompt
-from mosaic.adapters import on_side_call
+from mosaic.preparation.calls import on_side_call
 
 _DEAF = (BaseCallbackHandler.on_llm_new_token, AsyncCallbackHandler.on_llm_new_token)
 

@@ -27,29 +27,26 @@ from llama_index_mosaic.prompts import as_template
 from llama_index_mosaic.responses import AgentChatResponse, StreamingAgentChatResponse
 from mosaic import ContextManager, InputError, Message, Prompt
 from mosaic.adapters import (
-    GROUNDING,
     KNOWLEDGE_MARK,
-    FollowUps,
     Frame,
     Io,
     LensLike,
     OptionKeywords,
-    Queries,
     Settings,
-    add_in_turns,
     astored_at_end,
     awaiting,
     blocking,
-    checks,
-    counted_as_text,
-    escape_tags,
     finish,
     in_thread,
-    require_knowledge,
     running,
     stored_at_end,
-    synchronize,
 )
+from mosaic.calls.follow_ups import FollowUps, Queries
+from mosaic.calls.retrieval import require_knowledge
+from mosaic.calls.templating import counted_as_text
+from mosaic.compiler.wording import GROUNDING, escape_tags
+from mosaic.turns.syncing import add_in_turns, synchronize
+from mosaic.values import checks
 
 Question = str | ChatMessage
 Memory = MosaicMemory | None

@@ -22,7 +22,9 @@ from pydantic import TypeAdapter
 from pydantic_core import PydanticSerializationError, to_jsonable_python
 
 from mosaic import InputError
-from mosaic.adapters import MEDIA_OMITTED, blocks, thaw
+from mosaic.compiler.wording import MEDIA_OMITTED
+from mosaic.values import blocks
+from mosaic.values.checks import thaw
 
 _BLOCK: TypeAdapter[ContentBlock] = TypeAdapter(ContentBlock)
 _PAYLOADS = ("image", "audio", "video", "data")

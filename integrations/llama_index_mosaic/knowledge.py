@@ -18,20 +18,11 @@ from pydantic import PrivateAttr
 
 from llama_index_mosaic.content import stored_block
 from mosaic import ContextManager, InputError, KnowledgeChunk, Lens
-from mosaic.adapters import (
-    EVERYTHING,
-    LensLike,
-    ModelCall,
-    OptionKeywords,
-    Settings,
-    blocking,
-    checks,
-    context_for_query,
-    finish,
-    require_knowledge,
-    swap_knowledge,
-    thaw,
-)
+from mosaic.adapters import LensLike, ModelCall, OptionKeywords, Settings, blocking, context_for_query, finish
+from mosaic.calls.retrieval import require_knowledge, swap_knowledge
+from mosaic.lenses import EVERYTHING
+from mosaic.values import checks
+from mosaic.values.checks import thaw
 
 _logger = logging.getLogger("mosaic.prepare")
 

@@ -13,7 +13,9 @@ from pydantic import BaseModel
 
 from llama_index_mosaic.content import as_json, llama_block, sendable, stored_block
 from mosaic import InputError, Message, ToolCall
-from mosaic.adapters import Content, Role, arguments_object, checks, thaw
+from mosaic.values import checks
+from mosaic.values.checks import thaw
+from mosaic.values.messages import Content, Role, arguments_object
 
 _NATIVE = "llama_index"
 _PINNED = "pinned"

@@ -21,17 +21,12 @@ from llama_index_mosaic._compat import api_of, default_betas, is_in_a_cloud
 from llama_index_mosaic.messages import all_to_send, to_llama
 from llama_index_mosaic.tracing import trace
 from mosaic import Message, Prompt
-from mosaic.adapters import (
-    ORIGIN,
-    THINKING_BINDING_BETA,
-    Marker,
-    Model,
-    ModelCall,
-    Options,
-    Request,
-    beside,
-    plain_text,
-)
+from mosaic.adapters import Marker, Model, ModelCall, Options
+from mosaic.calls.cache_markers import beside
+from mosaic.calls.model import THINKING_BINDING_BETA
+from mosaic.compiler.request import Request
+from mosaic.providers.rules import ORIGIN
+from mosaic.values.messages import plain_text
 
 DEFAULT_LIMIT = 30_000
 """Where neither a limit nor a model is known. It is that of LlamaIndex's own `Memory`."""

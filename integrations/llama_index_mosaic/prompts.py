@@ -20,7 +20,6 @@ from llama_index_mosaic.models import Rendering, model_of, with_limit
 from llama_index_mosaic.queries import lens_for_query
 from mosaic import ContextManager, InputError, KnowledgeChunk, Lens, Message, Prompt
 from mosaic.adapters import (
-    EVERYTHING,
     KNOWLEDGE_MARK,
     Frame,
     LensLike,
@@ -28,18 +27,16 @@ from mosaic.adapters import (
     OptionKeywords,
     Settings,
     blocking,
-    checks,
     context_for_query,
-    counted_as_text,
-    draft_of,
     finish,
-    open_question,
-    question_in,
-    slot_variables,
-    swap_knowledge,
-    tokens_of,
-    with_text,
 )
+from mosaic.calls.retrieval import swap_knowledge
+from mosaic.calls.templating import counted_as_text, slot_variables, tokens_of
+from mosaic.lenses import EVERYTHING
+from mosaic.turns.questions import open_question, question_in
+from mosaic.turns.turn import draft_of
+from mosaic.values import checks
+from mosaic.values.messages import with_text
 
 _NOT_GIVEN: Any = object()
 

@@ -12,7 +12,8 @@ from llama_index.core.schema import NodeWithScore
 
 from llama_index_mosaic.callers import is_inside
 from mosaic import ContextManager, Lens
-from mosaic.adapters import EVERYTHING, is_in_a_tool
+from mosaic.calls.session import is_in_a_tool
+from mosaic.lenses import EVERYTHING
 
 _NUMBERED = re.compile(r"Source \d+:\n")
 _WITHOUT_CHAT = replace(EVERYTHING, name="without the chat", messages=replace(EVERYTHING.messages, last=0))

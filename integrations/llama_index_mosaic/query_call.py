@@ -18,13 +18,8 @@ from pydantic import BaseModel, PrivateAttr
 from llama_index_mosaic._compat import added_text, uses_response_format
 from llama_index_mosaic.models import LlamaIndexCall, Rendering, model_of
 from mosaic import ContextManager, Message
-from mosaic.adapters import (
-    Frame,
-    Io,
-    Settings,
-    counted_as_text,
-    tokens_of,
-)
+from mosaic.adapters import Frame, Io, Settings
+from mosaic.calls.templating import counted_as_text, tokens_of
 
 
 class QueryCall(LlamaIndexCall):

@@ -30,8 +30,6 @@ from llama_index_mosaic.query_call import QueryCall
 from llama_index_mosaic.reading import as_nodes, condensed
 from mosaic import ContextManager, Message
 from mosaic.adapters import (
-    CITING,
-    GROUNDING,
     Io,
     LensLike,
     ModelCall,
@@ -40,11 +38,12 @@ from mosaic.adapters import (
     awaiting,
     blocking,
     context_for_query,
-    draft_of,
     finish,
-    is_in_a_tool,
-    question_in,
 )
+from mosaic.calls.session import is_in_a_tool
+from mosaic.compiler.wording import CITING, GROUNDING
+from mosaic.turns.questions import question_in
+from mosaic.turns.turn import draft_of
 
 Nodes = list[NodeWithScore]
 MoreNodes = Sequence[NodeWithScore] | None

@@ -12,7 +12,7 @@ from datetime import datetime
 from functools import partial
 from typing import Any, TypeVar
 
-from mosaic.caching import ChatCache
+from mosaic.chat.cache import ChatCache
 from mosaic.chat.changes import (
     AddKnowledge,
     Append,

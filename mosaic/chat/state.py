@@ -7,7 +7,7 @@ from dataclasses import dataclass, field, replace
 from operator import itemgetter
 from typing import TYPE_CHECKING, Any, NamedTuple
 
-from mosaic.caching import ChatCache
+from mosaic.chat.cache import ChatCache
 from mosaic.chat.history import DIGEST_MODULUS, History, Log
 from mosaic.values.knowledge import KnowledgeChunk
 from mosaic.values.messages import digest_of

@@ -6,12 +6,12 @@ from functools import cached_property, lru_cache
 from typing import Any
 
 from mosaic import tuning
-from mosaic.caching import BoundedCache
+from mosaic.basics.caching import BoundedCache
 from mosaic.chat.state import ChatState
-from mosaic.compiler.repair import CallIds, with_knowledge
+from mosaic.compiler.history.transcript import loop_for, transcript_for
 from mosaic.compiler.request import KNOWLEDGE_MARK, Request
 from mosaic.compiler.selection import select
-from mosaic.compiler.transcript import loop_for, transcript_for
+from mosaic.compiler.wire.repair import CallIds, with_knowledge
 from mosaic.counting.calibration import Learned
 from mosaic.counting.meter import meter_for
 from mosaic.values.messages import Message

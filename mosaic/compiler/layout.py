@@ -9,18 +9,18 @@ from functools import cached_property
 from mosaic import tuning
 from mosaic.chat.state import ChatState
 from mosaic.compiler import wording
-from mosaic.compiler.attachments import within_limits
-from mosaic.compiler.conforming import conformed, may_be_refused, without_surplus_markers
 from mosaic.compiler.inputs import Inputs
 from mosaic.compiler.plan import Plan
 from mosaic.compiler.prompt import Prompt
-from mosaic.compiler.references import without_loose_references
-from mosaic.compiler.repair import needs_joining, with_knowledge
 from mosaic.compiler.request import KNOWLEDGE_MARK, Request
 from mosaic.compiler.sections.knowledge import KnowledgeSection
 from mosaic.compiler.sections.pinned import PinnedSection
 from mosaic.compiler.sections.question import QuestionSection
 from mosaic.compiler.sections.tools import ToolsSection
+from mosaic.compiler.wire.attachments import within_limits
+from mosaic.compiler.wire.conforming import conformed, may_be_refused, without_surplus_markers
+from mosaic.compiler.wire.references import without_loose_references
+from mosaic.compiler.wire.repair import needs_joining, with_knowledge
 from mosaic.errors import BudgetError
 from mosaic.providers.rules import MOST_MARKERS, NO_SIGNED_THINKING
 from mosaic.values.messages import Message, memoized

@@ -8,7 +8,7 @@ from operator import attrgetter
 from typing import TypeVar, cast
 
 from mosaic import tuning
-from mosaic.allocator import Claim, allocate
+from mosaic.basics.allocator import Claim, allocate
 from mosaic.compiler.inputs import Inputs
 from mosaic.compiler.section import Section
 from mosaic.compiler.sections import SECTIONS

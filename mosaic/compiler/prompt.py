@@ -16,8 +16,8 @@ from mosaic.values.openai_format import to_openai
 
 if TYPE_CHECKING:
     from mosaic.compiler.layout import Layout
-    from mosaic.compiler.record import Held
-    from mosaic.compiler.report import Report
+    from mosaic.compiler.reporting.record import Held
+    from mosaic.compiler.reporting.report import Report
 
 
 class Prompt:
@@ -58,27 +58,27 @@ class Prompt:
     @cached_property
     def report(self) -> Report:
         """Tokens by section, and what became of every message, slot and chunk."""
-        from mosaic.compiler.explain import explain
+        from mosaic.compiler.reporting.explain import explain
 
         return explain(self._layout)
 
     @cached_property
     def figures(self) -> dict[str, Any]:
         """Tokens by section, the cuts and the cache's boundary, with no text. This is what traces get."""
-        from mosaic.compiler.record import figures_of
+        from mosaic.compiler.reporting.record import figures_of
 
         return figures_of(self._layout, self._held)
 
     @property
     def record(self) -> dict[str, str]:
         """The metadata by which a reply remembers what this request held. `ctx.past_report` reads it."""
-        from mosaic.compiler.record import RECORD, record_of
+        from mosaic.compiler.reporting.record import RECORD, record_of
 
         return {RECORD: record_of(self._layout, self._held)}
 
     def to_openai(self) -> list[dict[str, Any]]:
         """The messages for Chat Completions, which takes only text from a tool."""
-        from mosaic.compiler.conforming import conformed
+        from mosaic.compiler.wire.conforming import conformed
 
         return to_openai(conformed(m, TEXT_RESULTS) if m.role == "tool" and m.blocks else m for m in self.messages)
 
@@ -93,7 +93,7 @@ class Prompt:
 
     @cached_property
     def _held(self) -> Held:
-        from mosaic.compiler.record import Held
+        from mosaic.compiler.reporting.record import Held
 
         return Held.of(self._layout)
 

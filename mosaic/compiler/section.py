@@ -10,11 +10,11 @@ from types import MappingProxyType
 from typing import TYPE_CHECKING, ClassVar
 
 from mosaic.chat.state import PastTurnUsage
+from mosaic.compiler.history.quotes import Quote
 from mosaic.compiler.inputs import Inputs
-from mosaic.compiler.quotes import Quote
-from mosaic.compiler.repair import Entry, with_knowledge, without_inline_reasoning
-from mosaic.compiler.report import Fate, Item
+from mosaic.compiler.reporting.report import Fate, Item
 from mosaic.compiler.request import Share
+from mosaic.compiler.wire.repair import Entry, with_knowledge, without_inline_reasoning
 from mosaic.values.blocks import is_signed
 from mosaic.values.messages import Message, plain_text
 

@@ -7,14 +7,14 @@ from dataclasses import replace
 from functools import cache, partial
 
 from mosaic import tuning
-from mosaic.allocator import fair_shares, longest_fitting, pack
+from mosaic.basics.allocator import fair_shares, longest_fitting, pack
 from mosaic.compiler import wording
-from mosaic.compiler.repair import Entry, with_calls
-from mosaic.condensing.lines import ends
-from mosaic.condensing.structures import Structure, parsed
-from mosaic.condensing.text import condenser, focus_of, gist
+from mosaic.compiler.wire.repair import Entry, with_calls
 from mosaic.counting.meter import Meter
-from mosaic.recall.standing import sentences_to_keep
+from mosaic.cutting.lines import ends
+from mosaic.cutting.structures import Structure, parsed
+from mosaic.cutting.text import condenser, focus_of, gist
+from mosaic.search.standing import sentences_to_keep
 from mosaic.values.blocks import is_reasoning_item, kind_of, text_block
 from mosaic.values.messages import Message, ToolCall, memoized, with_text
 from mosaic.values.text import characters_for

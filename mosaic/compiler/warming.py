@@ -6,7 +6,7 @@ import asyncio
 from collections.abc import Callable
 
 from mosaic.chat.state import ChatState
-from mosaic.compiler.earlier import EarlierLines
+from mosaic.compiler.history.earlier_lines import EarlierLines
 from mosaic.compiler.inputs import Inputs
 from mosaic.compiler.request import Request
 from mosaic.counting.meter import is_loaded
@@ -26,7 +26,7 @@ def _work(state: ChatState, request: Request) -> None:
     with state.cache.lock:
         inputs = Inputs(state, request)
         if request.options.recall and inputs.transcript.totals[-1] > inputs.budget:
-            from mosaic.compiler.recalling import index_of
+            from mosaic.compiler.history.recall import index_of
 
             index_of(inputs.transcript)
             EarlierLines.of(inputs.transcript, len(inputs.transcript.entries))

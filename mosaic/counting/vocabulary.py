@@ -13,7 +13,7 @@ from collections.abc import Callable, Sized
 from pathlib import Path
 from typing import TYPE_CHECKING, NamedTuple
 
-from mosaic.caching import Guarded
+from mosaic.basics.caching import Guarded
 
 if TYPE_CHECKING:
     from tiktoken import Encoding

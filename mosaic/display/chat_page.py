@@ -7,8 +7,9 @@ from itertools import groupby
 from typing import Any
 
 from mosaic.chat.state import ChatState
-from mosaic.compiler.report import document_of
-from mosaic.context import ContextManager
+from mosaic.compiler.reporting.report import document_of
+from mosaic.context.inspection import entry_of
+from mosaic.context.manager import ContextManager
 from mosaic.display.markup import (
     LOOKS,
     Html,
@@ -26,7 +27,6 @@ from mosaic.display.markup import (
     tag,
     words,
 )
-from mosaic.inspection import entry_of
 from mosaic.values.blocks import kind_of
 from mosaic.values.knowledge import KnowledgeChunk, KnowledgeFilter
 from mosaic.values.messages import Message, plain_text

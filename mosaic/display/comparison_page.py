@@ -9,7 +9,7 @@ from itertools import groupby
 from typing import Any, NamedTuple
 
 from mosaic.compiler.prompt import Prompt
-from mosaic.compiler.report import Item, Report, noun_of, run_label
+from mosaic.compiler.reporting.report import Item, Report, noun_of, run_label
 from mosaic.display.markup import (
     LOOKS,
     SIGNS,

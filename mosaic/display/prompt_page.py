@@ -7,9 +7,9 @@ from collections.abc import Iterator, Sequence
 from itertools import groupby
 from operator import attrgetter
 
-from mosaic.allocator import fair_shares
+from mosaic.basics.allocator import fair_shares
 from mosaic.budget import BudgetResult
-from mosaic.compiler.report import Item, Report, run_label
+from mosaic.compiler.reporting.report import Item, Report, run_label
 from mosaic.display.markup import (
     LOOKS,
     NEUTRAL,

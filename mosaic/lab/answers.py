@@ -8,9 +8,9 @@ from collections.abc import Sequence
 from numbers import Real
 from typing import Any
 
-from mosaic.compiler.report import normalized
+from mosaic.basics.flows import blocking, finish
+from mosaic.compiler.reporting.report import normalized
 from mosaic.errors import InputError
-from mosaic.flows import blocking, finish
 from mosaic.lab.probes import Probe
 from mosaic.preparation.calls import ask_for_text, call_model
 from mosaic.values import checks

@@ -7,16 +7,16 @@ from collections.abc import Mapping, Sequence
 from dataclasses import replace
 from typing import Any, NamedTuple
 
-from mosaic.caching import ChatCache
+from mosaic.basics.flows import blocking, finish
+from mosaic.chat.cache import ChatCache
 from mosaic.chat.history import History
 from mosaic.chat.state import ChatState, Derived, Summary
+from mosaic.compiler.history.transcript import Transcript
 from mosaic.compiler.prompt import Prompt
 from mosaic.compiler.sections.tools import ToolsSection
-from mosaic.compiler.transcript import Transcript
 from mosaic.counting.meter import Meter
 from mosaic.display.comparison import as_limit
 from mosaic.errors import BudgetError, InputError
-from mosaic.flows import blocking, finish
 from mosaic.lab.recording import Recording
 from mosaic.lenses import EVERYTHING, LensLike
 from mosaic.values.messages import Message

@@ -8,9 +8,9 @@ from dataclasses import dataclass, fields
 from functools import cache
 from typing import Any
 
-from mosaic.compiler.report import normalized
-from mosaic.condensing.structures import parsed
-from mosaic.context import ContextManager
+from mosaic.compiler.reporting.report import normalized
+from mosaic.context.manager import ContextManager
+from mosaic.cutting.structures import parsed
 from mosaic.errors import InputError
 from mosaic.values import checks
 from mosaic.values.messages import Message, leading_system, plain_text

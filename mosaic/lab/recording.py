@@ -8,7 +8,7 @@ from typing import NamedTuple
 
 from mosaic.chat.changes import AddKnowledge, NextTurn, WriteSlot
 from mosaic.chat.state import ChatState, Derived
-from mosaic.context import ContextManager
+from mosaic.context.manager import ContextManager
 from mosaic.errors import InputError
 from mosaic.values import checks
 from mosaic.values.knowledge import KnowledgeChunk

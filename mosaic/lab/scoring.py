@@ -8,7 +8,7 @@ from statistics import fmean
 from typing import Any
 
 from mosaic.chat.state import ChatState
-from mosaic.compiler.report import normalized
+from mosaic.compiler.reporting.report import normalized
 from mosaic.errors import BudgetError
 from mosaic.lab.answers import Examiner
 from mosaic.lab.billing import Bill, Prices

@@ -12,7 +12,7 @@ from collections import Counter
 from collections.abc import Callable
 from typing import TYPE_CHECKING
 
-from mosaic.context import ContextManager
+from mosaic.context.manager import ContextManager
 from mosaic.errors import InputError
 from mosaic.values import checks
 

@@ -6,7 +6,7 @@ from collections import Counter
 from collections.abc import Iterable, Iterator
 from dataclasses import replace
 
-from mosaic.context import ContextManager
+from mosaic.context.manager import ContextManager
 from mosaic.errors import InputError, SnapshotError
 from mosaic.loading.dates import time_of
 from mosaic.loading.entries import Chat, Entry, Loss, Piece, Thought

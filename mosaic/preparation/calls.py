@@ -14,7 +14,7 @@ from concurrent.futures import ThreadPoolExecutor
 from contextvars import Context
 from typing import Any
 
-from mosaic.flows import Io
+from mosaic.basics.flows import Io
 from mosaic.values.messages import Message
 from mosaic.values.text import encodable, rough_tokens
 

@@ -12,17 +12,17 @@ from typing import Any
 
 import numpy as np
 
-from mosaic.caching import BoundedCache
+from mosaic.basics.caching import BoundedCache
+from mosaic.basics.flows import Io
 from mosaic.chat.changes import Change, StoreEmbeddings
 from mosaic.chat.state import Embedding
+from mosaic.compiler.history.recall import index_of, vectors_of
 from mosaic.compiler.inputs import Inputs
-from mosaic.compiler.passages import similarities
-from mosaic.compiler.recalling import index_of, vectors_of
-from mosaic.condensing.parts import parts_of
-from mosaic.flows import Io
+from mosaic.compiler.knowledge.passages import similarities
+from mosaic.cutting.parts import parts_of
 from mosaic.preparation.calls import call_model
-from mosaic.recall.index import Index
-from mosaic.recall.vectors import Vectors, key_for, packed
+from mosaic.search.index import Index
+from mosaic.search.vectors import Vectors, key_for, packed
 from mosaic.values.messages import digest_of
 
 _BATCH = 64

@@ -6,6 +6,7 @@ import logging
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 
+from mosaic.basics.flows import Io
 from mosaic.chat.changes import Change, StoreSummary
 from mosaic.chat.state import ChatState
 from mosaic.compiler.inputs import Inputs
@@ -14,7 +15,6 @@ from mosaic.compiler.request import Request
 from mosaic.compiler.sections.history import HistorySection
 from mosaic.compiler.sections.knowledge import KnowledgeSection
 from mosaic.compiler.sections.summary import summary_key
-from mosaic.flows import Io
 from mosaic.preparation.embedding import embed_passages, embed_sentences
 from mosaic.preparation.summarizing import renewal
 

@@ -7,18 +7,18 @@ from collections.abc import Awaitable, Callable, Iterator, Sequence
 from dataclasses import dataclass
 
 from mosaic import tuning
+from mosaic.basics.flows import Io
 from mosaic.chat.history import DIGEST_MODULUS
 from mosaic.chat.state import Summary
 from mosaic.compiler import wording
 from mosaic.compiler.inputs import Inputs
 from mosaic.compiler.plan import Plan
-from mosaic.compiler.repair import Entry
 from mosaic.compiler.sections.history import HistorySection
 from mosaic.compiler.sections.question import QuestionSection
 from mosaic.compiler.sections.summary import SummarySection, is_usable, selection_digest, summary_key, usable_summary
 from mosaic.compiler.sections.tool_loop import ToolLoopSection
 from mosaic.compiler.shorten import cut_to_fit
-from mosaic.flows import Io
+from mosaic.compiler.wire.repair import Entry
 from mosaic.preparation.calls import ask_for_text
 from mosaic.values import checks
 from mosaic.values.text import split

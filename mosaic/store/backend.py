@@ -11,13 +11,13 @@ from typing import TYPE_CHECKING, Any, NamedTuple
 
 from mosaic.chat.changes import Change, Join, Restore, WriteSlot
 from mosaic.chat.state import ChatState
+from mosaic.chat.volumes import Volume
 from mosaic.errors import InputError
-from mosaic.turns import Checkout, Commit, Runner
+from mosaic.turns.turn import Checkout, Commit, Runner
 from mosaic.values.slots import SlotEntry
-from mosaic.volumes import Volume
 
 if TYPE_CHECKING:
-    from mosaic.recall.library import Mark
+    from mosaic.search.library import Mark
     from mosaic.store.libraries import Libraries
     from mosaic.store.past import SlotWrite
 

@@ -9,12 +9,12 @@ from functools import partial
 import numpy as np
 from numpy.typing import NDArray
 
-from mosaic.caching import BoundedCache, Guarded
-from mosaic.compiler.shelving import edition
+from mosaic.basics.caching import BoundedCache, Guarded
+from mosaic.chat.volumes import VOLUME_MESSAGES, Volume, unbroken
+from mosaic.compiler.history.stored import edition
 from mosaic.errors import StoreError
-from mosaic.recall.library import Library, Mark
+from mosaic.search.library import Library, Mark
 from mosaic.store.backend import Backend
-from mosaic.volumes import VOLUME_MESSAGES, Volume, unbroken
 
 _CACHED_MESSAGES = 200_000
 _LEAST_WEIGHT = 50

@@ -10,15 +10,15 @@ from datetime import UTC, datetime
 from heapq import nlargest
 from typing import TYPE_CHECKING
 
-from mosaic.caching import Guarded
+from mosaic.basics.caching import Guarded
 from mosaic.chat.changes import Restore, Rewind, WriteSlot
 from mosaic.chat.state import ChatState
 from mosaic.errors import StoreError
 from mosaic.store.backend import Backend, ChatInfo, Listed, Slots, StoreCheckout
-from mosaic.turns import Commit, MakeCommit
+from mosaic.turns.turn import Commit, MakeCommit
 
 if TYPE_CHECKING:
-    from mosaic.recall.library import Mark
+    from mosaic.search.library import Mark
     from mosaic.store.past import SlotWrite
 
 _generations = itertools.count()
@@ -101,7 +101,7 @@ class MemoryBackend(Backend, Guarded):
             return earlier_versions(chat.state, chat.versions) if chat else []
 
     def marks(self, user: str) -> dict[str, Mark]:
-        from mosaic.recall.library import Mark
+        from mosaic.search.library import Mark
 
         with self._lock:
             return {chat_id: Mark(chat.generation, chat.state.messages.end) for chat_id, chat in self._of(user).items()}

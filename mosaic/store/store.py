@@ -13,14 +13,14 @@ from functools import partial
 from typing import TYPE_CHECKING, Any, NamedTuple, NoReturn, Self
 from weakref import WeakValueDictionary
 
-from mosaic.caching import ChatCache
+from mosaic.chat.cache import ChatCache
 from mosaic.chat.changes import Change, Restore, WriteSlot, apply_changes
 from mosaic.chat.state import ChatState
-from mosaic.context import ContextManager, context_from
+from mosaic.context.manager import ContextManager, context_from
 from mosaic.errors import InputError, StoreError
 from mosaic.store.backend import Backend, ChatInfo, StoreCheckout
 from mosaic.store.memory import MemoryBackend
-from mosaic.turns import Commit, Turn
+from mosaic.turns.turn import Commit, Turn
 from mosaic.values import checks
 from mosaic.values.slots import Slot
 

@@ -1,7 +1,7 @@
 """A section is one class, and one entry in the list."""
 
 from mosaic.compiler import plan
-from mosaic.compiler.report import Item
+from mosaic.compiler.reporting.report import Item
 from mosaic.compiler.section import Section
 from tests.compiler.chats import accepted, chat, small_talk, text, user
 

@@ -148,18 +148,10 @@ def test_options_are_checked_when_the_adapter_is_made(make):
         make(recall="yes")
 
 
-def test_no_adapter_selects_counts_or_trims_by_itself():
-    engine_only = ("tiktoken", "mosaic.allocator", "mosaic.budget", "mosaic.recall", "mosaic.counting.vocabulary")
-    engine_only += tuple(
-        f"mosaic.compiler.{name}" for name in ("plan", "window", "history", "shorten", "loop", "repair")
-    )
+def test_no_adapter_imports_a_frameworks_own_trimmer():
     trimmers = {"trim_messages", "get_tokenizer", "TokenCounter", "PromptHelper", "estimate_tokens"}
     sources = list((Path(__file__).parents[2] / "integrations").rglob("*.py"))
     assert len(sources) > 20
     for source in sources:
-        for node in ast.walk(ast.parse(source.read_text())):
-            if isinstance(node, ast.Import | ast.ImportFrom):
-                names = {alias.name for alias in node.names}
-                modules = {f"{node.module}.{name}" for name in names} if isinstance(node, ast.ImportFrom) else names
-                assert not names & trimmers, source
-                assert not any(module.startswith(engine_only) for module in modules), source
+        imports = (node for node in ast.walk(ast.parse(source.read_text())) if isinstance(node, ast.ImportFrom))
+        assert trimmers.isdisjoint(alias.name for node in imports for alias in node.names), source

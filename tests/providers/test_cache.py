@@ -9,7 +9,8 @@ from langchain_anthropic.middleware import AnthropicPromptCachingMiddleware
 
 from langchain_mosaic import MosaicMiddleware, with_memory
 from llama_index_mosaic import MosaicChatEngine
-from mosaic import cache_markers, from_openai
+from mosaic import from_openai
+from mosaic.calls import cache_markers
 from tests.contract.chats import talk, tool_exchange
 from tests.langchain_adapter.fakes import ALICE
 from tests.llama_index_adapter.support import prose

@@ -5,7 +5,7 @@ import Stemmer
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from mosaic.recall.terms import terms
+from mosaic.search.terms import terms
 from tests.compiler.chats import accepted, chat, reply, small_talk, text, user
 
 # Each opens with enough of its language's commonest words to be recognized.

@@ -7,8 +7,8 @@ from hypothesis import strategies as st
 
 from benchmarks import checker
 from mosaic import Slot, Store, tuning
-from mosaic.recall.index import Index
-from mosaic.recall.terms import terms
+from mosaic.search.index import Index
+from mosaic.search.terms import terms
 from tests.compiler.chats import accepted, call, chat, fates, prose, reply, result, small_talk, text, user, words
 
 

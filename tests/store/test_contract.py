@@ -22,7 +22,7 @@ from mosaic import (
     current_context,
 )
 from mosaic.store.store import Store
-from mosaic.syncing import clear_messages
+from mosaic.turns.syncing import clear_messages
 from tests.store.chats import AWKWARD, COUNT, COUPON, HINT, PLAN, derive, fill, say, texts, turns
 
 

@@ -8,7 +8,7 @@ import pytest
 
 from mosaic import ConflictError, ContextManager, Slot, ToolCall
 from mosaic.store.store import Store
-from mosaic.syncing import clear_messages
+from mosaic.turns.syncing import clear_messages
 from tests.store.chats import COUNT, COUPON, HINT, NOON, PLAN, derive, fill, say, texts, turns, without_ids
 
 

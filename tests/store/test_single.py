@@ -4,7 +4,7 @@ import pytest
 
 from mosaic import ConflictError, ContextManager, Slot
 from mosaic.store.store import Store
-from mosaic.turns import ContextCheckout, Turn
+from mosaic.turns.turn import ContextCheckout, Turn
 from tests.store.chats import COUNT, HINT, texts, turns
 
 

@@ -16,7 +16,8 @@ from langchain_mosaic.runs import INPUT_KEY
 from langchain_mosaic.steps import FeedKnowledge, MosaicRetriever
 from langchain_mosaic.templates import BudgetedPrompt, settings_of
 from mosaic import InputError, Lens
-from mosaic.adapters import EVERYTHING, as_lens, require_knowledge
+from mosaic.calls.retrieval import require_knowledge
+from mosaic.lenses import EVERYTHING, as_lens
 
 Template = BasePromptTemplate[Any]
 

@@ -21,7 +21,7 @@ from pydantic_core import PydanticSerializationError, to_jsonable_python
 
 from langchain_mosaic.messages import as_messages
 from mosaic import InputError
-from mosaic.adapters import checks
+from mosaic.values import checks
 
 _OUTPUT_KEYS = ("parsed", "output", "answer", "response", "result", "text", "messages", "raw")
 

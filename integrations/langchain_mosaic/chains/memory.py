@@ -50,16 +50,16 @@ from mosaic.adapters import (
     OptionKeywords,
     Options,
     Session,
-    add_input,
-    as_lens,
     astored_at_end,
     awaiting,
     blocking,
-    checks,
     finish,
-    open_question,
     stored_at_end,
 )
+from mosaic.lenses import as_lens
+from mosaic.turns.questions import open_question
+from mosaic.turns.syncing import add_input
+from mosaic.values import checks
 
 
 def with_memory(

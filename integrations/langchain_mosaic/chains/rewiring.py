@@ -34,7 +34,9 @@ from langchain_mosaic.formatting import KNOWLEDGE_KEY, has_logic
 from langchain_mosaic.models import FittedMessages, LangChainCall, model_of
 from langchain_mosaic.runs import current_run, entered
 from langchain_mosaic.tracing import with_figures
-from mosaic.adapters import UNKNOWN_MODEL, Model, blocking, finish, parallel_step, undone_on_error
+from mosaic.adapters import Model, blocking, finish
+from mosaic.calls.model import UNKNOWN_MODEL
+from mosaic.turns.turn import parallel_step, undone_on_error
 
 Step = Runnable[Any, Any]
 

@@ -36,23 +36,11 @@ from llama_index_mosaic.messages import all_to_send, as_question, from_llama, fr
 from llama_index_mosaic.models import LlamaIndexCall, Rendering, model_of
 from llama_index_mosaic.prompts import as_template
 from mosaic import ContextManager, HistoryTools, InputError, Message
-from mosaic.adapters import (
-    AgentStep,
-    Frame,
-    LensLike,
-    Model,
-    ModelCall,
-    OptionKeywords,
-    Settings,
-    add_in_turns,
-    awaiting,
-    counted_as_text,
-    leading_system,
-    open_question,
-    synchronize,
-    tokens_of,
-    with_text,
-)
+from mosaic.adapters import AgentStep, Frame, LensLike, Model, ModelCall, OptionKeywords, Settings, awaiting
+from mosaic.calls.templating import counted_as_text, tokens_of
+from mosaic.turns.questions import open_question
+from mosaic.turns.syncing import add_in_turns, synchronize
+from mosaic.values.messages import leading_system, with_text
 
 # How LlamaIndex quotes a chat when it asks for structured output.
 _AS_XML = Rendering(lambda messages: messages_to_xml_format(list(messages))[-1].content or "")

@@ -19,17 +19,9 @@ from pydantic import BaseModel
 from llama_index_mosaic.memory.memory import MosaicMemory
 from llama_index_mosaic.messages import from_llama, from_llama_index, to_llama_index
 from mosaic import ContextManager, Message, TransactionError
-from mosaic.adapters import (
-    LastView,
-    Turn,
-    catch_up,
-    messages_added,
-    parallel_step,
-    resume_changes,
-    running_context,
-    saved_changes,
-    synchronize,
-)
+from mosaic.adapters import Turn, running_context
+from mosaic.turns.syncing import LastView, catch_up, synchronize
+from mosaic.turns.turn import messages_added, parallel_step, resume_changes, saved_changes
 
 RUN_KEY = "mosaic_run"
 MIRROR_KEY = "mosaic_memory"

@@ -9,7 +9,8 @@ from typing import Any
 from llama_index.core.tools import AsyncBaseTool, ToolMetadata, ToolOutput
 
 from mosaic import HistoryTools, Slot
-from mosaic.adapters import SlotTool, thaw
+from mosaic.adapters import SlotTool
+from mosaic.values.checks import thaw
 
 
 @dataclass

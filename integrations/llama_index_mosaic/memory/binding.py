@@ -16,7 +16,9 @@ from weakref import WeakKeyDictionary, WeakValueDictionary
 from llama_index_mosaic.callers import Call, is_in_an_engine, tool_call
 from llama_index_mosaic.memory.blocks import Blocks
 from mosaic import ContextManager, InputError, Lens, Message, Store, View
-from mosaic.adapters import EVERYTHING, LastView, Session, Settings, add_in_turns, running_context
+from mosaic.adapters import Session, Settings, running_context
+from mosaic.lenses import EVERYTHING
+from mosaic.turns.syncing import LastView, add_in_turns
 
 _PLAIN_OPTIONS = ("reserve", "model", "shares", "recall")
 _logger = logging.getLogger("mosaic.llama_index")

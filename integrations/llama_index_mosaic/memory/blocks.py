@@ -12,7 +12,9 @@ from llama_index.core.memory import BaseMemoryBlock
 from llama_index_mosaic.content import stored_block
 from llama_index_mosaic.messages import to_llama_index
 from mosaic import ContextManager, InputError, KnowledgeChunk, Lens, Message, Slot
-from mosaic.adapters import Io, ModelCall, checks, require_knowledge
+from mosaic.adapters import Io, ModelCall
+from mosaic.calls.retrieval import require_knowledge
+from mosaic.values import checks
 
 SOURCE = "memory"
 _RECENT = 5

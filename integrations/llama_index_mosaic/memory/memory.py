@@ -29,17 +29,15 @@ from mosaic.adapters import (
     Session,
     Settings,
     Turn,
-    add_in_turns,
     awaiting,
     blocking,
-    checks,
-    clear_messages,
-    draft_of,
     finish,
-    open_question,
-    synchronize,
-    tokens_of,
 )
+from mosaic.calls.templating import tokens_of
+from mosaic.turns.questions import open_question
+from mosaic.turns.syncing import add_in_turns, clear_messages, synchronize
+from mosaic.turns.turn import draft_of
+from mosaic.values import checks
 
 _KEYWORDS = ("token_limit", "lens", "store", "session_id", "user_id", "context", "chat_history", "llm", "memory_blocks")
 

@@ -10,12 +10,12 @@ from itertools import pairwise
 from typing import TYPE_CHECKING
 
 from mosaic import tuning
-from mosaic.allocator import round_up
+from mosaic.basics.allocator import round_up
 from mosaic.compiler import wording
-from mosaic.compiler.earlier import EarlierLines, Page, line_of, standing_quote
-from mosaic.compiler.quotes import Quote, label_cost, quoted_lines
-from mosaic.compiler.report import Item
-from mosaic.compiler.rulebook import Note
+from mosaic.compiler.history.earlier_lines import EarlierLines, Page, line_of, standing_quote
+from mosaic.compiler.history.quotes import Quote, label_cost, quoted_lines
+from mosaic.compiler.history.rulebook import Note
+from mosaic.compiler.reporting.report import Item
 from mosaic.compiler.section import Section, quote_items
 from mosaic.counting.meter import Meter
 from mosaic.values.messages import Message, memoized

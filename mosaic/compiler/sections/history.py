@@ -10,9 +10,9 @@ from typing import TYPE_CHECKING
 
 from mosaic import tuning
 from mosaic.compiler import wording
+from mosaic.compiler.history.window import Window, WindowConstraint, Windows
 from mosaic.compiler.inputs import Inputs
-from mosaic.compiler.repair import Entry
-from mosaic.compiler.report import Item
+from mosaic.compiler.reporting.report import Item
 from mosaic.compiler.section import Section
 from mosaic.compiler.sections.earlier import EarlierSection
 from mosaic.compiler.sections.pinned import PinnedSection
@@ -21,7 +21,7 @@ from mosaic.compiler.sections.recall import RecallSection
 from mosaic.compiler.sections.steps import StepsSection
 from mosaic.compiler.sections.summary import SummarySection
 from mosaic.compiler.sections.tool_loop import headroom
-from mosaic.compiler.window import Window, WindowConstraint, Windows
+from mosaic.compiler.wire.repair import Entry
 
 if TYPE_CHECKING:
     from mosaic.compiler.layout import Layout

@@ -10,8 +10,8 @@ from typing import TYPE_CHECKING
 from mosaic import tuning
 from mosaic.chat.state import PastTurnUsage
 from mosaic.compiler import wording
-from mosaic.compiler.passages import Passages
-from mosaic.compiler.report import Fate, Item, document_of
+from mosaic.compiler.knowledge.passages import Passages
+from mosaic.compiler.reporting.report import Fate, Item, document_of
 from mosaic.compiler.section import Section, call_before
 from mosaic.values.blocks import Block
 from mosaic.values.knowledge import KnowledgeChunk

@@ -7,13 +7,13 @@ from typing import TYPE_CHECKING
 
 from mosaic import tuning
 from mosaic.compiler.inputs import Inputs
-from mosaic.compiler.report import Item
+from mosaic.compiler.reporting.report import Item
 from mosaic.compiler.section import Section
 from mosaic.errors import HOW_TO_NAME_A_USER, InputError
 
 if TYPE_CHECKING:
+    from mosaic.compiler.history.user_recall import UserRecall
     from mosaic.compiler.plan import Plan
-    from mosaic.compiler.user_recall import UserRecall
 
 
 class OtherChatsSection(Section):
@@ -40,7 +40,7 @@ class OtherChatsSection(Section):
     def fit(self, plan: Plan, offer: int) -> int:
         if self.inputs.options.recall != "user" or plan.is_preparing or not self.inputs.query:
             return 0
-        from mosaic.compiler.user_recall import UserRecall  # on first use, as it needs numpy
+        from mosaic.compiler.history.user_recall import UserRecall  # on first use, as it needs numpy
 
         self._recall = UserRecall(self.inputs, min(offer, tuning.RECALL_TOKENS))
         self._text = self._recall.text

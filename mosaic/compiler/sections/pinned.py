@@ -6,13 +6,13 @@ from collections.abc import Hashable, Iterable, Iterator
 from functools import partial
 from typing import TYPE_CHECKING
 
-from mosaic.caching import BoundedCache
+from mosaic.basics.caching import BoundedCache
 from mosaic.compiler import wording
+from mosaic.compiler.history.quotes import Quote, quoted_lines
 from mosaic.compiler.inputs import Inputs
-from mosaic.compiler.quotes import Quote, quoted_lines
-from mosaic.compiler.repair import Entry, presentable
-from mosaic.compiler.report import Item
+from mosaic.compiler.reporting.report import Item
 from mosaic.compiler.section import Section, quote_items
+from mosaic.compiler.wire.repair import Entry, presentable
 from mosaic.values.blocks import MEDIA_KINDS, kind_of
 from mosaic.values.messages import Message, is_blank, memoized
 

@@ -7,9 +7,9 @@ from typing import TYPE_CHECKING
 
 from mosaic.compiler import wording
 from mosaic.compiler.inputs import Inputs
-from mosaic.compiler.repair import CallIds, Entry, blocks_of, prefixed, presentable, units
-from mosaic.compiler.report import Item
+from mosaic.compiler.reporting.report import Item
 from mosaic.compiler.section import Section
+from mosaic.compiler.wire.repair import CallIds, Entry, blocks_of, prefixed, presentable, units
 from mosaic.values.messages import Message, is_blank, with_text
 
 if TYPE_CHECKING:

@@ -6,12 +6,12 @@ from collections.abc import Iterable
 from functools import cached_property
 from typing import TYPE_CHECKING
 
-from mosaic.compiler.report import Item
+from mosaic.compiler.reporting.report import Item
 from mosaic.compiler.section import Section, quote_items
 
 if TYPE_CHECKING:
+    from mosaic.compiler.history.recall import Recall, RecalledQuotes
     from mosaic.compiler.plan import Plan
-    from mosaic.compiler.recalling import Recall, RecalledQuotes
 
 _USEFUL_ROOM = 60
 
@@ -25,7 +25,7 @@ class RecallSection(Section):
 
     @cached_property
     def ranking(self) -> Recall:
-        from mosaic.compiler.recalling import recall_for  # on first use, as it needs numpy
+        from mosaic.compiler.history.recall import recall_for  # on first use, as it needs numpy
 
         return recall_for(self.inputs)
 

@@ -6,10 +6,10 @@ from collections.abc import Iterator, Sequence
 from typing import TYPE_CHECKING
 
 from mosaic import tuning
-from mosaic.allocator import pack
+from mosaic.basics.allocator import pack
 from mosaic.chat.state import PastTurnUsage
 from mosaic.compiler import wording
-from mosaic.compiler.report import Fate, Item
+from mosaic.compiler.reporting.report import Fate, Item
 from mosaic.compiler.section import Section, call_before
 from mosaic.values.slots import SlotEntry
 

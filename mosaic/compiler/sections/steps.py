@@ -9,11 +9,11 @@ from typing import TYPE_CHECKING
 
 from mosaic import tuning
 from mosaic.compiler import wording
-from mosaic.compiler.mentions import mention_count, mentions
-from mosaic.compiler.report import Item
+from mosaic.compiler.history.window import Window
+from mosaic.compiler.loop.mentions import mention_count, mentions
+from mosaic.compiler.loop.steps import Steps
+from mosaic.compiler.reporting.report import Item
 from mosaic.compiler.section import Section, message_item
-from mosaic.compiler.steps import Steps
-from mosaic.compiler.window import Window
 from mosaic.values.messages import plain_text
 
 if TYPE_CHECKING:

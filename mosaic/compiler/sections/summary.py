@@ -9,11 +9,11 @@ from itertools import chain
 from typing import TYPE_CHECKING
 
 from mosaic import tuning
-from mosaic.caching import BoundedCache
+from mosaic.basics.caching import BoundedCache
 from mosaic.chat.state import Summary
 from mosaic.compiler import wording
 from mosaic.compiler.inputs import Inputs
-from mosaic.compiler.report import Item
+from mosaic.compiler.reporting.report import Item
 from mosaic.compiler.section import Section
 from mosaic.compiler.shorten import cut_to_fit
 from mosaic.lenses import Lens

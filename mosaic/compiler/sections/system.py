@@ -6,9 +6,9 @@ from collections.abc import Iterator
 from typing import TYPE_CHECKING
 
 from mosaic.compiler.inputs import Inputs, interned, plain_message
-from mosaic.compiler.repair import merged, units, with_knowledge, without_blank_text
-from mosaic.compiler.report import Item
+from mosaic.compiler.reporting.report import Item
 from mosaic.compiler.section import Section
+from mosaic.compiler.wire.repair import merged, units, with_knowledge, without_blank_text
 from mosaic.lenses import EVERYTHING
 from mosaic.values.messages import is_blank, plain_text
 

@@ -10,12 +10,12 @@ from typing import TYPE_CHECKING
 
 from mosaic import tuning
 from mosaic.compiler.inputs import Inputs
-from mosaic.compiler.repair import Entry, Unit, suffixed
-from mosaic.compiler.report import Item
+from mosaic.compiler.loop.older_steps import Settled, Settling, cost_of, fitted_step
+from mosaic.compiler.loop.steps import Steps
+from mosaic.compiler.reporting.report import Item
 from mosaic.compiler.section import Section, message_item, quote_items
 from mosaic.compiler.sections.summary import SummarySection
-from mosaic.compiler.settling import Settled, Settling, cost_of, fitted_step
-from mosaic.compiler.steps import Steps
+from mosaic.compiler.wire.repair import Entry, Unit, suffixed
 from mosaic.values.messages import memoized
 
 if TYPE_CHECKING:

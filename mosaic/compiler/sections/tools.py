@@ -6,7 +6,7 @@ import json
 from collections.abc import Iterator, Sequence
 from typing import TYPE_CHECKING
 
-from mosaic.compiler.report import Item
+from mosaic.compiler.reporting.report import Item
 from mosaic.compiler.section import Section
 from mosaic.compiler.sections.system import SystemSection
 from mosaic.errors import TOOLS_PART

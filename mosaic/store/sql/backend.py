@@ -9,19 +9,19 @@ from typing import TYPE_CHECKING
 
 from sqlalchemy import URL, Connection, Engine, and_, or_
 
-from mosaic.caching import BoundedCache
+from mosaic.basics.caching import BoundedCache
 from mosaic.chat.state import ChatState
+from mosaic.chat.volumes import VOLUME_MESSAGES, Volume
 from mosaic.store import past
 from mosaic.store.backend import Backend, ChatInfo, Listed, Slots, StoreCheckout
 from mosaic.store.sql import records, tables
 from mosaic.store.sql.dialects import open_database
 from mosaic.store.sql.reading import ChatRow, Version, fetch, find, is_ancestor, volumes_of
 from mosaic.store.sql.writing import Writing, add_chat
-from mosaic.turns import MakeCommit
-from mosaic.volumes import VOLUME_MESSAGES, Volume
+from mosaic.turns.turn import MakeCommit
 
 if TYPE_CHECKING:
-    from mosaic.recall.library import Mark
+    from mosaic.search.library import Mark
 
 
 class SqlBackend(Backend):
@@ -219,7 +219,7 @@ class _SqlCheckout(StoreCheckout):
         if state.cache.compiled_to < VOLUME_MESSAGES or state.messages.first or not state.cache._lock.acquire(False):
             return
         try:
-            from mosaic.compiler.transcript import whole_transcripts
+            from mosaic.compiler.history.transcript import whole_transcripts
 
             for transcript in whole_transcripts(state).values():
                 if transcript.meter.signature and len(transcript.seen) - transcript.offered_to >= VOLUME_MESSAGES:
@@ -249,7 +249,7 @@ def _user_slots(sql: Connection, owner: bytes) -> Slots:
 
 
 def _marks(sql: Connection, user: str) -> dict[str, Mark]:
-    from mosaic.recall.library import Mark
+    from mosaic.search.library import Mark
 
     rows = sql.execute(tables.MARKS, {"of_owner": tables.user_digest(user)}).all()
     return {tables.to_text(name): Mark(generation, end) for name, generation, end in rows}

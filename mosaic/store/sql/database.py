@@ -16,11 +16,11 @@ from typing import TypeVar
 
 from sqlalchemy import Connection, Engine, exc
 
-from mosaic.caching import Guarded
+from mosaic.basics.caching import Guarded
 from mosaic.chat.snapshot import FORMAT_VERSION
 from mosaic.errors import StoreError
 from mosaic.store.sql import migration
-from mosaic.turns import Runner
+from mosaic.turns.turn import Runner
 
 T = TypeVar("T")
 Work = Callable[[Connection], T]

@@ -8,14 +8,14 @@ from typing import Any, NamedTuple
 
 from sqlalchemy import Connection, Row
 
-from mosaic.caching import ChatCache
 from mosaic.chat import snapshot
+from mosaic.chat.cache import ChatCache
 from mosaic.chat.history import History
 from mosaic.chat.packs import PACK_MESSAGES, Packs, loaded
 from mosaic.chat.state import ChatState
+from mosaic.chat.volumes import VOLUME_MESSAGES, Volume
 from mosaic.errors import InputError
 from mosaic.store.sql import records, tables
-from mosaic.volumes import VOLUME_MESSAGES, Volume
 
 ChatRow = Row[Any]
 

@@ -8,10 +8,10 @@ from typing import Any
 from sqlalchemy import Connection
 
 from mosaic.chat.state import ChatState
-from mosaic.compiler import shelving
-from mosaic.compiler.transcript import Transcript
+from mosaic.chat.volumes import Volume
+from mosaic.compiler.history import stored as shelving
+from mosaic.compiler.history.transcript import Transcript
 from mosaic.store.sql import tables
-from mosaic.volumes import Volume
 
 _LARGEST_MERGE = 8192  # messages; merging more would make one turn slow
 

@@ -1,0 +1,1 @@
+"""Finished turns: their transcript, the window of recent messages, and quotes of older ones."""

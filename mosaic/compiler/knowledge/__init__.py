@@ -1,0 +1,1 @@
+"""Retrieved chunks as the passages of a request."""

@@ -1,0 +1,1 @@
+"""Making a sequence of messages one that the provider accepts."""

@@ -1,0 +1,163 @@
+"""What a message's wording says about it: that it asks about the past, returns to earlier work, or only says "go on".
+
+The cues are English, with the commonest of some other languages. Whatever they miss is treated as ordinary talk.
+"""
+
+from __future__ import annotations
+
+import re
+from functools import cache
+
+from mosaic.search.terms import terms
+
+_SENTENCE = re.compile(r"\S(?:[^\n.!?。！？؟]++|[.!?]++(?=\S))*+(?:[.!?]+|[。！？؟]+)?")
+_EDGE_CHARACTERS = 1000  # people put their own words before or after what they paste
+
+# Patterns are for `folded` text. One that opens with \W, not \b, is tried only where a word begins.
+LEAD_IN = r"^\W*(?:(?:also|and|but|btw|by the way|oh|ok(?:ay)?|actually|one more thing|important|note|please|just)\W+)*"
+_THE_CHAT = re.compile(
+    r"\W(?:remind me|(?:you|to) (?:remember|recall)|(?:previous|earlier|last) (?:conversation|chat|discussion)"
+    r"|last time|(?:i|we|you) (?:\w+ )?(?:mentioned|said|told|discussed|talked|asked))\b"
+)
+_THE_REPLIES = re.compile(
+    r"\W(?:you (?:\w+ )?(?:\w+ed|said|told|gave|wrote|made|sent)|did you|your (?:\w+ )?(?:answer|reply|list|suggestion)"
+    r"|(?:our|the) (?:previous|earlier|last) (?:conversation|chat|discussion)|we (?:\w+ )?(?:discussed|talked))"
+)
+_PAST = re.compile(
+    r"\W(?:did|was|were|had|ha(?:ve|s) (?:i|we|you)|do i|am i|earlier|previous(?:ly)?|ago|so far|yesterday"
+    r"|last (?:\w+day|week|month|year)|(?:what|who|where|when|which)(?:'s| is| are) (?:my|our))\b"
+)
+_REQUEST = re.compile(
+    rf"{LEAD_IN}(?:wh(?:at|o|ere|en|ich|y)|how|(?:tell|remind|show|give) me|list|summari[sz]e|recap|repeat)\b"
+)
+_FOREIGN_QUESTION = re.compile(
+    r"^\W*(?:qu[eé]|cu[aá](?:ndo|l)|d[oó]nde|wann|wo|что|когда|где)\b|什么|多少|哪|吗|でしたっけ"
+)
+_REWORKING = re.compile(
+    rf"{LEAD_IN}(?:(?:can|could|would) you |let'?s )?(?:show|send|add|fix|make|change|update|rewrite|shorten|translate"
+    r"|edit|revise|extend|refactor|go back)\b.{0,60}?\b(?:the|my|our|your) ((?:[\w-]+ ?){1,2})"
+)
+_ASSENT = re.compile(
+    r"\W*(?:yes|yeah|no|ok(?:ay)?|sure|great|thanks?|perfect\w*|awesome|got it|(?:that )?(?:makes|sounds|works)|i agree"
+    r"|agreed|understood|haha|bye|good (?:morning|night)|sí|ja|oui|d'accord)\b"
+)
+_PASTED = re.compile(r'```.*?(?:```|\Z)|""".*?"""|^(?:>|[ \t]*+(?:#|//) )[^\n]*', re.S | re.M)
+_A_TEXT = "(?:e-?mail|letter|text|article|document|message|prompt|transcript|post|story)"
+# After "a message from my doctor:", the same line may well go on in the user's own words.
+_HANDS_OVER = re.compile(
+    rf"(?i)\b(?:summari[sz]e|translate|rephrase|proofread|rewrite this|(?:this|following) {_A_TEXT})\b"
+    r"[^:.\n]{0,60}:\s"
+    rf"|\b(?:rewrite|(?:my|the|an?) {_A_TEXT})\b[^:.\n]{{0,60}}:(?=\s*[\n\"“])"
+)
+_SETS_A_RULE = re.compile(r"(?i)\b(?:whenever|when i (?:ask|paste|type|send|say|give)|always|from now|rules)\b")
+_FAVOUR = re.compile(rf"{LEAD_IN}(?:(?:can|could|would|will) you|(?:show|give) me)\b")
+_THE_START = re.compile(
+    r"\W(?:(?:at|in|from) the (?:very )?(?:start|beginning)\b(?! of (?!this|our))|first (?:message|question|thing i))"
+)
+_GO_ON_LIST = """
+    yes yeah yep yup ok okay k sure fine good great perfect cool nice right alright correct exactly please thanks thank
+    you thx continue proceed confirm confirmed go on ahead keep going carry next more do it that the one sounds looks is
+    s lgtm and now then no nope are really so much very sí si vale gracias muchas perfecto sigue continúa continua
+    adelante por favor sim obrigado obrigada oui merci continuez ja danke das passt weiter bitte да спасибо продолжай
+    дальше 继续 好 好的 是 谢谢 続けて はい 계속 네
+"""
+_GO_ON_WORDS = frozenset(_GO_ON_LIST.split())
+_GO_ON_CHARACTERS = 60
+_VAGUE_WORDS = """
+    alternative another anything best better cheaper check choice correct detail difference easier example explain
+    first happen idea last mean need next option point possible reason recommend second simpler step suggest think third
+    true use way work wrong
+"""
+
+CHANGE_WORDS = """
+    actually anymore cancelled changed corrected correction instead longer mistake moved new postponed quit replaced
+    rescheduled switched updated upgraded migrated transferred rebooked sold traded promoted retired wrong left lately
+    nowadays mudado cambiado mudei mudamos déménagé changé umgezogen geändert переехали теперь 搬家 改成
+"""
+"""Words with which people take back or replace what they said."""
+
+KINDS_OF_FACT = (
+    "address street road avenue lane drive boulevard flat apartment live moved",
+    "phone mobile number",
+    "job work employer company hired joined quit",
+    "weekday monday tuesday wednesday thursday friday saturday sunday rescheduled postponed",
+)
+"""Words that mark two statements as being about one kind of thing, though they share none. The first names it."""
+
+
+def sentences(text: str) -> list[str]:
+    """Those near the start and the end of the text."""
+    if len(text) > 2 * _EDGE_CHARACTERS:
+        text = f"{text[:_EDGE_CHARACTERS]}\n{text[-_EDGE_CHARACTERS:]}"
+    return _SENTENCE.findall(text)
+
+
+def own_words(text: str) -> str:
+    """The text without code, quoted blocks, and what follows a line such as "Summarise this email:"."""
+    lead_in = _HANDS_OVER.search(text, 0, _EDGE_CHARACTERS) if ":" in text else None
+    is_pasted = lead_in and not _SETS_A_RULE.search(text, 0, lead_in.end())
+    return _PASTED.sub("\n", text[: lead_in.end()] if lead_in and is_pasted else text)
+
+
+def is_assent(text: str) -> bool:
+    """Whether it is a short reply that opens as "Yes" and "Thanks" do, and speaks of nothing of the user's."""
+    return len(text) <= _GO_ON_CHARACTERS and bool(_ASSENT.match(lowered := folded(text))) and " my " not in lowered
+
+
+def reworked_thing(text: str) -> str:
+    """What a request such as "Make the cover letter shorter" is about, or nothing for any other text."""
+    found = _REWORKING.match(folded(text[:_EDGE_CHARACTERS]))
+    return found[1] if found else ""
+
+
+def has_a_subject(question: str) -> bool:
+    """Whether it names someone or something, or speaks of the user, which "Are you sure?" does not."""
+    return bool(re.search(r"\s(?:[A-Z]|(?:my|we|our|i)\b)|\d", question))
+
+
+def only_goes_on(text: str) -> bool:
+    """Whether the text says no more than "yes", "thanks" or "continue"."""
+    return len(text) <= _GO_ON_CHARACTERS and _GO_ON_WORDS.issuperset(re.findall(r"\w+", text.casefold()))
+
+
+@cache
+def vague_terms() -> frozenset[str]:
+    """Those of questions such as "What was the second option?", which can only be about the latest reply."""
+    return frozenset(terms(_GO_ON_LIST + _VAGUE_WORDS))
+
+
+@cache
+def kinds_of_fact() -> list[list[str]]:
+    return [terms(words) for words in KINDS_OF_FACT]
+
+
+def asks(sentence: str) -> bool:
+    return sentence.rstrip().endswith(("?", "？", "؟")) or bool(
+        _REQUEST.match(lowered := folded(sentence)) or _FOREIGN_QUESTION.search(lowered)
+    )
+
+
+def asks_a_favour(sentence: str) -> bool:
+    return bool(_FAVOUR.match(folded(sentence)))
+
+
+def refers_to_the_start(text: str) -> bool:
+    return bool(_THE_START.search(folded(text)))
+
+
+def refers_to_the_chat(text: str) -> bool:
+    """Whether the text says outright that it is about something said before."""
+    return bool(_THE_CHAT.search(folded(text)))
+
+
+def refers_to_a_reply(text: str) -> bool:
+    return bool(_THE_REPLIES.search(folded(text)))
+
+
+def is_about_the_past(sentence: str) -> bool:
+    return bool(_PAST.search(folded(sentence)))
+
+
+def folded(text: str) -> str:
+    """Matching this is several times faster than ignoring case."""
+    return f" {text}".lower().replace("’", "'")

@@ -1,0 +1,217 @@
+"""How much a question asks of the past, and which passages are worth their tokens for it."""
+
+from __future__ import annotations
+
+import re
+from collections.abc import Sequence
+from datetime import date
+from functools import cached_property
+
+import numpy as np
+
+from mosaic import tuning
+from mosaic.search import cues, shortlist
+from mosaic.search.dates import periods_in
+from mosaic.search.index import Index, Numbers, Scores, picked
+from mosaic.search.shortlist import LONG_MESSAGE_DAMPING, REACH, Flags, best_places, is_ranked_whole, reply_weights
+from mosaic.search.spelling import other_spellings
+from mosaic.search.terms import language_of, refers_back, said_by, stop_words, terms
+from mosaic.search.updates import Updates
+from mosaic.values.text import split
+
+Query = dict[str, float]
+
+_PUNCTUATION = ".,;:!?\"'()[]{}"
+_QUERY_CHARACTERS = 4000
+_NEIGHBOURS = np.array(tuning.NEIGHBOUR_LIFT, np.float32)
+_BEST_OR_FURTHER = np.array([1, tuning.FURTHER_PASSAGE_WEIGHT], np.float32)
+_CAPITALIZED = re.compile(r" ([A-Z][a-z]{1,3})\b")
+
+
+class Search:
+    """One question, put to an index. `latest` is the exchange that it follows, and `today` its day."""
+
+    def __init__(self, index: Index, question: str, latest: Sequence[str], today: Sequence[date]) -> None:
+        self._index, self._question, self._latest = index, _clipped(question), list(map(_clipped, latest))
+        self._language = language_of(question, index.language)
+        self._asked = set(terms(self._question, self._language))
+        self.passages: Numbers = np.arange(0)
+        """Those that `scores` are of."""
+        self._hidden: Flags | None = None
+        self._asking = [sentence for sentence in cues.sentences(self._question) if cues.asks(sentence)]
+        self._periods = [period for day in today for period in periods_in(self._question, day)] if self._asking else []
+        thing = set(terms(cues.reworked_thing(self._question), self._language))
+        self._returns_to_work = len(thing) > 1 and thing.isdisjoint(self._recent) and index.has_together(thing)
+        self.is_about_a_reply = self._returns_to_work or cues.refers_to_a_reply(self._question)
+        self.need = self._need()
+        """From 0, for a message that asks nothing of the past, to 1 for a question about it."""
+        self.query = self._query() if self.need else {}
+
+    def scores(self, similarity: Scores | None, start: int = 0, hidden: Flags | None = None) -> Scores | None:
+        """Each of the `passages`' relevance for its size, or `None` if nothing matches.
+
+        Those before number `start`, and the `hidden` ones, have none.
+        """
+        index, query, too_often = self._index, self.query, self._index.common
+        telling = {term: weight for term, weight in query.items() if index.frequency(term) <= too_often}
+        timely = self._timely()
+        if not telling and similarity is None and timely is None:
+            return None
+        self._hidden = hidden
+        if similarity is None and timely is None and not is_ranked_whole(index):
+            self.passages = among = shortlist.around_best_matches(index, telling, start, hidden, self._reply_weight)
+        else:
+            self.passages = among = np.arange(len(index))
+        if not len(among):
+            return None
+        scores = index.match(telling, among) if telling else np.zeros(len(among), np.float32)
+        scores /= max(scores.max(), 1e-9)
+        if similarity is not None:
+            # Embedders differ in their range of cosines, so each is judged against the chat's own.
+            deviations = np.clip((similarity - similarity.mean()) / (similarity.std() + 1e-6), -4, 8)
+            least_deviation, least_cosine = tuning.MEANING_BESIDE_WORDS if telling else tuning.MEANING_ALONE
+            standing_out = np.maximum(deviations - least_deviation, 0) * (similarity > least_cosine)
+            scores += standing_out * (tuning.MEANING_WEIGHT / max(standing_out.max(), 1e-4))
+        if timely is not None:
+            scores += timely * (tuning.DATE_WEIGHT + tuning.DATE_LIFT * scores)
+        scores = _spread(index, among, np.square(scores))  # squared, one strong match outweighs several weak ones
+        if len(telling) < len(query):  # common terms only order what the others found
+            common = index.match({term: weight for term, weight in query.items() if term not in telling}, among)
+            scores *= 1 + common * (tuning.COMMON_TERMS_LIFT / (common.max() or 1))
+        if similarity is not None:
+            scores *= np.exp(tuning.MEANING_LIFT * deviations)
+            scores += scores.max() * tuning.MEANING_FLOOR * np.exp(tuning.MEANING_FLOOR_LIFT * deviations.clip(max=2))
+        scores *= picked(index.worth, among)
+        scores *= reply_weights(index, among, self._reply_weight)
+        scores[: among.searchsorted(start)] = 0
+        if hidden is not None:
+            scores[hidden[among]] = 0
+        return scores
+
+    def best_first(self, scores: Scores, count: int) -> list[int]:
+        """The numbers of the best `passages`."""
+        best: list[int] = self.passages[best_places(scores, count)].tolist()
+        return best
+
+    @cached_property
+    def updates(self) -> Updates:
+        """Once there are `scores`."""
+        is_asking = bool(self._asking)
+        return Updates(self._index, self.passages, self._hidden, self._asked, self._language, self.need, is_asking)
+
+    def best_part(self, text: str, size: int) -> str:
+        """The part of at most `size` characters that has the most of the query."""
+        parts = (text[start:end] for start, end in split(text, max(size, 2)))
+        return max(parts, key=lambda part: len(self.query.keys() & terms(part, self._language)))
+
+    def matching_words(self, text: str) -> list[str]:
+        found = ((term, word) for word in text.split() for term in terms(word, self._language) if term in self.query)
+        words = {term: word.strip(_PUNCTUATION)[:24] for term, word in found}
+        return list(dict.fromkeys(words[term] for term in self.query if term in words))[:5]
+
+    def _need(self) -> float:
+        """A message needs the past as far as it is a question, and about something other than the latest reply."""
+        if cues.only_goes_on(question := self._question) or self._only_assents():
+            return 0
+        if self._returns_to_work or (self._periods and cues.asks(question)) or cues.refers_to_the_chat(question):
+            return 1
+        if not (asking := self._asking):
+            return tuning.STATEMENT_NEED
+        if self._asked <= cues.vague_terms() and not cues.has_a_subject(question):
+            return tuning.LEAST_NEED
+        in_question = set(terms(" ".join(asking), self._language))
+        focus = len(in_question) / len(self._asked) if self._asked else 1
+        if any(map(cues.is_about_the_past, asking)):
+            return max(min(focus * tuning.PAST_CUE_LIFT, 1), tuning.LEAST_NEED)
+        is_follow_up = len(self._asked) <= tuning.FOLLOW_UP_TERMS and refers_back(self._question)
+        if is_follow_up or all(map(cues.asks_a_favour, asking)):
+            return tuning.LEAST_NEED  # the latest exchanges matter more to it than anything that search finds
+        repeated = in_question.intersection(terms(" ".join(self._latest[1:]), self._language))
+        index = self._index  # a word that is everywhere, such as a speaker's name, is in the latest reply by chance
+        repeated = {term for term in repeated if index.frequency(term) <= index.common}
+        novelty = 1 - len(repeated) / len(in_question) if in_question else 0
+        return max(min(focus * novelty * tuning.NOVELTY_LIFT, 1) ** 2, tuning.LEAST_NEED)
+
+    def _only_assents(self) -> bool:
+        if self._asking or not cues.is_assent(self._question):
+            return False
+        news = self._asked - self._recent - cues.vague_terms()
+        return not any(0 < self._index.frequency(term) <= tuning.RARE_FREQUENCY for term in news)
+
+    @cached_property
+    def _recent(self) -> set[str]:
+        """The terms of the latest exchange."""
+        return set(terms(" ".join(self._latest), self._language))
+
+    def _query(self) -> Query:
+        """The question's rarest terms, in each of the chat's languages. A short follow-up borrows some more."""
+        index, question = self._index, self._question
+        asked = self._asked
+        if others := [terms(question, language) for language in index.languages if language != self._language]:
+            asked = asked | set().union(*others).difference(terms(stop_words(question, self._language)))
+        query = dict.fromkeys(index.rarest(asked, tuning.QUERY_TERMS), 1.0)
+        names = [*query, *(word.lower() for word in _CAPITALIZED.findall(question))]  # "Will" is no term
+        query |= dict.fromkeys(filter(index.frequency, map(said_by, names)), tuning.SPEAKER_WEIGHT)
+        if self.need >= tuning.STRONG_NEED:
+            spellings = other_spellings(" ".join(self._asking), self._language, index.frequency)
+            query = dict.fromkeys(sorted(spellings), tuning.SPELLING_WEIGHT) | query
+        for kind in (kind for kind in cues.kinds_of_fact() if kind[0] in self._asked):
+            query = dict.fromkeys(filter(index.frequency, kind), tuning.KINDRED_WEIGHT) | query
+        weight = 0.0
+        if len(self._asked) <= tuning.FOLLOW_UP_TERMS and not self._periods:
+            is_known = self._asked <= query.keys() and cues.asks(question)
+            weight = tuning.FOLLOW_UP_WEIGHT if refers_back(question) else tuning.SHORT_QUESTION_WEIGHT * is_known
+        for text in self._latest if weight else ():
+            query = dict.fromkeys(index.rarest(set(terms(text, self._language)), tuning.BORROWED_TERMS), weight) | query
+            weight /= 2  # the user's own words name the subject better than the reply's
+        return query
+
+    @cached_property
+    def _reply_weight(self) -> float:
+        """Long replies mostly echo what the user said. They count as far as the question's words are theirs alone."""
+        if self.is_about_a_reply:
+            return 1
+        known = self._asked & self.query.keys()
+        share = sum(map(self._index.is_only_in_long_replies, known)) / max(len(known), 1)
+        return tuning.LONG_REPLY_WEIGHT + (1 - tuning.LONG_REPLY_WEIGHT) * share**2
+
+    def _timely(self) -> Scores | None:
+        """1 for the passages of the time that the question names, and less for the week after, which tells of them."""
+        if cues.refers_to_the_start(self._question):
+            return (np.array(self._index.document) < tuning.FIRST_MESSAGES).astype(np.float32)
+        if not self._periods:
+            return None
+        days, timely = np.array(self._index.days), np.zeros(len(self._index), np.float32)
+        for first, last in self._periods:
+            timely = np.maximum(timely, (days >= first) * np.where(days <= last, 1, (days <= last + 7) / 2), dtype="f")
+        return timely if timely.any() else None
+
+
+def best_first(scores: Scores, count: int) -> list[int]:
+    """Up to `count` passages that score well beside the best one; of equals, the newest first."""
+    best: list[int] = best_places(scores, count).tolist()
+    return best
+
+
+def _spread(index: Index, passages: Numbers, scores: Scores) -> Scores:
+    """A match lifts the messages around it, since an answer seldom repeats the words of its question.
+
+    A long message has many chances to match, so its passages count for less, above all those after its best one.
+    """
+    if len(index) == len(index.texts):
+        return scores + np.convolve(scores, _NEIGHBOURS)[REACH:-REACH]
+    message = picked(index.document, passages).astype(np.intp)
+    if len(passages) < len(index):  # the shortlist's messages are numbered without gaps
+        message = np.cumsum(np.diff(message, prepend=message[0]) > 0)
+    parts = np.bincount(message)
+    scores /= LONG_MESSAGE_DAMPING.take(parts, mode="clip").take(message)
+    best = np.zeros(len(parts), np.float32)
+    np.maximum.at(best, message, scores)
+    lift = np.convolve(best, _NEIGHBOURS)[REACH:-REACH] / parts.astype(np.float32)
+    spread: Scores = scores * _BEST_OR_FURTHER.take(scores < best.take(message)) + lift.take(message)
+    return spread
+
+
+def _clipped(text: str) -> str:
+    half = _QUERY_CHARACTERS // 2
+    return text if len(text) <= _QUERY_CHARACTERS else f"{text[:half]} {text[-half:]}"

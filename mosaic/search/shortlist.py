@@ -1,0 +1,79 @@
+"""Which passages of a very long chat are worth ranking, so that a search costs the same however long it grows."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from mosaic import tuning
+from mosaic.search.index import Index, Numbers, picked
+
+Flags = NDArray[np.bool_]
+
+REACH = len(tuning.NEIGHBOUR_LIFT) // 2
+LONG_MESSAGE_DAMPING = np.arange(tuning.MANY_PASSAGES + 1, dtype=np.float32) ** tuning.LONG_MESSAGE_EXPONENT
+"""What a passage's score is divided by, for each number of passages that its message may have."""
+
+_QUICKLY_SORTED = 100
+
+
+def is_ranked_whole(index: Index) -> bool:
+    return len(index) <= tuning.FULLY_RANKED_PASSAGES
+
+
+def around_best_matches(
+    index: Index, query: Mapping[str, float], start: int, hidden: Flags | None, reply_weight: float
+) -> Numbers:
+    """The passages of the messages that match best at a first look from number `start` on, and of their neighbours."""
+    numbers, scores = index.first_look(query, start, tuning.FIRST_LOOK_MATCHES)
+    documents = picked(index.document, numbers).astype(np.intp)
+    matching, best_of = _distinct(documents), np.empty(len(index.texts))
+    best_of[matching] = 0
+    worth = _unhidden(np.square(scores) * reply_weights(index, numbers, reply_weight), numbers, hidden)
+    np.maximum.at(best_of, documents, worth)
+    damping = LONG_MESSAGE_DAMPING.take(_extents(index, matching)[1], mode="clip")
+    best = matching[best_places(best_of[matching] / damping, tuning.PROMISING_MESSAGES)]
+    around = np.add.outer(best, range(-REACH, REACH + 1)).clip(0, len(index.texts) - 1)
+    firsts, sizes = _extents(index, _distinct(around))
+    passages: Numbers = np.arange(sizes.sum()) + (firsts + sizes - sizes.cumsum()).repeat(sizes)
+    return passages
+
+
+def best_statements(index: Index, query: Mapping[str, float], start: int, hidden: Flags | None) -> Numbers:
+    """The user's passages that match best at a first look from number `start` on."""
+    numbers, scores = index.first_look(query, start, tuning.FIRST_LOOK_CORRECTIONS)
+    worth = _unhidden(scores * picked(index.from_user, numbers), numbers, hidden)
+    return _distinct(numbers[best_places(worth, tuning.PROMISING_CORRECTIONS)])
+
+
+def best_places(scores: NDArray[np.floating[Any]], count: int) -> NDArray[np.intp]:
+    """Where up to `count` scores are that stand well beside the best one: the best first, and of equals the last."""
+    places: NDArray[np.intp] = (scores > scores.max(initial=0) * tuning.LEAST_SHARE_OF_BEST).nonzero()[0]
+    if len(places) > max(count, _QUICKLY_SORTED):
+        chosen = scores[places]
+        places = places[chosen >= np.partition(chosen, -count)[-count]]
+    return places[scores[places].argsort(kind="stable")[: -count - 1 : -1]]
+
+
+def reply_weights(index: Index, passages: Numbers, weight: float) -> NDArray[np.float64]:
+    """`weight` for each passage of a long reply, and 1 for the others."""
+    return np.array([1.0, weight]).take(picked(index.in_long_reply, passages))
+
+
+def _extents(index: Index, documents: Numbers) -> tuple[Numbers, Numbers]:
+    """The first passage of each, and how many it has."""
+    firsts = picked(index.first_passage, documents).astype(np.intp)
+    return firsts, picked(index.first_passage, documents + 1) - firsts
+
+
+def _unhidden(scores: NDArray[np.float64], numbers: Numbers, hidden: Flags | None) -> NDArray[np.float64]:
+    return scores if hidden is None else scores * ~hidden[numbers]
+
+
+def _distinct(numbers: Numbers) -> Numbers:
+    """In order. It is several times faster than `np.unique`."""
+    ordered = np.sort(numbers, None)
+    return np.concatenate([ordered[:1], ordered[1:][ordered[1:] != ordered[:-1]]])

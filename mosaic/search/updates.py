@@ -1,0 +1,109 @@
+"""The later passages that may correct an old one, so that a stale fact is not sent alone."""
+
+from __future__ import annotations
+
+import math
+import re
+from collections.abc import Callable
+from dataclasses import dataclass
+from functools import cache, cached_property
+from itertools import islice
+
+import numpy as np
+
+from mosaic import tuning
+from mosaic.search import cues, shortlist
+from mosaic.search.index import Index, Numbers, Scores, picked
+from mosaic.search.shortlist import Flags, best_places, is_ranked_whole
+from mosaic.search.terms import terms
+
+_DIGIT = re.compile(r"\d")
+# Such as an order's. Only ASCII continues one, since some scripts put no space around it.
+_CODE = re.compile(r"(?a:\b)(?:[A-Za-z]++[_-]?+\d{3}[A-Za-z\d_-]*+|[A-Z]++\d[A-Z\d]{3,}+)|(?<![A-Za-z\d_])\d{5,}+")
+
+
+@dataclass
+class Updates:
+    """For one question. Scores are of the `passages`, of which the `hidden` ones may not be shown."""
+
+    index: Index
+    passages: Numbers
+    hidden: Flags | None
+    asked: set[str]
+    language: str
+    need: float
+    is_asking: bool
+
+    def insert(self, ranked: list[int], scores: Scores, room: int, is_wanted: Callable[[int], bool]) -> set[int]:
+        """Put beside each of the best passages those that may correct it, and give all of these."""
+        if not len(scores):
+            return set()
+        index, among, count = self.index, self.passages[: len(scores)], math.ceil(tuning.CHECKED_STATEMENTS * self.need)
+        added = set()
+        for statement in reversed(among[best_places(scores * picked(index.from_user, among), count)].tolist()):
+            place = ranked.index(statement) + 1 if statement in ranked else min(len(ranked), 1)
+            ranked[place:place] = later = list(filter(is_wanted, self._said_after(statement, room)))
+            added.update(later)
+        likely = among[best_places(scores, tuning.CHECKED_FOR_CODES * count)].tolist()
+        found = ((best, latest) for best in likely if (latest := self._latest_on_its_codes(best)))
+        for best, latest in reversed(list(islice(found, count))):
+            place = ranked.index(best) if best in ranked else 0  # if only one of them fits, it is the newer
+            ranked[place:place] = later = list(filter(is_wanted, latest))
+            added.update(later)
+        return added
+
+    def _latest_on_its_codes(self, number: int) -> list[int]:
+        """The newest passages that have one of its identifiers, whoever wrote them. A tool may have moved an order."""
+        index, start = self.index, self.index.first_passage[self.index.document[number] + 1]
+        text = index.passage(number)
+        codes = [terms(code)[-1] for code in _CODE.findall(text)] if _DIGIT.search(text) else []
+        rare = {code: 1.0 for code in codes if 1 < index.frequency(code) <= tuning.RARE_CODE_FREQUENCY}
+        found = index.first_look(rare, start, len(rare) * tuning.RARE_CODE_FREQUENCY)[0].tolist() if rare else []
+        return sorted(set(found), reverse=True)[: tuning.FOLLOWERS]
+
+    def _said_after(self, number: int, room: int) -> list[int]:
+        """The user's later passages that bear most on this one, as a correction of it would.
+
+        A correction may share no word with it. So the short statements that tell of any change come too, since they
+        cost little.
+        """
+        index, start = self.index, self.index.first_passage[self.index.document[number] + 1]
+        if start == len(index):
+            return []
+        own, common = set(index.terms_of(number)), index.common
+        rare = {term: 1.0 for term in index.rarest(own, tuning.QUERY_TERMS) if 1 < index.frequency(term) <= common}
+        rare |= {term: tuning.ASKED_TERM_WEIGHT for term in own & self.asked if 1 < index.frequency(term) <= common}
+        own |= self.asked
+        related = {term: 1.0 for kind in cues.kinds_of_fact() if not own.isdisjoint(kind) for term in kind}
+        if is_ranked_whole(index):
+            among, has_change = self.passages, self._has_change_anywhere
+        else:
+            among = shortlist.best_statements(index, rare | related, start, self.hidden)
+            has_change = self._has_change(among)
+        shared, kindred = (index.match(query, among) if query else 0 for query in (rare, related))
+        scores = shared + has_change * (shared + kindred + tuning.ONE_RARE_MATCH / 2)
+        scores *= picked(index.from_user, among)
+        scores[: among.searchsorted(start)] = 0
+        best = best_places(scores, 2 * tuning.FOLLOWERS)
+        worth = dict(zip(among[best].tolist(), scores[best].tolist(), strict=True))
+        later = [other for other in worth if worth[other] > tuning.ONE_RARE_MATCH / 4]
+        if _DIGIT.search(index.passage(number)):  # a figure is replaced by a figure
+            later.sort(key=lambda other: -worth[other] * (1 + bool(_DIGIT.search(index.passage(other)))))
+        later = later[: tuning.FOLLOWERS]
+        if self.is_asking and (count := room // tuning.BRIEF_EVERY):
+            brief = best_places(scores * has_change * (picked(index.sizes, among) <= tuning.BRIEF_TOKENS), count)
+            later += [other for other in among[brief].tolist() if other not in later]
+        return later
+
+    def _has_change(self, among: Numbers | None) -> Scores:
+        capped: Scores = np.minimum(self.index.match(_change_terms(self.language), among) / tuning.ONE_RARE_MATCH, 1)
+        return capped
+
+    @cached_property
+    def _has_change_anywhere(self) -> Scores:
+        return self._has_change(None)
+
+
+@cache
+def _change_terms(language: str) -> dict[str, float]:
+    return dict.fromkeys(terms(cues.CHANGE_WORDS) + terms(cues.CHANGE_WORDS, language), 1.0)
