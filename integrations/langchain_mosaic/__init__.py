@@ -6,15 +6,15 @@ from typing import TYPE_CHECKING, Any
 if find_spec("langchain_core") is None:
     raise ImportError("langchain_mosaic needs LangChain. Install it with: pip install 'mosaic-context[langchain]'")
 
+from langchain_mosaic.agent.tools import slot_tool
+from langchain_mosaic.calls.models import SentRequest, record_requests
 from langchain_mosaic.chains.memory import with_memory
-from langchain_mosaic.messages import from_langchain, to_langchain
-from langchain_mosaic.models import SentRequest, record_requests
+from langchain_mosaic.conversion.messages import from_langchain, to_langchain
+from langchain_mosaic.prompts.templates import MosaicPromptTemplate
 from langchain_mosaic.steps import MosaicRetriever, feed_knowledge, save_to
-from langchain_mosaic.templates import MosaicPromptTemplate
-from langchain_mosaic.tools import slot_tool
 
 if TYPE_CHECKING:
-    from langchain_mosaic.middleware import MosaicMiddleware
+    from langchain_mosaic.agent.middleware import MosaicMiddleware
 
 __all__ = [
     "MosaicMiddleware",
@@ -38,6 +38,6 @@ if not TYPE_CHECKING:
             raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
         if find_spec("langchain") is None:
             raise ImportError("MosaicMiddleware needs `langchain`. Run: pip install 'mosaic-context[langchain]'")
-        from langchain_mosaic.middleware import MosaicMiddleware
+        from langchain_mosaic.agent.middleware import MosaicMiddleware
 
         return MosaicMiddleware

@@ -12,7 +12,7 @@ from langchain_core.messages import BaseMessage
 from langgraph.channels import BinaryOperatorAggregate
 from langgraph.channels.delta import DeltaChannel
 
-from langchain_mosaic.messages import read_message
+from langchain_mosaic.conversion.messages import read_message
 from mosaic import InputError, Message
 from mosaic.basics.caching import BoundedCache
 from mosaic.turns.ledger import Ledger, LedgerCopy, Mirror

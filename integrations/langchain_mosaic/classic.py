@@ -15,8 +15,8 @@ from langchain_core.messages import BaseMessage
 from pydantic import Field
 
 from langchain_mosaic.chains.exchange import input_key_of, input_messages, output_messages
+from langchain_mosaic.conversion.messages import read_message
 from langchain_mosaic.history import MosaicChatMessageHistory
-from langchain_mosaic.messages import read_message
 from mosaic import ContextManager, InputError, Message
 from mosaic.calls.templating import HISTORY_MARK
 

@@ -9,9 +9,9 @@ from typing import Any, Unpack
 from langchain_core.chat_history import BaseChatMessageHistory
 from langchain_core.messages import BaseMessage
 
-from langchain_mosaic.messages import from_langchain, to_langchain
-from langchain_mosaic.models import LangChainCall
-from langchain_mosaic.runs import home_of
+from langchain_mosaic.calls.models import LangChainCall
+from langchain_mosaic.calls.runs import home_of
+from langchain_mosaic.conversion.messages import from_langchain, to_langchain
 from mosaic import ContextManager, InputError, Message, Store
 from mosaic.adapters import (
     ChatId,

@@ -11,8 +11,8 @@ from langchain_core.retrievers import BaseRetriever
 from langchain_core.runnables import Runnable, RunnableConfig, RunnableLambda, RunnablePassthrough
 from pydantic import Field, SkipValidation
 
-from langchain_mosaic.knowledge import DEFAULT_SOURCE, Feed, Sources, document_of
-from langchain_mosaic.runs import INPUT_KEY, Run, current_run, run_on
+from langchain_mosaic.calls.runs import INPUT_KEY, ActiveRun, current_run, run_on
+from langchain_mosaic.retrieval.feed import DEFAULT_SOURCE, Feed, Sources, document_of
 from mosaic import ContextManager, InputError, Slot, current_context
 from mosaic.adapters import Io, LensLike, Options, awaiting, blocking, context_for_query, finish
 from mosaic.calls.retrieval import require_knowledge
@@ -60,7 +60,7 @@ def feed_knowledge(
 class FeedKnowledge(RunnableLambda[Any, Any]):
     def __init__(self, feed: Feed, query: str | Callable[[Any], str] | None) -> None:
         async def retrieve(value: Any, config: RunnableConfig, io: Io = awaiting) -> Any:
-            run, text = current_run() or Run(current_context(), EVERYTHING, Options()), _query(value, query)
+            run, text = current_run() or ActiveRun(current_context(), EVERYTHING, Options()), _query(value, query)
             await feed.fill(io, run, text, config, as_it_stands=not run.question or text != run.question.content)
             return value
 

@@ -34,7 +34,7 @@ from mosaic.calls.retrieval import swap_knowledge
 from mosaic.calls.templating import counted_as_text, slot_variables, tokens_of
 from mosaic.lenses import EVERYTHING
 from mosaic.turns.questions import open_question, question_in
-from mosaic.turns.turn import draft_of
+from mosaic.turns.working_copies import draft_of
 from mosaic.values import checks
 from mosaic.values.messages import with_text
 

@@ -43,7 +43,7 @@ from mosaic.adapters import (
 from mosaic.calls.session import is_in_a_tool
 from mosaic.compiler.wording import CITING, GROUNDING
 from mosaic.turns.questions import question_in
-from mosaic.turns.turn import draft_of
+from mosaic.turns.working_copies import draft_of
 
 Nodes = list[NodeWithScore]
 MoreNodes = Sequence[NodeWithScore] | None

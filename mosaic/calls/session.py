@@ -18,7 +18,8 @@ from mosaic.context.manager import ContextManager
 from mosaic.errors import InputError, TransactionError
 from mosaic.store.backend import check_user
 from mosaic.store.store import Store
-from mosaic.turns.turn import ContextCheckout, Turn
+from mosaic.turns.checkout import ContextCheckout
+from mosaic.turns.turn import Turn
 from mosaic.values import checks
 
 ChatId = str | int | UUID

@@ -13,7 +13,7 @@ from mosaic.chat.changes import Change, Join, Restore, WriteSlot
 from mosaic.chat.state import ChatState
 from mosaic.chat.volumes import Volume
 from mosaic.errors import InputError
-from mosaic.turns.turn import Checkout, Commit, Runner
+from mosaic.turns.checkout import Checkout, Commit, Runner
 from mosaic.values.slots import SlotEntry
 
 if TYPE_CHECKING:

@@ -15,7 +15,7 @@ from mosaic.chat.changes import Restore, Rewind, WriteSlot
 from mosaic.chat.state import ChatState
 from mosaic.errors import StoreError
 from mosaic.store.backend import Backend, ChatInfo, Listed, Slots, StoreCheckout
-from mosaic.turns.turn import Commit, MakeCommit
+from mosaic.turns.checkout import Commit, MakeCommit
 
 if TYPE_CHECKING:
     from mosaic.search.library import Mark

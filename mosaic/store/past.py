@@ -15,7 +15,7 @@ from mosaic.chat.history import History
 from mosaic.chat.packs import dumped, loaded
 from mosaic.chat.state import ChatState
 from mosaic.errors import InputError
-from mosaic.turns.turn import Commit
+from mosaic.turns.checkout import Commit
 from mosaic.values.checks import freeze, thaw
 from mosaic.values.messages import Message
 

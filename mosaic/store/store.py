@@ -20,7 +20,8 @@ from mosaic.context.manager import ContextManager, context_from
 from mosaic.errors import InputError, StoreError
 from mosaic.store.backend import Backend, ChatInfo, StoreCheckout
 from mosaic.store.memory import MemoryBackend
-from mosaic.turns.turn import Commit, Turn
+from mosaic.turns.checkout import Commit
+from mosaic.turns.turn import Turn
 from mosaic.values import checks
 from mosaic.values.slots import Slot
 

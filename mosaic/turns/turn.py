@@ -3,123 +3,101 @@
 from __future__ import annotations
 
 import sys
-from abc import ABC, abstractmethod
-from collections.abc import Callable, Hashable, Iterable, Iterator, Mapping, Sequence
-from contextlib import contextmanager
+from collections.abc import Sequence
 from functools import partial
 from types import FrameType
-from typing import Any, NamedTuple, TypeVar
+from typing import NamedTuple
 
-from mosaic.chat.changes import (
-    Change,
-    DerivedChange,
-    NextTurn,
-    OnConflict,
-    WriteSlot,
-    added_messages,
-    apply_changes,
-)
+from mosaic.chat.changes import Change, OnConflict, WriteSlot, apply_changes
 from mosaic.chat.history import Log
 from mosaic.chat.state import ChatState
 from mosaic.context.current import Scope, enter, leave
-from mosaic.context.manager import ContextManager, context_from
+from mosaic.context.manager import ContextManager
 from mosaic.errors import ConflictError, TransactionError
-from mosaic.values.messages import Message
-
-T = TypeVar("T")
-C = TypeVar("C")
-
-
-class Commit(NamedTuple):
-    """A chat's next state, and the changes that led to it."""
-
-    state: ChatState
-    changes: Sequence[Change]
-
-    def of_kind(self, kind: type[C]) -> list[C]:
-        return [change for change in self.changes if isinstance(change, kind)]
-
-
-MakeCommit = Callable[[ChatState | None], Commit]
-"""From a chat's stored state, if it has one, to its next. It may be called again if the database asks for a retry."""
-
-
-class Runner:
-    async def run(self, work: Callable[[], T]) -> T:
-        """Do `work` without blocking the event loop. What does no I/O needs no thread for that."""
-        return work()
-
-
-class Checkout(ABC):
-    """One turn's access to one chat: a `read`, then at most one `write` that succeeds. It locks nothing between."""
-
-    chat: Hashable
-    runner = Runner()
-
-    @abstractmethod
-    def read(self) -> ChatState | None: ...
-
-    @abstractmethod
-    def write(self, make_commit: MakeCommit) -> None:
-        """Commit with no other write in between. An unchanged chat is passed as the object that was read."""
-
-    def opening(self, state: ChatState | None) -> list[Change]:
-        """The changes with which any turn on the chat begins."""
-        return []
-
-    def next_turn(self, state: ChatState) -> NextTurn | None:
-        """The change with which the chat's next turn begins."""
-        return NextTurn()
-
-    def working_copy(self, state: ChatState) -> ContextManager:
-        return context_from(state)
+from mosaic.turns.checkout import Checkout, Commit
 
 
 class _OpenTurn(NamedTuple):
     checkout: Checkout
     base: ChatState | None
+    """The chat as it was read, or None if it is new."""
     opening: Sequence[Change]
+    """The changes with which the turn began, such as advancing the counter."""
     context: ContextManager
 
 
 class Turn:
-    """One turn of a chat. Use it once, in one of two ways.
+    """One turn of a chat. Get it from `Store.turn` or `Session.turn`, and use it once, in one of two ways.
 
     As a `with` or `async with` block, it is `current_context()` inside, commits at the end, and stores nothing on any
     exception. For streams, `open` it and then `commit` or `abandon` it; that does not make it current. An open turn
     holds no lock or connection, so dropping it is the same as abandoning it.
+
+    Args:
+        checkout: Reads and writes the chat.
+        advance: Whether to begin the chat's next turn, which clears knowledge and turn-scoped slots. If False, the
+            changes join the chat's current turn.
+        on_conflict: What to do if another turn has written the same slot meanwhile: "fail" raises `ConflictError`,
+            and "merge" applies this turn's writes on top.
+        by_user: Whether the application opened the turn, and not an adapter. Calls that name no chat then raise
+            where they could belong to this turn or to another.
+
+    Attributes:
+        committed: Whether the turn has been stored.
     """
 
     def __init__(
         self, checkout: Checkout, *, advance: bool = True, on_conflict: OnConflict = "fail", by_user: bool = False
     ) -> None:
         self._unopened: Checkout | None = checkout
-        self._advance, self._on_conflict, self._by_user = advance, on_conflict, by_user
+        self._advance = advance
+        self._on_conflict = on_conflict
+        self._by_user = by_user
         self._open: _OpenTurn | None = None
         self._scope: Scope | None = None
         self.committed = False
 
     def open(self) -> ContextManager:
-        """Read the chat, and give the turn's working copy."""
+        """Read the chat.
+
+        Returns:
+            The turn's working copy. Nobody else sees its changes until `commit`.
+
+        Raises:
+            TransactionError: The turn has been opened before.
+            InputError: The chat belongs to another user.
+            StoreError: The database failed.
+        """
         checkout = self._claim()
         return self._start(checkout, checkout.read())
 
     async def aopen(self) -> ContextManager:
+        """Read the chat without blocking the event loop. It returns and raises what `open` does."""
         checkout = self._claim()
         return self._start(checkout, await checkout.runner.run(checkout.read))
 
     def commit(self) -> None:
-        """Store what changed. After a `StoreError` it may be called again, and never stores the turn twice."""
+        """Store what the working copy has changed, and end the turn.
+
+        Raises:
+            ConflictError: An overlapping turn made a change that this one cannot go on top of. Nothing is stored.
+            StoreError: The database failed. `commit` may be called again, and never stores the turn twice.
+            TransactionError: The turn is not open, or a transaction from `begin_turn` still is.
+        """
         self._store(self._ended())
 
     async def acommit(self) -> None:
-        """A cancellation stores nothing, unless the database is already committing. `committed` tells which."""
+        """Store the turn without blocking the event loop. It raises what `commit` does.
+
+        A cancellation stores nothing, unless the database is already committing. `committed` tells which.
+        """
         turn = self._ended()
         await turn.checkout.runner.run(lambda: self._store(turn))
 
     def abandon(self) -> None:
         """End the turn and store nothing. It does nothing to a turn that has already ended."""
-        turn, self._open = self._open, None
+        turn = self._open
+        self._open = None
         if turn:
             turn.context._end()
 
@@ -138,14 +116,16 @@ class Turn:
             await self.acommit()
 
     def _claim(self) -> Checkout:
-        checkout, self._unopened = self._unopened, None
+        checkout = self._unopened
+        self._unopened = None
         if checkout is None:
             raise TransactionError("A turn can be opened only once. Ask the store for another.")
         return checkout
 
     def _start(self, checkout: Checkout, base: ChatState | None) -> ContextManager:
         opening = self._opening(checkout, base)
-        context = checkout.working_copy(apply_changes(base or ChatState.empty(), opening)._replace(changes=Log()))
+        opened = apply_changes(base or ChatState.empty(), opening)
+        context = checkout.working_copy(opened._replace(changes=Log()))
         context._chat = checkout.chat
         self._open = _OpenTurn(checkout, base, opening, context)
         if self._by_user:
@@ -153,10 +133,15 @@ class Turn:
         return context
 
     def _opening(self, checkout: Checkout, head: ChatState | None) -> list[Change]:
-        change = checkout.next_turn(head) if head and self._advance else None
-        return [*checkout.opening(head), *([change] if change else [])]
+        """Return the changes with which this turn begins, on the chat as `head` has it."""
+        next_turn = checkout.next_turn(head) if head and self._advance else None
+        changes = list(checkout.opening(head))
+        if next_turn:
+            changes.append(next_turn)
+        return changes
 
     def _ended(self) -> _OpenTurn:
+        """Close the working copy to further writes, and return the turn that is to be stored."""
         if self._open is None:
             raise TransactionError("This turn is not open, so there is nothing to commit. Open a new turn.")
         turn = self._open
@@ -176,20 +161,31 @@ class Turn:
         except ConflictError:
             self._open = None
             raise
-        self._open, self.committed = None, True
+        self._open = None
+        self.committed = True
 
     def _commit_onto(self, turn: _OpenTurn, head: ChatState | None) -> Commit:
-        state, changes = turn.context._state, [*turn.opening, *changes_of(turn.context)]
-        is_shared = any(isinstance(change, WriteSlot) and change.entry.scope == "user" for change in changes)
-        if head is not turn.base or is_shared:  # another of the user's chats may have written that slot
-            is_gone = turn.base is not None and (head is None or not head.continues(turn.base))
-            changes = [*self._opening(turn.checkout, head), *changes_of(turn.context)]
-            recording = (head or ChatState.empty())._replace(changes=Log())
-            state = apply_changes(recording, changes, self._on_conflict, is_gone=is_gone)
+        """Return the chat's next state. `head` is its stored state now, which other turns may have changed."""
+        state = turn.context._state
+        changes = [*turn.opening, *changes_of(turn.context)]
+        # Another of the user's chats may have written such a slot, though this chat is unchanged.
+        writes_user_slot = any(isinstance(change, WriteSlot) and change.entry.scope == "user" for change in changes)
+        if head is not turn.base or writes_user_slot:
+            state = self._replayed_onto(turn, head)
             changes = list(state.changes or ())
+
         # The chat may itself be the working copy of a turn, which has to learn of these changes.
-        recorded = None if head is None or head.changes is None else head.changes.extended(changes)
+        recorded = None
+        if head is not None and head.changes is not None:
+            recorded = head.changes.extended(changes)
         return Commit(state._replace(changes=recorded), changes)
+
+    def _replayed_onto(self, turn: _OpenTurn, head: ChatState | None) -> ChatState:
+        """Apply the turn's changes again, to a newer state than the one that it read."""
+        is_gone = turn.base is not None and (head is None or not head.continues(turn.base))
+        changes = [*self._opening(turn.checkout, head), *changes_of(turn.context)]
+        recording = (head or ChatState.empty())._replace(changes=Log())
+        return apply_changes(recording, changes, self._on_conflict, is_gone=is_gone)
 
     def _make_current(self, context: ContextManager, holder: FrameType) -> ContextManager:
         if self._scope:
@@ -206,96 +202,6 @@ class Turn:
         return self._open is not None
 
 
-class ContextCheckout(Checkout):
-    """The one chat of a `ContextManager`.
-
-    The counter advances unless the context's current turn is still unused, as it is after `next_turn()`. Knowledge and
-    turn-scoped values that were set since the last reply belong to the new turn; older ones expire.
-    """
-
-    def __init__(self, context: ContextManager) -> None:
-        self._context, self.chat = context, context._chat
-        self._is_next_turn = False
-
-    def read(self) -> ChatState:
-        return self._context._state
-
-    def write(self, make_commit: MakeCommit) -> None:
-        def committed(head: ChatState) -> ChatState:
-            state = make_commit(head).state
-            if self._is_next_turn or state.messages.end > head.messages.end:
-                self._context._after_last_turn = state
-            return state
-
-        self._context._update(committed)
-
-    def next_turn(self, state: ChatState) -> NextTurn | None:
-        self._is_next_turn, last = True, self._context._after_last_turn
-        if last and (last.turn != state.turn or last.messages.end > state.messages.end):  # moved on, or rolled back
-            last = None
-        newest = state.messages.newest()
-        if last is None and (newest is None or newest.turn not in (state.turn, None)):
-            return None
-        answered, used = state.past_reply(), set(map(id, last.knowledge if last else ()))
-        slots = [
-            name
-            for name, entry in state.slots.items()
-            if entry.lifecycle == "turn-scoped" and entry.position >= answered
-            if not (last and last.write_count(name) == entry.write_count)
-        ]
-        return NextTurn(slots, sum(chunk.position >= answered and id(chunk) not in used for chunk in state.knowledge))
-
-    def working_copy(self, state: ChatState) -> ContextManager:
-        copy = self._context._copy(state)
-        copy._parent = self._context
-        return copy
-
-
 def changes_of(context: ContextManager) -> list[Change]:
-    """What a working copy has changed so far."""
+    """Return what a working copy has changed so far."""
     return list(context._state.changes or ())
-
-
-def parallel_step(context: ContextManager) -> Turn:
-    """A step that runs beside others of its turn, as an agent's tools do. Its changes land together, or not at all.
-
-    Unlike overlapping turns, steps do not conflict: the later one's writes go on top of the earlier one's.
-    """
-    return Turn(ContextCheckout(context), advance=False, on_conflict="merge")
-
-
-@contextmanager
-def undone_on_error(context: ContextManager) -> Iterator[None]:
-    before = context._state
-    try:
-        yield
-    except Exception:
-        context._roll_back(before)
-        raise
-
-
-@contextmanager
-def draft_of(context: ContextManager, *, next_turn: bool = False) -> Iterator[ContextManager]:
-    """A private copy to compile. Of its changes only the derived data, which was paid for, reaches the chat."""
-    draft = Turn(ContextCheckout(context), advance=next_turn).open()
-    yield draft
-    if derived := [change for change in changes_of(draft) if isinstance(change, DerivedChange)]:
-        context._apply(*derived)
-
-
-def saved_changes(context: ContextManager) -> list[dict[str, Any]]:
-    """What a working copy has changed so far, as JSON data."""
-    from mosaic.chat.snapshot import dump_change
-
-    return list(filter(None, map(dump_change, changes_of(context))))
-
-
-def resume_changes(context: ContextManager, saved: Iterable[Mapping[str, Any]]) -> None:
-    """Make saved changes again in a new turn, with `ConflictError` if another turn has overtaken them."""
-    from mosaic.chat.snapshot import load_change
-
-    context._apply(*map(load_change, saved))
-
-
-def messages_added(context: ContextManager) -> list[Message]:
-    return added_messages(changes_of(context))

@@ -13,7 +13,7 @@ from llama_index_mosaic import MosaicAgent, MosaicChatEngine, MosaicMemory, Mosa
 from mosaic import ContextManager, InputError, Store, TransactionError, current_context
 from mosaic.adapters import Session
 from mosaic.turns.syncing import clear_messages
-from mosaic.turns.turn import resume_changes, saved_changes
+from mosaic.turns.working_copies import resume_changes, saved_changes
 from tests.compiler.chats import call, small_talk, user
 from tests.llama_index_adapter.support import Model, openai, stored
 from tests.support.provider import Provider

@@ -4,7 +4,8 @@ import pytest
 
 from mosaic import ConflictError, ContextManager, Slot
 from mosaic.store.store import Store
-from mosaic.turns.turn import ContextCheckout, Turn
+from mosaic.turns.checkout import ContextCheckout
+from mosaic.turns.turn import Turn
 from tests.store.chats import COUNT, HINT, texts, turns
 
 

@@ -1,1 +1,1 @@
-"""`with_memory`."""
+"""`with_memory`: running a chain as one turn of a chat."""

@@ -10,11 +10,17 @@ from langchain_core.prompts import BasePromptTemplate
 from langchain_core.runnables import RunnableAssign, RunnableBranch, RunnableLambda
 
 from langchain_mosaic._compat import DOCUMENT_STUFFING, HISTORY_AWARE_RETRIEVER, RETRIEVAL
+from langchain_mosaic.calls.runs import INPUT_KEY
 from langchain_mosaic.chains.rewiring import Step, first_step, has_step_named, is_model, leaves, rewired
-from langchain_mosaic.formatting import HISTORY_KEYS, KNOWLEDGE_KEY, history_variable, input_variable, placeholders_of
-from langchain_mosaic.runs import INPUT_KEY
+from langchain_mosaic.prompts.formatting import (
+    HISTORY_KEYS,
+    KNOWLEDGE_KEY,
+    history_variable,
+    input_variable,
+    placeholders_of,
+)
+from langchain_mosaic.prompts.templates import BudgetedPrompt, settings_of
 from langchain_mosaic.steps import FeedKnowledge, MosaicRetriever
-from langchain_mosaic.templates import BudgetedPrompt, settings_of
 from mosaic import InputError, Lens
 from mosaic.calls.retrieval import require_knowledge
 from mosaic.lenses import EVERYTHING, as_lens

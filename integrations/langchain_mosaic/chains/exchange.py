@@ -19,7 +19,7 @@ from langchain_core.prompt_values import PromptValue
 from langchain_core.utils.json import parse_json_markdown
 from pydantic_core import PydanticSerializationError, to_jsonable_python
 
-from langchain_mosaic.messages import as_messages
+from langchain_mosaic.conversion.messages import as_messages
 from mosaic import InputError
 from mosaic.values import checks
 

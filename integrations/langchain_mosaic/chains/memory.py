@@ -14,6 +14,19 @@ from langchain_core.runnables.base import coerce_to_runnable
 from langchain_core.runnables.utils import Output
 from pydantic import create_model
 
+from langchain_mosaic.calls.models import FittedMessages, LangChainCall
+from langchain_mosaic.calls.runs import (
+    INPUT_KEY,
+    LENS_KEY,
+    ActiveRun,
+    chat_id_in,
+    current_run,
+    enter_run,
+    home_of,
+    ids_in,
+    lens_in,
+    user_in,
+)
 from langchain_mosaic.chains.analysis import ChainAnalysis, HasMemory
 from langchain_mosaic.chains.exchange import (
     graph_messages,
@@ -25,22 +38,9 @@ from langchain_mosaic.chains.exchange import (
 )
 from langchain_mosaic.chains.rewiring import model_after
 from langchain_mosaic.chains.sequence import AtomicSequence, commit_waiting, waits_for_later_steps
-from langchain_mosaic.formatting import HISTORY_KEYS
-from langchain_mosaic.knowledge import Feed, Sources
-from langchain_mosaic.messages import read_message, to_langchain
-from langchain_mosaic.models import FittedMessages, LangChainCall
-from langchain_mosaic.runs import (
-    INPUT_KEY,
-    LENS_KEY,
-    Run,
-    chat_id_in,
-    current_run,
-    enter_run,
-    home_of,
-    ids_in,
-    lens_in,
-    user_in,
-)
+from langchain_mosaic.conversion.messages import read_message, to_langchain
+from langchain_mosaic.prompts.formatting import HISTORY_KEYS
+from langchain_mosaic.retrieval.feed import Feed, Sources
 from mosaic import ContextManager, InputError, Lens, Store
 from mosaic.adapters import (
     Frame,
@@ -218,7 +218,7 @@ class ChainSettings:
 class ChainTurn:
     """One call's turn. Open it, run the chain on what that gives, `answer` and commit, or else close it."""
 
-    _run: Run
+    _run: ActiveRun
 
     def __init__(self, settings: ChainSettings, given: Any, config: RunnableConfig, keywords: dict[str, Any]) -> None:
         self._settings, self._analysis, self._given, self._keywords = settings, settings.analysis, given, keywords
@@ -268,7 +268,7 @@ class ChainTurn:
             raise InputError(f"input_messages_key is {key!r}, but the input has the keys {list(given)}.")
         return key or input_key_of(given, self._analysis.input_keys(self._lens))
 
-    def _begin(self, context: ContextManager) -> Run:
+    def _begin(self, context: ContextManager) -> ActiveRun:
         messages = [read_message(message) for message in self._asked]
         new = add_input(context, messages, stores=self._stores)
         unstored = [] if self._stores else [message for message in new if message.role == "user"]
@@ -276,7 +276,7 @@ class ChainTurn:
         if question is None:
             raise InputError("The input must end with a user message, or with the results of the last reply's calls.")
         options, home = self._settings.options, self._settings.session.home
-        self._run = Run(context, self._lens, options, self._ids, home, question, self._key, history_key)
+        self._run = ActiveRun(context, self._lens, options, self._ids, home, question, self._key, history_key)
         enter_run(self._run)
         return self._run
 

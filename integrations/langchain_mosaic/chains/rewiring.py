@@ -29,14 +29,14 @@ from langchain_core.runnables.configurable import DynamicRunnable
 from langchain_core.runnables.retry import RunnableRetry
 
 from langchain_mosaic._compat import DOCUMENT_STUFFING, chosen_model, is_deferred_model
+from langchain_mosaic.calls.models import FittedMessages, LangChainCall, model_of
+from langchain_mosaic.calls.runs import current_run, entered
+from langchain_mosaic.calls.tracing import with_figures
 from langchain_mosaic.chains.exchange import joined
-from langchain_mosaic.formatting import KNOWLEDGE_KEY, has_logic
-from langchain_mosaic.models import FittedMessages, LangChainCall, model_of
-from langchain_mosaic.runs import current_run, entered
-from langchain_mosaic.tracing import with_figures
+from langchain_mosaic.prompts.formatting import KNOWLEDGE_KEY, has_logic
 from mosaic.adapters import Model, blocking, finish
 from mosaic.calls.model import UNKNOWN_MODEL
-from mosaic.turns.turn import parallel_step, undone_on_error
+from mosaic.turns.working_copies import parallel_step, undone_on_error
 
 Step = Runnable[Any, Any]
 

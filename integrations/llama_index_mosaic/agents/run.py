@@ -21,7 +21,7 @@ from llama_index_mosaic.messages import from_llama, from_llama_index, to_llama_i
 from mosaic import ContextManager, Message, TransactionError
 from mosaic.adapters import Turn, running_context
 from mosaic.turns.syncing import LastView, catch_up, synchronize
-from mosaic.turns.turn import messages_added, parallel_step, resume_changes, saved_changes
+from mosaic.turns.working_copies import messages_added, parallel_step, resume_changes, saved_changes
 
 RUN_KEY = "mosaic_run"
 MIRROR_KEY = "mosaic_memory"

@@ -36,7 +36,7 @@ from mosaic.adapters import (
 from mosaic.calls.templating import tokens_of
 from mosaic.turns.questions import open_question
 from mosaic.turns.syncing import add_in_turns, clear_messages, synchronize
-from mosaic.turns.turn import draft_of
+from mosaic.turns.working_copies import draft_of
 from mosaic.values import checks
 
 _KEYWORDS = ("token_limit", "lens", "store", "session_id", "user_id", "context", "chat_history", "llm", "memory_blocks")

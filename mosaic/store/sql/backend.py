@@ -18,7 +18,7 @@ from mosaic.store.sql import records, tables
 from mosaic.store.sql.dialects import open_database
 from mosaic.store.sql.reading import ChatRow, Version, fetch, find, is_ancestor, volumes_of
 from mosaic.store.sql.writing import Writing, add_chat
-from mosaic.turns.turn import MakeCommit
+from mosaic.turns.checkout import MakeCommit
 
 if TYPE_CHECKING:
     from mosaic.search.library import Mark

@@ -20,7 +20,7 @@ from mosaic.basics.caching import Guarded
 from mosaic.chat.snapshot import FORMAT_VERSION
 from mosaic.errors import StoreError
 from mosaic.store.sql import migration
-from mosaic.turns.turn import Runner
+from mosaic.turns.checkout import Runner
 
 T = TypeVar("T")
 Work = Callable[[Connection], T]

@@ -16,7 +16,7 @@ from mosaic.chat.state import ChatState
 from mosaic.store import past
 from mosaic.store.sql import reading, records, tables
 from mosaic.store.sql.reading import ChatRow, Version
-from mosaic.turns.turn import Commit
+from mosaic.turns.checkout import Commit
 
 _RECORD_BYTES = 120  # beside a message's text
 

@@ -18,10 +18,10 @@ from langchain_core.messages import BaseMessage, RemoveMessage
 from langchain_core.runnables import ensure_config
 
 from langchain_mosaic._compat import running_checkpointer
+from langchain_mosaic.agent.nesting import outer_namespace
+from langchain_mosaic.calls.runs import current_run, ids_in, only_id_in, user_in
 from langchain_mosaic.checkpoint import LEDGER, ledger_in, read_whole
-from langchain_mosaic.messages import write_message
-from langchain_mosaic.nesting import outer_namespace
-from langchain_mosaic.runs import current_run, ids_in, only_id_in, user_in
+from langchain_mosaic.conversion.messages import write_message
 from mosaic import ContextManager, Message, Store
 from mosaic.adapters import Io, Session, in_thread
 from mosaic.basics.caching import BoundedCache

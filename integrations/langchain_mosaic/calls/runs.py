@@ -23,7 +23,7 @@ _ID_KEYS = ("session_id", "thread_id")
 
 
 @dataclass(slots=True)
-class Run:
+class ActiveRun:
     """One call of a chain or step of an agent."""
 
     context: ContextManager
@@ -47,28 +47,28 @@ class Run:
         return calls[-1].to_store(reply) if calls else reply
 
 
-_running: ContextVar[Run | None] = ContextVar("mosaic_run", default=None)
+_running: ContextVar[ActiveRun | None] = ContextVar("mosaic_run", default=None)
 
 
-def current_run() -> Run | None:
+def current_run() -> ActiveRun | None:
     """The running call, or `None` outside any and in a turn that a step opened on another chat."""
     run = _running.get()
     return run if run and run.context is next(enclosing_contexts(), None) else None
 
 
-def run_on(context: ContextManager | None) -> Run | None:
+def run_on(context: ContextManager | None) -> ActiveRun | None:
     """The running call, unless a component was given the `context` of another chat."""
     return current_run() if context is None or running_copy_of(context) is next(enclosing_contexts(), None) else None
 
 
-def enter_run(run: Run) -> None:
+def enter_run(run: ActiveRun) -> None:
     """Make a call the running one, in a contextvars.Context that ends with the call, as LangChain's do."""
     _running.set(run)
     enter(run.context)
 
 
 @contextmanager
-def entered(run: Run) -> Iterator[Run]:
+def entered(run: ActiveRun) -> Iterator[ActiveRun]:
     token = _running.set(run)
     try:
         with running(run.context):
@@ -82,12 +82,12 @@ def lens_in(config: RunnableConfig, default: Lens) -> Lens:
     return default if given is None else as_lens(given)
 
 
-def chat_id_in(ids: Mapping[str, Any], enclosing: Run | None) -> Any:
+def chat_id_in(ids: Mapping[str, Any], enclosing: ActiveRun | None) -> Any:
     """The id that was meant for this call: one that differs from the enclosing call's, whose config it inherits."""
     return next(iter(_own_ids(ids, enclosing) or ids.values()), None)
 
 
-def only_id_in(ids: Mapping[str, Any], enclosing: Run | None) -> Any:
+def only_id_in(ids: Mapping[str, Any], enclosing: ActiveRun | None) -> Any:
     """The same for an agent, whose `thread_id` may be its own or an outer graph's, so that neither key can win."""
     if len(set(map(str, _own_ids(ids, enclosing)))) > 1:
         raise InputError(
@@ -97,7 +97,7 @@ def only_id_in(ids: Mapping[str, Any], enclosing: Run | None) -> Any:
     return chat_id_in(ids, enclosing)
 
 
-def _own_ids(ids: Mapping[str, Any], enclosing: Run | None) -> list[Any]:
+def _own_ids(ids: Mapping[str, Any], enclosing: ActiveRun | None) -> list[Any]:
     return [value for key, value in ids.items() if enclosing is None or enclosing.ids.get(key) != value]
 
 

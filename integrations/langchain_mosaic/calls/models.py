@@ -15,10 +15,10 @@ from langchain_core.messages import AIMessage, BaseMessage
 from langchain_core.utils.function_calling import convert_to_openai_tool
 
 from langchain_mosaic._compat import api_of, is_in_a_cloud, ollama_options
-from langchain_mosaic.knowledge import document_of
-from langchain_mosaic.markers import Markers
-from langchain_mosaic.messages import write_message
-from langchain_mosaic.runs import current_run
+from langchain_mosaic.calls.markers import Markers
+from langchain_mosaic.calls.runs import current_run
+from langchain_mosaic.conversion.messages import write_message
+from langchain_mosaic.retrieval.feed import document_of
 from mosaic import Prompt, Report
 from mosaic.adapters import Api, Model, ModelCall
 from mosaic.basics.caching import BoundedCache

@@ -18,10 +18,10 @@ from langchain_core.prompts import (
 )
 
 from langchain_mosaic._compat import check_variables
-from langchain_mosaic.knowledge import add_documents
-from langchain_mosaic.messages import as_messages, from_langchain, read_message, read_wording
-from langchain_mosaic.models import LangChainCall
-from langchain_mosaic.runs import INPUT_KEY, Run
+from langchain_mosaic.calls.models import LangChainCall
+from langchain_mosaic.calls.runs import INPUT_KEY, ActiveRun
+from langchain_mosaic.conversion.messages import as_messages, from_langchain, read_message, read_wording
+from langchain_mosaic.retrieval.feed import add_documents
 from mosaic import InputError, Lens, Message
 from mosaic.adapters import KNOWLEDGE_MARK, Frame
 from mosaic.calls.retrieval import require_knowledge
@@ -42,7 +42,7 @@ SCRATCHPAD = "agent_scratchpad"
 class TemplateFilling:
     """A template and the values to format it with. Give the result to `call`."""
 
-    def __init__(self, template: BasePromptTemplate[Any], given: Mapping[str, Any], run: Run) -> None:
+    def __init__(self, template: BasePromptTemplate[Any], given: Mapping[str, Any], run: ActiveRun) -> None:
         self._history = history_variable(template, run.history_key, given)
         if run.question is None and (name := _given_chat(template, self._history, given)):
             run, self._history = _with_messages(run, given[name]), name
@@ -160,7 +160,7 @@ def _given_chat(template: BasePromptTemplate[Any], history: str | None, given: M
     return name if name in placeholders_of(template) and given.get(name) else None
 
 
-def _with_messages(run: Run, messages: Any) -> Run:
+def _with_messages(run: ActiveRun, messages: Any) -> ActiveRun:
     context = copy.deepcopy(run.context)
     clear_messages(context)
     context.add_messages(from_langchain(messages))

@@ -24,7 +24,7 @@ from langchain_core.messages import (
 )
 from pydantic_core import to_jsonable_python
 
-from langchain_mosaic.packing import NO_CLASSES, Classes, class_name, pack, unpack
+from langchain_mosaic.conversion.packing import NO_CLASSES, Classes, class_name, pack, unpack
 from mosaic import InputError, Message, ToolCall
 from mosaic.adapters import Api
 from mosaic.compiler.wording import MEDIA_OMITTED

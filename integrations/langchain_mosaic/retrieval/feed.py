@@ -14,7 +14,7 @@ from langchain_core.runnables import Runnable, RunnableConfig, RunnableLambda, R
 from langchain_core.vectorstores import InMemoryVectorStore, VectorStore, VectorStoreRetriever
 
 from langchain_mosaic._compat import relevance_function
-from langchain_mosaic.runs import Run
+from langchain_mosaic.calls.runs import ActiveRun
 from mosaic import ContextManager, InputError, KnowledgeChunk
 from mosaic.adapters import Io, awaiting, blocking, finish
 from mosaic.calls.follow_ups import FollowUps, Queries
@@ -41,7 +41,7 @@ class Feed:
         self._all = RunnableParallel({str(index): search.as_step() for index, search in enumerate(self._searches)})
 
     async def fill(
-        self, io: Io, run: Run, question: str, config: RunnableConfig, *, as_it_stands: bool = False
+        self, io: Io, run: ActiveRun, question: str, config: RunnableConfig, *, as_it_stands: bool = False
     ) -> None:
         follow_ups = FollowUps(False) if as_it_stands else self._follow_ups
         queries = await follow_ups.queries(io, run.context, run.lens, question, run.options)

@@ -23,6 +23,12 @@ from langgraph.runtime import Runtime
 from langgraph.types import Command, StateSnapshot
 
 from langchain_mosaic._compat import running_checkpointer
+from langchain_mosaic.agent.nesting import leave_trail, ledger_of_earlier_node
+from langchain_mosaic.agent.stored_thread import StoredThread, with_lent, without_input
+from langchain_mosaic.agent.tools import corrected_results
+from langchain_mosaic.calls.models import LangChainCall
+from langchain_mosaic.calls.runs import LENS_KEY, ActiveRun, current_run, entered, ids_in, lens_in
+from langchain_mosaic.calls.tracing import traced
 from langchain_mosaic.chains.rewiring import model_after
 from langchain_mosaic.checkpoint import (
     LEDGER,
@@ -34,14 +40,16 @@ from langchain_mosaic.checkpoint import (
     state_update,
     whole_mirror,
 )
-from langchain_mosaic.knowledge import Feed, Sources
-from langchain_mosaic.messages import KEPT, NATIVE, ORIGINAL, call_errors, read_wording, sent_parts, write_message
-from langchain_mosaic.models import LangChainCall
-from langchain_mosaic.nesting import leave_trail, ledger_of_earlier_node
-from langchain_mosaic.runs import LENS_KEY, Run, current_run, entered, ids_in, lens_in
-from langchain_mosaic.stored_thread import StoredThread, with_lent, without_input
-from langchain_mosaic.tools import corrected_results
-from langchain_mosaic.tracing import traced
+from langchain_mosaic.conversion.messages import (
+    KEPT,
+    NATIVE,
+    ORIGINAL,
+    call_errors,
+    read_wording,
+    sent_parts,
+    write_message,
+)
+from langchain_mosaic.retrieval.feed import Feed, Sources
 from mosaic import ContextManager, HistoryTools, InputError, Message, Store
 from mosaic.adapters import (
     AgentStep,
@@ -224,18 +232,20 @@ class MosaicMiddleware(AgentMiddleware[MosaicState, Any, Any]):
     def _mirror(self, messages: Sequence[BaseMessage], runtime: Any) -> Mirror[BaseMessage]:
         return self._mirrors.of(getattr(getattr(runtime, "execution_info", None), "thread_id", None), messages)
 
-    def _run(self, chat: LedgerCopy) -> Run:
+    def _run(self, chat: LedgerCopy) -> ActiveRun:
         config = ensure_config()
         lens = lens_in(config, self._lens)
         if self._feed:
             require_knowledge(lens)
-        return Run(chat.context, lens, self._options, ids_in(config["configurable"]), self._store)
+        return ActiveRun(chat.context, lens, self._options, ids_in(config["configurable"]), self._store)
 
 
 class _AgentCall(AgentStep, LangChainCall):
     """One model call of an agent."""
 
-    def __init__(self, request: ModelRequest[Any], thread: Sequence[BaseMessage], chat: LedgerCopy, run: Run) -> None:
+    def __init__(
+        self, request: ModelRequest[Any], thread: Sequence[BaseMessage], chat: LedgerCopy, run: ActiveRun
+    ) -> None:
         system = [read_wording(request.system_message)] if request.system_message else []
         super().__init__(run.context, run.lens, run.options, frame=Frame(system))
         self._given, self._thread, self._chat = request, thread, chat

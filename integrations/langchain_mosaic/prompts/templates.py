@@ -16,10 +16,10 @@ from langchain_core.runnables import RunnableSequence, ensure_config
 from pydantic import Field, SkipValidation
 
 from langchain_mosaic._compat import traced_form
+from langchain_mosaic.calls.models import FittedMessages
+from langchain_mosaic.calls.runs import INPUT_KEY, ActiveRun, lens_in, run_on
 from langchain_mosaic.chains.rewiring import Step, model_after, rewired
-from langchain_mosaic.formatting import HISTORY_KEYS, TemplateFilling, input_variable, placeholders_of
-from langchain_mosaic.models import FittedMessages
-from langchain_mosaic.runs import INPUT_KEY, Run, lens_in, run_on
+from langchain_mosaic.prompts.formatting import HISTORY_KEYS, TemplateFilling, input_variable, placeholders_of
 from mosaic import ContextManager, InputError, Lens
 from mosaic.adapters import (
     Io,
@@ -210,9 +210,11 @@ def settings_of(prompt: BasePromptTemplate[Any]) -> Settings | None:
     return own.settings if own else None
 
 
-def _run_under(own: Settings) -> Run:
+def _run_under(own: Settings) -> ActiveRun:
     """The running call, with a template's own settings over the chain's."""
-    run = run_on(own.context) or Run(context_for_query(own.context), lens_in(ensure_config(), EVERYTHING), Options())
+    run = run_on(own.context) or ActiveRun(
+        context_for_query(own.context), lens_in(ensure_config(), EVERYTHING), Options()
+    )
     if own.lens is EVERYTHING and not own.given:
         return run
     both = own.over(Settings(None, run.lens, run.options))

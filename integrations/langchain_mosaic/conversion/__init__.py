@@ -1,0 +1,1 @@
+"""Converting LangChain's messages, and the objects inside them, to Mosaic's and back."""

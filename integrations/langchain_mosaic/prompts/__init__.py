@@ -1,0 +1,1 @@
+"""Prompt templates that compile the chat into their request."""

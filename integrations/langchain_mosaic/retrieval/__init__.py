@@ -1,0 +1,1 @@
+"""Turning what LangChain's retrievers and vector stores find into a turn's knowledge."""
