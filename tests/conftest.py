@@ -2,6 +2,7 @@ import asyncio
 import gc
 import importlib.util
 import os
+import secrets
 import ssl
 from pathlib import Path
 
@@ -23,21 +24,51 @@ os.environ["LANGSMITH_TRACING"] = "false"
 asyncio.set_event_loop(None)
 
 
+def is_whole_suite(config):
+    tests = Path(__file__).resolve().parent
+    return not config.option.keyword and all(Path(path).resolve() in (tests, tests.parent) for path in config.args)
+
+
 def pytest_xdist_auto_num_workers(config):
     """A worker for each core, but none for chosen tests: each worker would import the frameworks again."""
-    is_chosen = config.args_source is pytest.Config.ArgsSource.ARGS or config.option.keyword
-    return 0 if is_chosen else None
+    return None if is_whole_suite(config) else 0
+
+
+def pytest_configure(config):
+    """Whoever names a file wants its slow tests too."""
+    if not config.option.markexpr:
+        config.option.markexpr = "not model and not slow" if is_whole_suite(config) else "not model"
 
 
 @pytest.hookimpl(wrapper=True)
 def pytest_collection():
-    """Hides the frameworks' million objects from the garbage collector, which takes a second to walk them."""
+    """Hides what the frameworks import from the garbage collector, which takes most of a second to walk it."""
     gc.disable()
     try:
         return (yield)
     finally:
         gc.freeze()
         gc.enable()
+
+
+@pytest.fixture(scope="session", autouse=True)
+def own_postgres_database(worker_id):
+    """Each test has its own schema, but a chat's lock holds across a database. So each worker has its own."""
+    server = os.environ.get("MOSAIC_TEST_POSTGRES_URL")
+    if not server or worker_id == "master":
+        yield
+        return
+    import psycopg
+    from sqlalchemy import make_url
+
+    name, url = f"mosaic_{secrets.token_hex(6)}", make_url(server).set(drivername="postgresql")
+    with psycopg.connect(url.render_as_string(hide_password=False), autocommit=True) as connection:
+        connection.execute(f"CREATE DATABASE {name}")
+        with pytest.MonkeyPatch.context() as patch:
+            own_url = url.set(database=name).render_as_string(hide_password=False)
+            patch.setattr("benchmarks.databases.POSTGRES_URL", own_url)
+            yield
+        connection.execute(f"DROP DATABASE {name} WITH (FORCE)")
 
 
 @pytest.fixture(autouse=True)

@@ -17,6 +17,7 @@ from tests.compiler.chats import reply, user
 from tests.langchain_adapter.fakes import ALICE, PROMPT, Model, calls, openai
 from tests.llama_index_adapter import support as llama
 from tests.store.chats import LANGUAGE, texts
+from tests.support.waiting import await_until
 
 OPTIONS = {"limit": 2000, "recall": "user"}
 
@@ -166,7 +167,8 @@ async def test_a_stopped_stream_can_keep_its_question_and_partial_reply(keeps):
     for stream in (chain.astream("Hi.", ALICE), (await engine.astream_chat("Hi.")).achat_stream):
         await anext(stream)
         await stream.aclose()
-    await asyncio.sleep(0.05)
+    await asyncio.sleep(0.05)  # time to store what should not be stored
+    await await_until(lambda: len(texts(store.load("alice")) + texts(engine.memory.context)) >= 8 * keeps)
     for stored in (texts(store.load("alice")), texts(engine.memory.context)):
         assert stored[::2] == ["Hi.", "Hi."] * keeps
         assert all(0 < len(part) < len("All is well.") for part in stored[1::2])

@@ -36,6 +36,7 @@ def executed(notebook, folder):
     return "\n".join(output.get("text") or output.data["text/plain"] for output in outputs_of(notebook))
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("name", sorted(path.name for path in FOLDER.glob("*.ipynb")))
 def test_a_notebook_runs_and_shows_what_it_says(name, tmp_path):
     shown = executed(nbformat.read(FOLDER / name, as_version=4), tmp_path)

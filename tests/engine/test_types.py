@@ -5,6 +5,8 @@ import subprocess
 import sys
 from pathlib import Path
 
+import pytest
+
 ROOT = Path(__file__).parents[2]
 PROGRAM = """
 from dataclasses import dataclass
@@ -41,6 +43,7 @@ define_lens("typo", messages={"lats": 1})  # type: ignore
 """
 
 
+@pytest.mark.slow
 def test_mypy_infers_slot_types_and_rejects_wrong_values(tmp_path):
     (tmp_path / "program.py").write_text(PROGRAM)
     options = ["--strict", "--follow-imports=silent", "--cache-dir", ROOT / ".mypy_cache" / "user"]

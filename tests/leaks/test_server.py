@@ -1,10 +1,10 @@
 """One component for all users, under a real server. No request and no stored chat may hold two users' text."""
 
 import asyncio
+import gc
 import re
 import socket
 import threading
-import time
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import closing, contextmanager
 
@@ -28,6 +28,9 @@ from mosaic import InputError, Store, TransactionError
 from tests.contract.drivers import MosaicChatMessageHistory
 from tests.llama_index_adapter.support import openai
 from tests.support.provider import Provider
+from tests.support.waiting import wait_until
+
+pytestmark = pytest.mark.filterwarnings("ignore::ResourceWarning", "ignore::pytest.PytestUnraisableExceptionWarning")
 
 USERS = ["alice", "bob", "carol"]
 ROUNDS = 2
@@ -249,6 +252,13 @@ def serving(ways, finished):
             thread.join()
 
 
+@pytest.fixture(scope="module", autouse=True)
+def no_leftovers():
+    """What these tests leave open is collected under their own warning filter, and so fails no later test."""
+    yield
+    gc.collect()
+
+
 @pytest.fixture
 def provider():
     with Provider() as provider:
@@ -269,7 +279,6 @@ def store(provider):
     assert {user: users_in(str(store.snapshot(user))) for user in store.chats()} == {user: {user} for user in USERS}
 
 
-@pytest.mark.filterwarnings("ignore::ResourceWarning", "ignore::pytest.PytestUnraisableExceptionWarning")
 @pytest.mark.parametrize("kind", ADAPTERS)
 def test_named_calls_are_answered_and_others_are_right_or_refused(kind, provider, store):
     finished, all_ways = [], ways(kind(provider, store), store)
@@ -288,12 +297,10 @@ def test_named_calls_are_answered_and_others_are_right_or_refused(kind, provider
                 assert len(store.load("alice").all_messages()) == before + 2 * ROUNDS, way
         for user in USERS:
             client.get(f"/unnamed/{user}?background")
-        while len(finished) < len(USERS):
-            time.sleep(0.01)
+        wait_until(lambda: len(finished) == len(USERS))
     assert sorted(map(tuple, map(users_in, finished))) == [(user,) for user in USERS]
 
 
-@pytest.mark.filterwarnings("ignore::ResourceWarning", "ignore::pytest.PytestUnraisableExceptionWarning")
 @pytest.mark.parametrize("kind", ADAPTERS)
 @pytest.mark.parametrize("way", ["unnamed", "by_context", "by_id"])
 def test_generators_that_take_turns_on_one_thread(kind, way, provider, store):
@@ -305,7 +312,6 @@ def test_generators_that_take_turns_on_one_thread(kind, way, provider, store):
     assert users_in(second) == {"bob"}
 
 
-@pytest.mark.filterwarnings("ignore::ResourceWarning", "ignore::pytest.PytestUnraisableExceptionWarning")
 @pytest.mark.parametrize("kind", ADAPTERS)
 async def test_a_task_that_outlives_its_turn_is_no_longer_in_it(kind, provider, store):
     adapter, ended = kind(provider, store), asyncio.Event()

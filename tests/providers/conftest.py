@@ -1,4 +1,7 @@
+from functools import cache
+
 import pytest
+from botocore.loaders import JSONFileLoader
 
 from mosaic import Store
 from tests.contract.conftest import FailingProvider
@@ -13,6 +16,14 @@ def no_credential_discovery(monkeypatch, tmp_path):
     monkeypatch.setenv("GOOGLE_GENAI_USE_VERTEXAI", "false")
     monkeypatch.setenv("NO_GCE_CHECK", "true")
     monkeypatch.setenv("MISTRAL_SDK_TELEMETRY", "false")
+
+
+@pytest.fixture(scope="session", autouse=True)
+def aws_descriptions_read_once():
+    """Each new Bedrock client would parse a megabyte of JSON about AWS's endpoints."""
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setattr(JSONFileLoader, "load_file", staticmethod(cache(JSONFileLoader().load_file)))
+        yield
 
 
 @pytest.fixture(autouse=True)

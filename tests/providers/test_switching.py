@@ -26,7 +26,7 @@ def question(turn, clients):
 
 
 @pytest.mark.parametrize("clients", [LANGCHAIN, LLAMA_INDEX], ids=["langchain", "llama_index"])
-@pytest.mark.parametrize("limit", [6000, 24_000])
+@pytest.mark.parametrize("limit", [6000, pytest.param(24_000, marks=pytest.mark.slow)])
 async def test_a_hundred_turns_with_a_new_provider_every_ten_are_never_refused(provider, clients, limit):
     provider.limit, provider.respond = limit, calling(lambda turn: turn % 3)
     models, chat = (
