@@ -139,6 +139,7 @@ STEADY_RECALL_SHARE = 0.2  # always left free, so that most questions move nothi
 STEADY_RECALL_ROOT = 20  # up to this times the room's square root, since each further quote finds less
 RECALL_TOKENS = 3200  # a question about the past may have this much, which holds nearly all that words can find,
 RECALL_SHARE = 0.95  # or this share of a smaller room
+FULL_NEED_LIFT = 1.5  # times as much for a question that is wholly about the past, if that is free anyway
 LEAST_RECALL_ROOM = 200  # a quote or two
 OTHER_CHATS_SHARE = 0.25  # kept for a user's other chats, however long this one is
 STRONG_NEED = 0.7  # a question that needs this much of the past may push the window aside,

@@ -160,9 +160,9 @@ class ModelCall:
     @property
     def awaited_results(self) -> int:
         """How many of the prompt's last messages stand in for results that are still to come."""
-        from mosaic.compiler.sections import tool_loop
+        from mosaic.compiler.sections.tool_loop import ToolLoopSection
 
-        return len(list(takewhile(lambda entry: not entry.source, reversed(self.prompt._plan[tool_loop.SECTION].sent))))
+        return len(list(takewhile(lambda entry: not entry.source, reversed(self.prompt._plan[ToolLoopSection].sent))))
 
     def _request_to(self, model: Model) -> Request:
         self.model, options = model, model.complete(self._options)

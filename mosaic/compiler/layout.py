@@ -30,6 +30,7 @@ _ROUNDING_TOKENS = 12
 
 
 def compile_prompt(state: ChatState, request: Request) -> Prompt:
+    """Build the request from the chat, or raise `BudgetError` if its required parts do not fit."""
     with state.cache.lock:
         prompt = Prompt(_fitted(Plan(Inputs(state, request))))
         state.cache.compiled_to = state.messages.end
@@ -38,39 +39,52 @@ def compile_prompt(state: ChatState, request: Request) -> Prompt:
 
 def _fitted(plan: Plan) -> Layout:
     """A plan adds up parts, which merged messages and chat templates may count otherwise. The layout decides."""
-    inputs, limit = plan.inputs, plan.inputs.options.usable
+    inputs = plan.inputs
+    limit = inputs.options.usable
     plan.fit(inputs.budget)
-    if 0 < plan.excess <= _most_overcounted(plan):
+    if 0 < plan.excess <= _most_overcounted(plan):  # everything may fit after all
         plan.fit(inputs.budget + plan.excess)
-        if (layout := Layout(plan)).tokens <= limit:
+        layout = Layout(plan)
+        if layout.tokens <= limit:
             return layout
         plan.fit(inputs.budget)
-    held = 0
-    while (layout := Layout(plan)).tokens > limit:
+
+    layout = Layout(plan)
+    if layout.tokens <= limit:
+        return _widened(layout)
+    withheld = 0
+    while layout.tokens > limit:
         if plan.is_minimal:
             raise BudgetError.over(limit, _required(layout))
-        held = 2 * held + math.ceil((layout.tokens - limit) / inputs.margin)
-        plan.fit(inputs.budget - held)
-    return layout if held else _widened(layout)
+        withheld = 2 * withheld + math.ceil((layout.tokens - limit) / inputs.margin)
+        plan.fit(inputs.budget - withheld)
+        layout = Layout(plan)
+    return layout
 
 
 def _widened(layout: Layout) -> Layout:
     """The plan counted what the provider's rules then took out, such as images. Use that room, in large steps."""
-    plan, inputs, added = layout.plan, layout.plan.inputs, 0
-    step = max(int(inputs.budget * tuning.WIDENING_SHARE), 1)
+    plan = layout.plan
+    budget = plan.inputs.budget
+    step = max(int(budget * tuning.WIDENING_SHARE), 1)
+    added = 0
     for _ in range(tuning.MOST_WIDENINGS):
-        wanted = inputs.budget * layout.saved // max(layout.raw, 1) // step * step
+        freed = budget * layout.saved // max(layout.raw, 1)
+        wanted = freed - freed % step
         if plan.excess <= 0 or wanted <= added:
             break
-        plan.fit(inputs.budget + wanted)
-        if (wider := Layout(plan)).tokens > inputs.options.usable:
-            plan.fit(inputs.budget + added)
+        plan.fit(budget + wanted)
+        wider = Layout(plan)
+        if wider.tokens > plan.inputs.options.usable:
+            plan.fit(budget + added)
             return Layout(plan)
-        layout, added = wider, wanted
+        layout = wider
+        added = wanted
     return layout
 
 
 def _most_overcounted(plan: Plan) -> int:
+    """By how many tokens the plan's sum may exceed the true count, where its parts are joined."""
     inputs = plan.inputs
     joints = len(inputs.transcript.seams) + len(plan[QuestionSection].entries()) + 1
     if not inputs.meter.adds_up:
@@ -79,8 +93,12 @@ def _most_overcounted(plan: Plan) -> int:
 
 
 def _required(layout: Layout) -> dict[str, int]:
+    """The tokens of each part of a minimal request, for a `BudgetError`. They add up to the request's."""
     inputs = layout.plan.inputs
-    parts = {s.required_as or s.name: inputs.scaled(layout.sections[s.name]) for s in layout.plan.sections}
+    parts = {
+        section.required_as or section.name: inputs.scaled(layout.sections[section.name])
+        for section in layout.plan.sections
+    }
     largest = max(parts, key=parts.__getitem__)
     parts["held back"] = inputs.frame.held_back
     parts[largest] += layout.tokens - sum(parts.values())
@@ -88,54 +106,72 @@ def _required(layout: Layout) -> dict[str, int]:
 
 
 class Layout:
-    """The messages of a request. `sections` are raw counts, and the first `stable` messages are expected to repeat."""
+    """The messages of a request, and their count."""
 
     def __init__(self, plan: Plan) -> None:
-        self.plan, self._inputs, self._meter = plan, plan.inputs, plan.inputs.meter
-        self.messages: list[Message] = []
-        self.raw = self.stable = self.saved = 0
+        self.plan = plan
+        self._inputs = plan.inputs
+        self._meter = plan.inputs.meter
         self._seams: list[int] = []
-        texts, costs = zip(*[section.text() for section in plan.sections], strict=True)
-        self.attached, self.attached_cost = "".join(texts), sum(costs)
-        """What goes with the question."""
-        self.attachments = plan[KnowledgeSection].attachments()
-        self.sections = {s.name: cost + s.write(self) for s, cost in zip(plan.sections, costs, strict=True)}
-        self._join()
+        self.messages: list[Message] = []
+        self.raw = 0
+        """The request's tokens, before the meter's margin."""
+        self.stable = 0
+        """How many of the first messages the next request is expected to repeat."""
         self.mended: list[tuple[Message, Message]] = []
         """The messages that the provider's rules changed, before and after."""
+        self.saved = 0
+        """The tokens that those rules took out."""
+
+        texts = [section.text(plan) for section in plan.sections]
+        self.attached = "".join([counted.text for counted in texts])
+        """What stands before the question, in the same message."""
+        self.attached_cost = sum([counted.tokens for counted in texts])
+        self.attachments = plan[KnowledgeSection].attachments()
+        self.sections: dict[str, int] = {}
+        """The raw tokens of each section."""
+        for section, counted in zip(plan.sections, texts, strict=True):
+            self.sections[section.name] = counted.tokens + section.write(self)
+        self._join()
         self._conform()
-        request = self._inputs.request
-        if self.messages and (exact := self._meter.request(self.messages, request.tools, request.response_format)):
-            self.raw = exact
-        self.tokens = (
-            math.ceil((self.raw + self._inputs.correction) * self._inputs.margin - 1e-9) + request.frame.held_back
-        )
-        is_withheld = request.frame.question_follows and plan[QuestionSection].is_asked
-        self._withheld = self._meter.message(self.messages.pop()) if is_withheld else 0
+        self.tokens = self._recount()
+
+        self._withheld = 0
+        if self._inputs.frame.question_follows and plan[QuestionSection].is_asked:
+            self._withheld = self._meter.message(self.messages.pop())
 
     @cached_property
     def section_tokens(self) -> dict[str, int]:
-        """They add up to `tokens`."""
-        raw = self.sections | {"tools": self.plan[ToolsSection].schema_tokens, FRAMING: 0}
-        raw["tools"] = max(raw["tools"] + min(self._inputs.correction, 0), 0)  # what was learned of their hidden prompt
+        """The tokens of each section that has any, for the report. They add up to `tokens`."""
+        # A correction below zero is what was learned of the tools' hidden prompt.
+        tools = max(self.plan[ToolsSection].schema_tokens + min(self._inputs.correction, 0), 0)
+        raw = self.sections | {"tools": tools, FRAMING: 0}
         sections = {name: self._inputs.scaled(tokens) for name, tokens in raw.items()}
-        rest = self.tokens - sum(sections.values())  # below zero when merging saved some framing
-        sections[FRAMING if rest >= 0 else max(sections, key=sections.__getitem__)] += rest
+        rest = self.tokens - sum(sections.values())
+        if rest >= 0:
+            sections[FRAMING] += rest
+        else:  # merging messages saved some framing
+            sections[max(sections, key=sections.__getitem__)] += rest
         return {name: tokens for name, tokens in sections.items() if tokens}
 
     @cached_property
     def stable_tokens(self) -> int:
+        """The tokens of the tools and the first `stable` messages."""
         later = sum(map(self._meter.message, self.messages[self.stable :])) + self._withheld
         framing = self.sections["tools"] - self.plan[ToolsSection].schema_tokens
         return max(self._inputs.scaled(self.raw - later - framing), 0)
 
-    def add(self, message: Message, cost: int | None = None) -> int:
-        """Add a message, and give its tokens."""
+    def add(self, message: Message, known_cost: int | None = None) -> int:
+        """Add a message, with the knowledge in the place of a template's mark, and give its tokens."""
         if self._inputs.marks:
             filled = with_knowledge(message, self.plan[KnowledgeSection].rendered)
-            message, cost = filled, cost if filled is message else None
-        known = cost
-        cost = self._meter.message(message) if known is None else memoized(message, self._meter, lambda _: known)
+            if filled is not message:
+                return self._add_counted(filled, self._meter.message(filled))
+        if known_cost is None:
+            return self._add_counted(message, self._meter.message(message))
+        return self._add_counted(message, memoized(message, self._meter, lambda _: known_cost))
+
+    def _add_counted(self, message: Message, cost: int) -> int:
         self.add_run([message], cost)
         return cost
 
@@ -150,33 +186,57 @@ class Layout:
         self.raw += cost
 
     def end_stable_part(self) -> None:
-        varies = self._inputs.marks and any(KNOWLEDGE_MARK in message.content for message in self._inputs.frame.before)
+        """Note that the messages so far are expected to repeat, unless a template prints the knowledge among them."""
+        inputs = self._inputs
+        varies = inputs.marks and any(KNOWLEDGE_MARK in message.content for message in inputs.frame.before)
         self.stable = 0 if varies else len(self.messages)
 
     def _join(self) -> None:
+        """Merge neighbours of one role, and put a filler between a tool's result and a user's message."""
         edits = self._inputs.transcript.joiner.join(self.messages, self._seams)
         for start, stop, joined in reversed(edits):
             self.raw += self._meter.message(joined) - sum(map(self._meter.message, self.messages[start:stop]))
             self.messages[start:stop] = [joined]
-            if start < self.stable:
-                self.stable = start if stop > self.stable else self.stable + 1 - (stop - start)
+            if start >= self.stable:
+                continue
+            if stop > self.stable:  # the last stable message has been merged with one that changes
+                self.stable = start
+            else:
+                self.stable += 1 - (stop - start)
 
     def _conform(self) -> None:
-        inputs, messages, asked = self._inputs, self.messages, self._inputs.selection.question
-        if not (indexes := may_be_refused(messages)):
+        """Mend what the provider would refuse."""
+        inputs = self._inputs
+        messages = self.messages
+        indexes = may_be_refused(messages)
+        if not indexes:
             return
         self._replace({index: conformed(messages[index], inputs.rules) for index in indexes})
-        self._replace(omitted := within_limits(messages, indexes, inputs.rules, asked[1] if asked else None))
+        question = inputs.selection.question[1] if inputs.selection.question else None
+        without_surplus_media = within_limits(messages, indexes, inputs.rules, question)
+        self._replace(without_surplus_media)
         self._replace(without_loose_references(messages, indexes))
-        is_cut = omitted or self.plan.cuts_in_loop or inputs.lens.messages.last is not None
+        is_cut = without_surplus_media or self.plan.cuts_in_loop or inputs.lens.messages.last is not None
         if is_cut and inputs.risks_stale_thinking:
             self._replace({index: conformed(messages[index], NO_SIGNED_THINKING) for index in indexes})
-        room = MOST_MARKERS - sum(["cache_control" in tool for tool in inputs.request.tools if isinstance(tool, dict)])
-        self._replace(without_surplus_markers(messages, indexes, room))
+        marked_tools = [tool for tool in inputs.request.tools if isinstance(tool, dict) and "cache_control" in tool]
+        self._replace(without_surplus_markers(messages, indexes, MOST_MARKERS - len(marked_tools)))
 
     def _replace(self, replacements: Mapping[int, Message]) -> None:
         for index, sent in replacements.items():
-            if (message := self.messages[index]) is not sent:
-                self.messages[index], saved = sent, self._meter.message(message) - self._meter.message(sent)
-                self.raw, self.saved = self.raw - saved, self.saved + saved
-                self.mended.append((message, sent))
+            message = self.messages[index]
+            if message is sent:
+                continue
+            saved = self._meter.message(message) - self._meter.message(sent)
+            self.messages[index] = sent
+            self.raw -= saved
+            self.saved += saved
+            self.mended.append((message, sent))
+
+    def _recount(self) -> int:
+        """The request's tokens with the meter's margin, by its chat template if it has one."""
+        inputs = self._inputs
+        if self.messages:
+            exact = self._meter.request(self.messages, inputs.request.tools, inputs.request.response_format)
+            self.raw = exact or self.raw
+        return math.ceil((self.raw + inputs.correction) * inputs.margin - 1e-9) + inputs.frame.held_back

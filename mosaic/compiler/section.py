@@ -7,7 +7,7 @@ from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from itertools import groupby
 from operator import attrgetter
 from types import MappingProxyType
-from typing import TYPE_CHECKING, ClassVar
+from typing import TYPE_CHECKING, ClassVar, NamedTuple
 
 from mosaic.chat.state import PastTurnUsage
 from mosaic.compiler.history.quotes import Quote
@@ -21,6 +21,16 @@ from mosaic.values.messages import Message, plain_text
 if TYPE_CHECKING:
     from mosaic.compiler.layout import Layout
     from mosaic.compiler.plan import Plan
+
+
+class CountedText(NamedTuple):
+    """A text and its tokens."""
+
+    text: str
+    tokens: int
+
+
+NO_TEXT = CountedText("", 0)
 
 
 class Section:
@@ -68,9 +78,9 @@ class Section:
         """Choose what goes into `offer` tokens, and say how many that uses. It may be asked again, with another."""
         return 0
 
-    def text(self) -> tuple[str, int]:
-        """What goes with the question, and its tokens."""
-        return "", 0
+    def text(self, plan: Plan) -> CountedText:
+        """What the section puts before the question, in the same message."""
+        return NO_TEXT
 
     def write(self, layout: Layout) -> int:
         """Add its messages, and give their tokens."""
@@ -80,7 +90,7 @@ class Section:
         """The chat's messages that it sends as messages, once it is fitted."""
         return ()
 
-    def excerpted(self) -> Iterable[int]:
+    def excerpted(self, plan: Plan) -> Iterable[int]:
         """The positions of the messages that it quotes or gives a line to, once it is fitted."""
         return ()
 
@@ -89,11 +99,13 @@ class Section:
         return ()
 
     def shares(self) -> Share:
+        """The section's least and greatest share of the free room, under the caller's options."""
         return self.inputs.options.share(self.name, self.share or (0.0, 1.0))
 
     def item_for(self, entry: Entry, reason: str = "") -> Item:
         """The report's item for a message that this section sends."""
-        inputs, sent = self.inputs, with_knowledge(entry.message, "")
+        inputs = self.inputs
+        sent = with_knowledge(entry.message, "")
         tokens = inputs.scaled(inputs.meter.message(sent))
         if entry.source is None:
             reason = "stands in for a result that is missing or not selected"
@@ -102,22 +114,21 @@ class Section:
         cut = self._cut_of(entry)
         if source.role == "system":
             reason = "a later system message, sent as a note"
-        return message_item(
-            self.name, entry.position, source, "shortened" if cut else "kept", cut or reason, tokens, plain_text(sent)
-        )
+        fate: Fate = "shortened" if cut else "kept"
+        return message_item(self.name, entry.position, source, fate, cut or reason, tokens, plain_text(sent))
 
     def _cut_of(self, entry: Entry) -> str | None:
-        lens, source = self.inputs.lens.messages, entry.source
+        """How the entry differs from the stored message, for the report; `None` if it does not."""
+        lens = self.inputs.lens.messages
+        source = entry.source
         if entry.cut == "masked":
             return "an older tool result, masked to make room"
         if entry.cut or source is None:
             return "too long for the room: its start and end are kept"
         if lens.clip_once(source) is not source:
             return f"the lens's max_chars is {lens.max_chars}"
-        if (
-            source.role == "assistant"
-            and without_inline_reasoning(source).content == entry.message.content != source.content
-        ):
+        is_changed_reply = source.role == "assistant" and entry.message.content != source.content
+        if is_changed_reply and entry.message.content == without_inline_reasoning(source).content:
             return "its inline reasoning is omitted, since its turn is over"
         if any(map(is_signed, source.blocks)) and not any(map(is_signed, entry.message.blocks)):
             return "its signed thinking is omitted, since what came before it has changed"
@@ -128,17 +139,17 @@ def quote_items(section: Section, quotes: Iterable[Quote], why: Callable[[list[Q
     """One item for each message that is quoted."""
     for position, group in groupby(sorted(quotes, key=attrgetter("position", "passage")), attrgetter("position")):
         parts = list(group)
-        text, tokens = (
-            " ... ".join(part.text for part in parts),
-            section.inputs.scaled(sum(part.cost for part in parts)),
-        )
+        text = " ... ".join(part.text for part in parts)
+        tokens = section.inputs.scaled(sum(part.cost for part in parts))
         yield message_item(section.name, position, parts[0].source, "recalled", why(parts), tokens, text)
 
 
 def message_item(
     section: str, position: int, message: Message, fate: Fate, reason: str, tokens: int, sent: str | None = None
 ) -> Item:
-    text, label = plain_text(message), f"message {position} ({message.role})"
+    """The report's item for a message of the chat. `sent` is what the request has of it."""
+    text = plain_text(message)
+    label = f"message {position} ({message.role})"
     return Item(section, label, fate, reason, tokens, text, None if sent == text else sent, position)
 
 

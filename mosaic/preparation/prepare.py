@@ -9,12 +9,12 @@ from contextlib import contextmanager
 from mosaic.basics.flows import Io
 from mosaic.chat.changes import Change, StoreSummary
 from mosaic.chat.state import ChatState
+from mosaic.compiler.history.summary import summary_key
 from mosaic.compiler.inputs import Inputs
 from mosaic.compiler.plan import Plan
 from mosaic.compiler.request import Request
 from mosaic.compiler.sections.history import HistorySection
 from mosaic.compiler.sections.knowledge import KnowledgeSection
-from mosaic.compiler.sections.summary import summary_key
 from mosaic.preparation.embedding import embed_passages, embed_sentences
 from mosaic.preparation.summarizing import renewal
 

@@ -11,11 +11,11 @@ from mosaic.basics.flows import Io
 from mosaic.chat.history import DIGEST_MODULUS
 from mosaic.chat.state import Summary
 from mosaic.compiler import wording
+from mosaic.compiler.history.summary import is_usable, selection_digest, summary_key, usable_summary
 from mosaic.compiler.inputs import Inputs
 from mosaic.compiler.plan import Plan
 from mosaic.compiler.sections.history import HistorySection
 from mosaic.compiler.sections.question import QuestionSection
-from mosaic.compiler.sections.summary import SummarySection, is_usable, selection_digest, summary_key, usable_summary
 from mosaic.compiler.sections.tool_loop import ToolLoopSection
 from mosaic.compiler.shorten import cut_to_fit
 from mosaic.compiler.wire.repair import Entry
@@ -49,7 +49,7 @@ class _Progress:
 
 def renewal(io: Io, plan: Plan) -> Awaitable[Summary] | None:
     """The flow that extends the summary over all that is evicted or masked, if any. Call with the cache's lock."""
-    inputs, stop, cap = plan.inputs, _cut_before(plan), plan[SummarySection].cap
+    inputs, stop, cap = plan.inputs, _cut_before(plan), plan.summary.room
     key, known = summary_key(inputs.lens), usable_summary(inputs)
     progress = inputs.state.cache.shared((_Progress, key), _Progress)
     if cap < tuning.SMALLEST_SUMMARY or not _uncovered(plan, known, stop):
@@ -69,7 +69,7 @@ def renewal(io: Io, plan: Plan) -> Awaitable[Summary] | None:
 
 def _cut_before(plan: Plan) -> int:
     """The position after the newest stored message that is evicted or masked, in the tool loop or else in history."""
-    inputs, in_loop = plan.inputs, plan[ToolLoopSection].settled.whole_from
+    inputs, in_loop = plan.inputs, plan[ToolLoopSection].older.whole_from
     cut = inputs.loop.entries if in_loop else inputs.transcript.entries
     stop = in_loop or plan[HistorySection].window.mask_end
     return min(cut[stop - 1].position + 1, inputs.state.messages.end) if stop else 0

@@ -2,7 +2,7 @@
 
 from mosaic.compiler import plan
 from mosaic.compiler.reporting.report import Item
-from mosaic.compiler.section import Section
+from mosaic.compiler.section import CountedText, Section
 from tests.compiler.chats import accepted, chat, small_talk, text, user
 
 TIP = "Tip: close the lid.\n"
@@ -19,8 +19,8 @@ class TipSection(Section):
         self.used = self.need(offer) if self.need(offer) <= offer else 0
         return self.used
 
-    def text(self):
-        return TIP * bool(self.used), self.used
+    def text(self, plan):
+        return CountedText(TIP if self.used else "", self.used)
 
     def explain(self, plan):
         yield Item(self.name, "tip", "added" if self.used else "cut by the budget", "a tip", self.used, TIP)

@@ -6,6 +6,7 @@ same place from the stored chat alone.
 
 from __future__ import annotations
 
+import math
 from bisect import bisect_left
 from collections.abc import Iterable, Mapping, Sequence
 from types import MappingProxyType
@@ -17,6 +18,8 @@ from mosaic.compiler import wording
 from mosaic.compiler.history.transcript import Transcript
 from mosaic.compiler.shorten import shortened, shortened_together
 from mosaic.compiler.wire.repair import Entry
+
+_FINEST_STEP = 16  # a step is a multiple of this, so that it can be halved into finer grids
 
 
 class WindowConstraint(NamedTuple):
@@ -38,144 +41,191 @@ class Window(NamedTuple):
         """Whether the entry is before the window, or masked in it."""
         return entry < self.start or (entry < self.mask_end and transcript.masked[entry].cut is not None)
 
+    def entries(self, transcript: Transcript) -> list[Entry]:
+        """The window's entries as they are sent, in order."""
+        entries = transcript.masked[self.start : self.mask_end] + transcript.entries[self.mask_end :]
+        if not self.partial:
+            return entries
+        by_number = {**dict(enumerate(entries, self.start)), **self.partial}
+        return [by_number[number] for number in sorted(by_number)]
+
+
+class Protected(NamedTuple):
+    """The entry from which the latest exchanges stay, and the tokens that nothing else may take from them."""
+
+    start: int
+    tokens: int
+
 
 class Windows:
     """The windows over a transcript from entry `first` on. `budget` sets the grid."""
 
     def __init__(self, transcript: Transcript, first: int, budget: int) -> None:
         self._transcript = transcript
+        self._step = _grid_step(budget)
         self.first = first
         self.end = len(transcript.entries)
-        step = max(
-            budget * tuning.WINDOW_STEP_SHARE, min(budget * tuning.SMALL_WINDOW_STEP_SHARE, tuning.SMALL_WINDOW_STEP)
-        )
-        self._step = max(int(step) // 16 * 16, 16)
         opens_with_user = first == self.end or transcript.shown[first].role == "user"
         self._opener = 0 if opens_with_user else transcript.meter.message(wording.OPENER)
         self.whole = self._window(first, first)
         self.latest = self._latest_exchange()
 
-    def holds_all(self, constraints: Sequence[WindowConstraint], *, masked: bool) -> bool:
+    def slack(self, constraints: Sequence[WindowConstraint], *, masked: bool) -> float:
+        """The tokens that the tightest constraint leaves if every entry is kept. Below zero, not all can be."""
+        if self.first == self.end:
+            return math.inf
         totals = self._transcript.masked_totals if masked else self._transcript.totals
-        return self.first == self.end or _overflow(totals, constraints) <= totals[self.first] - self._opener
+        return totals[self.first] - self._opener - _overflow(totals, constraints)
 
-    def protected(self, room: int) -> tuple[int, int]:
-        """The entry from which the latest exchanges stay, and the tokens that nothing else may take from them."""
-        totals, answered = self._transcript.totals, self._transcript.answered
+    def protected(self, room: int) -> Protected:
+        """The last few exchanges if they are short, and otherwise up to half of `room` for the last one."""
+        totals = self._transcript.totals
         short = max(room // 4, min(tuning.PROTECTED_TOKENS, room))
-        for start in answered[-tuning.PROTECTED_EXCHANGES :]:
-            if self.first <= start <= self.latest and totals[self.end] - totals[start] <= short:
-                return start, totals[self.end] - totals[start]
-        return self.latest, min(self._window(self.latest, self.latest).cost, max(short, room // 2))
+        for start in self._transcript.answered[-tuning.PROTECTED_EXCHANGES :]:
+            tokens = totals[self.end] - totals[start]
+            if self.first <= start <= self.latest and tokens <= short:
+                return Protected(start, tokens)
+        return Protected(self.latest, min(self._window(self.latest, self.latest).cost, max(short, room // 2)))
 
     def place(self, constraints: Sequence[WindowConstraint], *, keep_all: bool = False) -> Window:
-        """The window that meets every pressure; the first is today's. Results are masked before any talk goes."""
-        room = constraints[0].room
-        start = self.first if keep_all or self.holds_all(constraints, masked=True) else self._start(constraints)
+        """The window that meets every constraint; the first is this request's. Results are masked before talk goes."""
+        if keep_all or self.slack(constraints, masked=True) >= 0:
+            start = self.first
+        else:
+            start = self._start(constraints)
         if start > self.latest:
-            return self._led_in(Window(self.end, self.end, 0), self.latest, room)
+            return self._with_part_before(Window(self.end, self.end, 0), self.latest, constraints[0].room)
         return self._filled(self._window(start, self._mask_end(start, constraints)), constraints)
 
     def _filled(self, window: Window, constraints: Sequence[WindowConstraint]) -> Window:
         """Where one large message leaves much room unused, part of it is shown, in a size that changes rarely."""
-        transcript, room = self._transcript, constraints[0].room
+        transcript = self._transcript
         unused = transcript.totals[self.end] - _overflow(transcript.totals, constraints) - window.cost
-        if unused < max(tuning.WORTH_FILLING, min(self._step * 3 // 2, room // 2)):
+        if unused < max(tuning.WORTH_FILLING, min(self._step * 3 // 2, constraints[0].room // 2)):
             return window
         size = unused - unused % (self._step // 2)
-        masked = (entry for entry in reversed(range(window.start, window.mask_end)) if window.lacks(transcript, entry))
-        if (newest := next(masked, None)) is not None:
-            marker = transcript.meter.message(transcript.masked[newest].message)
-            part = shortened(transcript.entries[newest], size, transcript.meter, transcript.task_at(newest))
-            return window._replace(
-                cost=window.cost - marker + transcript.meter.message(part.message), partial={newest: part}
-            )
+        for entry in reversed(range(window.start, window.mask_end)):
+            if window.lacks(transcript, entry):
+                return self._with_part_unmasked(window, entry, size)
         if window.start == self.first:
             return window
-        earlier = bisect_left(transcript.openings, window.start)
-        return self._led_in(window, max(self.first, transcript.openings[earlier - 1] if earlier else 0), size)
+        exchanges_before = bisect_left(transcript.openings, window.start)
+        start = transcript.openings[exchanges_before - 1] if exchanges_before else 0
+        return self._with_part_before(window, max(self.first, start), size)
 
-    def _led_in(self, window: Window, start: int, room: int) -> Window:
+    def _with_part_unmasked(self, window: Window, entry: int, room: int) -> Window:
+        """The window, with what fits in `room` of a masked entry in the place of its marker."""
+        transcript = self._transcript
+        meter = transcript.meter
+        part = shortened(transcript.entries[entry], room, meter, transcript.task_at(entry))
+        extra = meter.message(part.message) - meter.message(transcript.masked[entry].message)
+        return window._replace(cost=window.cost + extra, partial={entry: part})
+
+    def _with_part_before(self, window: Window, start: int, room: int) -> Window:
         """The window, after what fits in `room` of the exchange from `start` up to it."""
-        opener = self._opener if start == self.first else 0
-        lead, cost = _fit_exchange(self._transcript, start, window.start, room - opener)
-        return window._replace(cost=window.cost + cost + opener, partial=lead) if lead else window
+        opener = self._opener_at(start)
+        part, cost = _fit_exchange(self._transcript, start, window.start, room - opener)
+        if not part:
+            return window
+        return window._replace(cost=window.cost + cost + opener, partial=part)
 
     def _start(self, constraints: Sequence[WindowConstraint]) -> int:
-        masked_totals, room = self._transcript.masked_totals, constraints[0].room
-        needed = _overflow(masked_totals, constraints)
+        totals = self._transcript.masked_totals
+        room = constraints[0].room
+        to_drop = _overflow(totals, constraints)
         step = self._step
         # A small window gets a finer grid that includes the coarse one's points, so it still only moves forward.
-        while step % 2 == 0 and round_up(needed, step) > (needed + masked_totals[self.end]) / 2:
+        while step % 2 == 0 and round_up(to_drop, step) > (to_drop + totals[self.end]) / 2:
             step //= 2
-        on_grid = min(self._opening_after(round_up(needed, step)), self.protected(room)[0])
+        on_grid = min(self._opening_after(round_up(to_drop, step)), self.protected(room).start)
         if self._window(on_grid, self.end).cost <= room:
             return on_grid
-        return self._opening_after(max(masked_totals[self.end] - room, masked_totals[on_grid] + 1))
+        return self._opening_after(max(totals[self.end] - room, totals[on_grid] + 1))
 
     def _opening_after(self, tokens: int) -> int:
+        """The first of the user's entries that has at least so many tokens before it."""
         openings = self._transcript.openings
-        found = bisect_left(openings, max(self.first, bisect_left(self._transcript.masked_totals, tokens)))
+        entry = max(self.first, bisect_left(self._transcript.masked_totals, tokens))
+        found = bisect_left(openings, entry)
         return openings[found] if found < len(openings) else self.end
 
     def _mask_end(self, start: int, constraints: Sequence[WindowConstraint]) -> int:
-        totals, masked_totals = self._transcript.totals, self._transcript.masked_totals
-        opener = self._opener if start == self.first else 0
-        saved_before = totals[start] - masked_totals[start]
-        if saved_before == totals[self.end] - masked_totals[self.end]:
+        """The entry up to which results must be masked, in a window from `start`."""
+        totals = self._transcript.totals
+        masked_totals = self._transcript.masked_totals
+
+        def saved_before(entry: int) -> int:
+            return totals[entry] - masked_totals[entry]
+
+        def end_that_saves(tokens: int) -> int:
+            return bisect_left(range(self.end), saved_before(start) + tokens, start, key=saved_before)
+
+        def excess(constraints: Sequence[WindowConstraint]) -> int:
+            return _overflow(totals, constraints) - totals[start] + self._opener_at(start)
+
+        if saved_before(start) == saved_before(self.end):
             return start
-
-        def saving(tokens: int) -> int:
-            return bisect_left(
-                range(self.end), saved_before + tokens, start, key=lambda i: totals[i] - masked_totals[i]
-            )
-
-        needed = _overflow(totals, constraints) - totals[start] + opener
-        on_grid = saving(round_up(needed, self._step // 2))
+        on_grid = end_that_saves(round_up(excess(constraints), self._step // 2))
         # The latest results are what a follow-up asks about: mask them only if this very request needs it.
-        return max(min(on_grid, self.latest), saving(_overflow(totals, constraints[:1]) - totals[start] + opener))
+        return max(min(on_grid, self.latest), end_that_saves(excess(constraints[:1])))
 
     def _window(self, start: int, mask_end: int) -> Window:
-        totals, masked_totals = self._transcript.totals, self._transcript.masked_totals
-        opener = self._opener if start == self.first else 0
-        return Window(
-            start,
-            mask_end,
-            opener + masked_totals[mask_end] - masked_totals[start] + totals[self.end] - totals[mask_end],
-        )
+        return Window(start, mask_end, self._opener_at(start) + cost_from(self._transcript, start, mask_end))
+
+    def _opener_at(self, start: int) -> int:
+        """The tokens of the filler before a window from `start`. Only a history's first entry can be a reply."""
+        return self._opener if start == self.first else 0
 
     def _latest_exchange(self) -> int:
-        openings, answered = self._transcript.openings, self._transcript.answered
+        """The entry of the last question that was answered, unless many unanswered ones follow it."""
+        openings = self._transcript.openings
+        answered = self._transcript.answered
         if answered and len(openings) - bisect_left(openings, answered[-1]) <= 1 + tuning.MAX_UNANSWERED:
             return max(self.first, answered[-1])
         return max(self.first, openings[-1]) if openings else self.first
 
 
+def cost_from(transcript: Transcript, start: int, mask_end: int) -> int:
+    """The tokens of the entries from `start` on, with results masked before `mask_end`."""
+    masked = transcript.masked_totals[mask_end] - transcript.masked_totals[start]
+    return masked + transcript.totals[-1] - transcript.totals[mask_end]
+
+
+def _grid_step(budget: int) -> int:
+    """The tokens by which the window moves at a time."""
+    for_small_budgets = min(budget * tuning.SMALL_WINDOW_STEP_SHARE, tuning.SMALL_WINDOW_STEP)
+    step = int(max(budget * tuning.WINDOW_STEP_SHARE, for_small_budgets))
+    return max(step - step % _FINEST_STEP, _FINEST_STEP)
+
+
 def _overflow(totals: Sequence[int], constraints: Sequence[WindowConstraint]) -> int:
+    """The tokens that must go from the chat's start, for every constraint to hold."""
     return max([totals[end] - room for end, room in constraints])
 
 
 def _fit_exchange(transcript: Transcript, start: int, end: int, room: int) -> tuple[dict[int, Entry], int]:
     """What fits of one exchange, and its cost: its opening and last words, and then its newest calls."""
-    masked, shown, meter = transcript.masked, transcript.shown, transcript.meter
+    masked = transcript.masked
+    shown = transcript.shown
+    meter = transcript.meter
 
     def cost(entries: Iterable[int]) -> int:
         return sum(meter.message(masked[entry].message) for entry in entries)
 
     # Nothing further back than this could fit, even alone.
-    reach = max(
-        start + 1, min(bisect_left(transcript.masked_totals, transcript.masked_totals[end] - 2 * room), end - 1)
-    )
-    calls = _calls(transcript, reach, end)
+    reach = bisect_left(transcript.masked_totals, transcript.masked_totals[end] - 2 * room)
+    reach = max(start + 1, min(reach, end - 1))
     opening = [] if shown[start].tool_calls else [start]
     talk = [entry for entry in range(reach, end) if shown[entry].role != "tool" and not shown[entry].tool_calls]
     last_words, _ = pack(reversed(talk), lambda entry: cost([entry]), room - cost(opening))
     talk = [*opening, *(last_words or talk[-1:])]
     kept = dict(zip(talk, shortened_together([masked[entry] for entry in talk], room, meter), strict=True))
     used = sum(meter.message(entry.message) for entry in kept.values())
-    newest_calls, calls_cost = pack(reversed(calls), cost, room - used)
+    if used > room:
+        return {}, 0
+    newest_calls, calls_cost = pack(reversed(_calls(transcript, reach, end)), cost, room - used)
     kept |= {entry: masked[entry] for call in newest_calls for entry in call}
-    return (dict(sorted(kept.items())), used + calls_cost) if used <= room else ({}, 0)
+    return dict(sorted(kept.items())), used + calls_cost
 
 
 def _calls(transcript: Transcript, start: int, end: int) -> list[list[int]]:

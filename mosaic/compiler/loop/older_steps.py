@@ -21,7 +21,7 @@ from mosaic.values.messages import Message, plain_text
 _GAP_TOKENS = 24  # to say that steps were dropped
 
 
-class Settled(NamedTuple):
+class OlderSteps(NamedTuple):
     """What is sent of some steps. Nothing is cut from entry `whole_from` on, and `lined` entries have only a line."""
 
     entries: list[Entry]
@@ -30,7 +30,7 @@ class Settled(NamedTuple):
     recalled: tuple[Quote, ...] = ()
 
 
-class Settling:
+class OlderStepsFitter:
     """Fits the steps before step `end` into a room. A message of more than `bulk` tokens is bulk.
 
     In order of value: the newest step, the identifiers of what is cut, the latest plan, the first steps, the recent
@@ -43,7 +43,7 @@ class Settling:
         self._forms: dict[int, Unit] = {}
         self._has_room_for_gaps = False
 
-    def fit(self, room: int, summary: str, summary_room: int) -> Settled:
+    def fit(self, room: int, summary: str, summary_room: int) -> OlderSteps:
         """`summary` stands for what is cut, and is given `summary_room` whatever its length."""
         few = self._keep_newest(room - summary_room)
         self._free = room - summary_room - cost_of(self._forms[self._end - 1], self._meter)
@@ -135,7 +135,7 @@ class Settling:
             lines[step], self._free = line, self._free - tokens
         return lines
 
-    def _written(self, summary: str, recall_room: int, listing: int) -> Settled:
+    def _written(self, summary: str, recall_room: int, listing: int) -> OlderSteps:
         """A run of dropped steps is told of after the step before it. The summary and recall follow the last cut."""
         steps, forms = self._steps, dict(sorted(self._forms.items()))
         lined = [(entry, line) for step, line in self._lined.items() for entry in steps.whole(step)]
@@ -160,7 +160,7 @@ class Settling:
         listed, _ = mentions(self._inputs.loop, reversed(range(steps.start(self._end))), known, min(left, 2 * listing))
         notes[last_cut] += summary + recalled + listed
         units = (_changed(form, -1, suffixed, notes[step]) for step, form in forms.items())
-        return Settled([entry for unit in units for entry in unit], whole_from, lined, quotes)
+        return OlderSteps([entry for unit in units for entry in unit], whole_from, lined, quotes)
 
     def _log(self, dropped: range) -> str:
         steps, lines = self._steps, [line for step, line in sorted(self._lined.items()) if step in dropped]

@@ -4,9 +4,9 @@ from __future__ import annotations
 
 import re
 from bisect import bisect_left
-from collections.abc import Hashable, Iterator, Sequence
+from collections.abc import Callable, Hashable, Iterator, Sequence
 from itertools import islice
-from typing import Any
+from typing import Any, NamedTuple, TypeVar
 
 from mosaic import tuning
 from mosaic.basics.allocator import fair_shares
@@ -22,14 +22,21 @@ from mosaic.values.text import characters_for, one_line
 _LEAST_VALUE, _MOST_VALUES = 24, 8
 _PLAN_TOOL = re.compile(r"to_?do|(?:\A|_)(?:plan|tasks?_?list)(?:\Z|_)", re.IGNORECASE)
 
+T = TypeVar("T")
+
+
+class _Remembered(NamedTuple):
+    key: Hashable
+    entries: int
+    value: Any
+
 
 class Steps:
     """Step `n` is the transcript's `n`th call and its results, with any talk or notes since the step before."""
 
     def __init__(self, transcript: Transcript) -> None:
         self._transcript = transcript
-        self.kept: tuple[int, Hashable, Any] = (0, None, None)
-        """Something worked out from the entries before the first figure, under a key."""
+        self._remembered: _Remembered | None = None
 
     @classmethod
     def of(cls, transcript: Transcript) -> Steps:
@@ -37,8 +44,15 @@ class Steps:
         return steps
 
     def truncate(self, entries: int) -> None:
-        if entries < self.kept[0]:
-            self.kept = (0, None, None)
+        if self._remembered and entries < self._remembered.entries:
+            self._remembered = None
+
+    def remembered(self, key: Hashable, entries: int, work_out: Callable[[], T]) -> T:
+        """What `work_out` gives, reused while `key` and the transcript's first so many `entries` stay the same."""
+        if self._remembered is None or self._remembered.key != key:
+            self._remembered = _Remembered(key, entries, work_out())
+        value: T = self._remembered.value
+        return value
 
     def start(self, step: int) -> int:
         """The step's first entry. One past the last step gives the entry after it."""

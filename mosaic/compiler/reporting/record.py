@@ -12,7 +12,6 @@ from mosaic.chat.history import History
 from mosaic.compiler.reporting.report import Fate, Item, Report
 from mosaic.compiler.section import message_item
 from mosaic.compiler.sections.knowledge import KnowledgeSection
-from mosaic.compiler.sections.summary import SummarySection
 from mosaic.errors import InputError
 from mosaic.values.messages import Message
 
@@ -36,7 +35,11 @@ class Held(NamedTuple):
         sections, system = layout.plan.sections, layout.plan.inputs.selection.system
         entries = [entry for section in sections for entry in section.entries() if entry.source]
         sent = [*(position for position, _ in system), *[entry.position for entry in entries]]
-        quoted = {section.name: sorted(set(positions)) for section in sections if (positions := section.excerpted())}
+        quoted = {
+            section.name: sorted(set(positions))
+            for section in sections
+            if (positions := section.excerpted(layout.plan))
+        }
         return cls(sent, [entry.position for entry in entries if entry.cut], quoted)
 
 
@@ -61,7 +64,7 @@ def figures_of(layout: Layout, held: Held) -> dict[str, Any]:
 
 
 def record_of(layout: Layout, held: Held) -> str:
-    inputs, summary = layout.plan.inputs, layout.plan[SummarySection]
+    inputs, summary = layout.plan.inputs, layout.plan.summary
     history, selected = inputs.state.messages, inputs.selection.history
     chat = [history.end, _mark(history.newest()), selected[0] if selected else inputs.asked]
     figures = [inputs.lens.name, inputs.options.usable, inputs.meter.name, layout.stable_tokens, layout.section_tokens]

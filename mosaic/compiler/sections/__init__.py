@@ -1,24 +1,33 @@
-"""The sections of a request. Each is the `SECTION` of the module that is named here."""
-
-from importlib import import_module
+"""The sections of a request, one in each module."""
 
 from mosaic.compiler.section import Section
+from mosaic.compiler.sections.earlier import EarlierSection
+from mosaic.compiler.sections.history import HistorySection
+from mosaic.compiler.sections.knowledge import KnowledgeSection
+from mosaic.compiler.sections.other_chats import OtherChatsSection
+from mosaic.compiler.sections.pinned import PinnedSection
+from mosaic.compiler.sections.question import QuestionSection
+from mosaic.compiler.sections.recall import RecallSection
+from mosaic.compiler.sections.state import StateSection
+from mosaic.compiler.sections.steps import StepsSection
+from mosaic.compiler.sections.summary import SummarySection
+from mosaic.compiler.sections.system import SystemSection
+from mosaic.compiler.sections.tool_loop import ToolLoopSection
+from mosaic.compiler.sections.tools import ToolsSection
 
 # In the order of a request, which runs from stable to volatile.
-_MODULES = (
-    "tools",
-    "system",
-    "pinned",
-    "summary",
-    "earlier",
-    "history",
-    "state",
-    "other_chats",
-    "steps",
-    "recall",
-    "knowledge",
-    "question",
-    "tool_loop",
-)
-
-SECTIONS: list[type[Section]] = [import_module(f"{__name__}.{name}").SECTION for name in _MODULES]
+SECTIONS: list[type[Section]] = [
+    ToolsSection,
+    SystemSection,
+    PinnedSection,
+    SummarySection,
+    EarlierSection,
+    HistorySection,
+    StateSection,
+    OtherChatsSection,
+    StepsSection,
+    RecallSection,
+    KnowledgeSection,
+    QuestionSection,
+    ToolLoopSection,
+]

@@ -12,7 +12,7 @@ from mosaic.chat.state import PastTurnUsage
 from mosaic.compiler import wording
 from mosaic.compiler.knowledge.passages import Passages
 from mosaic.compiler.reporting.report import Fate, Item, document_of
-from mosaic.compiler.section import Section, call_before
+from mosaic.compiler.section import NO_TEXT, CountedText, Section, call_before
 from mosaic.values.blocks import Block
 from mosaic.values.knowledge import KnowledgeChunk
 
@@ -24,8 +24,11 @@ if TYPE_CHECKING:
 class KnowledgeSection(Section):
     """Chunks in their order, each under a label: its place among those that are sent, from 1."""
 
-    name, look = "knowledge", ("K", "#8bd29b")
-    share, takes_share, rank = (0.6, 1.0), True, 1
+    name = "knowledge"
+    look = ("K", "#8bd29b")
+    share = (0.6, 1.0)
+    takes_share = True
+    rank = 1
 
     _sent: Mapping[int, KnowledgeChunk] = MappingProxyType({})
     _used, rendered, overflows = 0, "", False
@@ -90,8 +93,8 @@ class KnowledgeSection(Section):
         self._used = (sum(map(passages.cost, sent)) + told * bool(note)) * self._copies
         return self._used
 
-    def text(self) -> tuple[str, int]:
-        return ("", 0) if self.inputs.marks else (self.rendered, self._used)
+    def text(self, plan: Plan) -> CountedText:
+        return NO_TEXT if self.inputs.marks else CountedText(self.rendered, self._used)
 
     def write(self, layout: Layout) -> int:
         return self._used if self.inputs.marks else 0
@@ -132,6 +135,3 @@ def _distinct(chunks: Sequence[KnowledgeChunk]) -> list[KnowledgeChunk]:
     keys = [(chunk.content, str(chunk.attachments)) if chunk.attachments else chunk.content.strip() for chunk in chunks]
     first = dict(zip(reversed(keys), reversed(chunks), strict=True))
     return [first[key] for key in dict.fromkeys(keys) if key]
-
-
-SECTION = KnowledgeSection

@@ -24,7 +24,8 @@ if TYPE_CHECKING:
 class PinnedSection(Section):
     """Room is required for all of them, so that none depends on where the window is."""
 
-    name, look = "pinned", ("P", "#e8a6a0")
+    name = "pinned"
+    look = ("P", "#e8a6a0")
     required_as = "pinned messages"
 
     def __init__(self, inputs: Inputs) -> None:
@@ -53,7 +54,7 @@ class PinnedSection(Section):
         self._sent = [quote for quote in self._quotes if quote.position not in whole]
         return sum(map(layout.add, self._messages(self._sent)))
 
-    def excerpted(self) -> Iterable[int]:
+    def excerpted(self, plan: Plan) -> Iterable[int]:
         return [quote.position for quote in self._sent]
 
     def explain(self, plan: Plan) -> Iterator[Item]:
@@ -82,6 +83,3 @@ class PinnedSection(Section):
             known.setdefault(key, lambda: Message("user", [text, *media] if media else text)),
             wording.ACKNOWLEDGEMENT,
         ]
-
-
-SECTION = PinnedSection

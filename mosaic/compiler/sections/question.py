@@ -18,7 +18,8 @@ if TYPE_CHECKING:
 
 
 class QuestionSection(Section):
-    name, look = "question", ("Q", "#f99e6c")
+    name = "question"
+    look = ("Q", "#f99e6c")
 
     def __init__(self, inputs: Inputs) -> None:
         super().__init__(inputs)
@@ -70,6 +71,3 @@ class QuestionSection(Section):
 
     def explain(self, plan: Plan) -> Iterator[Item]:
         return (self.item_for(entry, "required") for entry in self._entries)
-
-
-SECTION = QuestionSection

@@ -10,7 +10,7 @@ from mosaic.basics.allocator import pack
 from mosaic.chat.state import PastTurnUsage
 from mosaic.compiler import wording
 from mosaic.compiler.reporting.report import Fate, Item
-from mosaic.compiler.section import Section, call_before
+from mosaic.compiler.section import CountedText, Section, call_before
 from mosaic.values.slots import SlotEntry
 
 if TYPE_CHECKING:
@@ -20,18 +20,24 @@ if TYPE_CHECKING:
 class StateSection(Section):
     """Static slots are required, and transient ones take what room is left."""
 
-    name, look = "state", ("St", "#f3d264")
-    share, takes_share, rank = (0.0, 1.0), True, 2
-    is_expendable, required_as = True, "static slots"
+    name = "state"
+    look = ("St", "#f3d264")
+    share = (0.0, 1.0)
+    takes_share = True
+    rank = 2
+    is_expendable = True
+    required_as = "static slots"
 
     def gather(self, plan: Plan, calls: Sequence[int]) -> None:
-        lens, slots = self.inputs.lens, self.inputs.state.slots
+        lens = self.inputs.lens
+        slots = self.inputs.state.slots
         self._static: dict[str, str] = {}
         self._transient: dict[str, str] = {}
         self._late: dict[int, dict[str, str]] = {}
         names = slots if lens.all_slots else lens.slot_names(slots).values()
         for name in sorted(set(names).difference(self.inputs.frame.slots_shown)):
-            if (entry := slots.get(name)) and entry.visible:
+            entry = slots.get(name)
+            if entry and entry.visible:
                 self._place(name, entry, calls)
         self.required = self._cost([*self._static.values()])
         self.updates = {call: wording.section(wording.STATE, [*late.values()]) for call, late in self._late.items()}
@@ -48,23 +54,31 @@ class StateSection(Section):
         return [min(turn.slots * self.inputs.rough_to_real, most) for turn in turns]
 
     def fit(self, plan: Plan, offer: int) -> int:
-        count, transient = self.inputs.count, self._transient
-        tags = 0 if self._static or not transient else sum(map(count, wording.STATE))
+        count = self.inputs.count
+        transient = self._transient
+        tags = 0
+        if transient and not self._static:  # otherwise they are among the required tokens
+            tags = sum(map(count, wording.STATE))
         self._chosen, used = pack(transient, lambda name: count(transient[name]), offer - tags, skips=len(transient))
         return used + tags if self._chosen else 0
 
-    def text(self) -> tuple[str, int]:
+    def text(self, plan: Plan) -> CountedText:
         entries = [*self._static.values(), *map(self._transient.__getitem__, self._chosen)]
-        return wording.section(wording.STATE, entries), self._cost(entries)
+        return CountedText(wording.section(wording.STATE, entries), self._cost(entries))
 
     def explain(self, plan: Plan) -> Iterator[Item]:
         inputs = self.inputs
         selected = set(inputs.lens.slot_names(inputs.state.slots).values())
         for name, entry in inputs.state.slots.items():
-            if entry.present:
-                text = (entry.text or "") if entry.visible else ""
-                tokens = inputs.scaled(inputs.meter.text(wording.entry(wording.label(name), text))) if text else 0
-                yield Item(self.name, f"slot {name}", *self._fate(name, entry, name in selected), tokens, text)
+            if not entry.present:
+                continue
+            text = ""
+            tokens = 0
+            if entry.visible and entry.text:
+                text = entry.text
+                tokens = inputs.scaled(inputs.meter.text(wording.entry(wording.label(name), text)))
+            fate, reason = self._fate(name, entry, name in selected)
+            yield Item(self.name, f"slot {name}", fate, reason, tokens, text)
 
     def _cost(self, entries: list[str]) -> int:
         return sum(map(self.inputs.count, [*entries, *wording.STATE])) if entries else 0
@@ -76,11 +90,11 @@ class StateSection(Section):
         while entry and None not in values:
             values.setdefault(call_before(calls, entry.position), entry.text if entry.visible else None)
             entry = entry.previous
+        with_question = self._static if newest.persistence == "static" else self._transient
         stated = None
         for call, text in reversed(values.items()):
             if text != stated:
-                early = self._static if newest.persistence == "static" else self._transient
-                entries = early if call is None else self._late.setdefault(call, {})
+                entries = with_question if call is None else self._late.setdefault(call, {})
                 entries[name] = wording.entry(wording.label(name), wording.NO_VALUE if text is None else text)
             stated = text
 
@@ -98,6 +112,3 @@ class StateSection(Section):
         if entry.persistence == "static" or name in self._chosen:
             return "kept", str(entry.persistence)
         return "cut by the budget", "transient, and there is no room"
-
-
-SECTION = StateSection

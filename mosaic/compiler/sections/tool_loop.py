@@ -9,18 +9,20 @@ from itertools import pairwise, zip_longest
 from typing import TYPE_CHECKING
 
 from mosaic import tuning
+from mosaic.compiler.history.summary import NO_SUMMARY, ShownSummary, reaches_into_loop, show_summary, summary_demand
 from mosaic.compiler.inputs import Inputs
-from mosaic.compiler.loop.older_steps import Settled, Settling, cost_of, fitted_step
+from mosaic.compiler.loop.older_steps import OlderSteps, OlderStepsFitter, cost_of, fitted_step
 from mosaic.compiler.loop.steps import Steps
 from mosaic.compiler.reporting.report import Item
 from mosaic.compiler.section import Section, message_item, quote_items
-from mosaic.compiler.sections.summary import SummarySection
 from mosaic.compiler.wire.repair import Entry, Unit, suffixed
 from mosaic.values.messages import memoized
 
 if TYPE_CHECKING:
     from mosaic.compiler.layout import Layout
     from mosaic.compiler.plan import Plan
+
+_NOTHING_CUT = OlderSteps([], 0)
 
 
 class ToolLoopSection(Section):
@@ -29,55 +31,74 @@ class ToolLoopSection(Section):
     The newest step always stays, as does what comes before the first call and after the last results.
     """
 
-    name, look = "tool loop", ("L", "#ccd671")
+    name = "tool loop"
+    look = ("L", "#ccd671")
     required_as = "newest tool call"
 
     def __init__(self, inputs: Inputs) -> None:
         super().__init__(inputs)
         loop = self._loop = inputs.loop
-        self._count, self.cost = len(loop.calls), loop.totals[-1]
+        self._step_count = len(loop.calls)
+        self.cost = loop.totals[-1]
+        """The tokens of the whole loop, uncut."""
         self.calls = loop.call_positions
-        self._first, self._last = (Steps.of(loop).start(n) for n in (0, self._count)) if loop.calls else (0, 0)
-        self._other = self.cost - (loop.totals[self._last] - loop.totals[self._first])
-        self._stated: Mapping[int, str] = {}
-        self.settled = Settled([], 0)
+        self._steps_start = self._steps_end = 0
+        if loop.calls:
+            self._steps_start = Steps.of(loop).start(0)
+            self._steps_end = Steps.of(loop).start(self._step_count)
+        self._beside_steps = self.cost - (loop.totals[self._steps_end] - loop.totals[self._steps_start])
+        self._updates: Mapping[int, str] = {}
+        self.older = _NOTHING_CUT
+        self.summary: ShownSummary | None = None
+        """The summary, if it is sent among the steps that it covers."""
         self.sent: list[Entry] = []
 
-    def state(self, updates: Mapping[int, str], tokens: int) -> None:
+    def carry_updates(self, updates: Mapping[int, str], tokens: int) -> None:
         """Take on what other sections have to say after the results of each call."""
-        self._stated = updates
-        self._other += tokens
+        self._updates = updates
+        self._beside_steps += tokens
         self.cost += tokens
 
     @cached_property
     def least(self) -> int:
-        return self._other + cost_of(fitted_step(self._newest, 0, self.inputs), self.inputs.meter)
+        """The tokens of the loop with only its newest step, as small as that gets."""
+        return self._beside_steps + cost_of(fitted_step(self._newest, 0, self.inputs), self.inputs.meter)
 
     def allowance(self, room: int, others: int) -> int:
         """The part of `room` to set aside, when the other sections want `others` and not everything fits."""
-        greatest = max(int(room * tuning.LOOP_LEVELS[-1]), room - others)
-        expected = max(self.cost, min(self._usual_cost(), room * tuning.LOOP_LEVELS[-1]))
+        highest_level = room * tuning.LOOP_LEVELS[-1]
+        expected = max(self.cost, min(self._usual_cost(), highest_level))
         for level in tuning.LOOP_LEVELS:
             if expected <= room * level:
                 return int(room * level)
-        newest = self._other + cost_of(self._newest, self.inputs.meter)
+        greatest = max(int(highest_level), room - others)
+        newest = self._beside_steps + cost_of(self._newest, self.inputs.meter)
         if greatest < newest <= room * tuning.WHOLE_RESULT_SHARE:
             return int(room * tuning.WHOLE_RESULT_SHARE)
         return max(greatest, self.least)
 
     def fit(self, plan: Plan, offer: int) -> int:
-        self.settled, plan[SummarySection].is_in_loop = Settled([], 0), False
-        self.sent = self._loop.entries[:] if self.cost <= offer or not self._count else self._fitted(plan, offer)
+        self.older = _NOTHING_CUT
+        self.summary = None
+        if self.cost <= offer or not self._step_count:
+            self.sent = self._loop.entries[:]
+        else:
+            self.sent = self._fitted(plan, offer - self._beside_steps)
         return offer  # the same for every step, so that the rest of the request stays as it was
 
     def write(self, layout: Layout) -> int:
-        before, waiting, call = layout.raw, sorted(self._stated), 0
+        before = layout.raw
+        waiting = sorted(self._updates)
+        call = 0
         for entry, following in zip_longest(self.sent, self.sent[1:]):
             message = entry.message
-            call = entry.position if message.tool_calls else call
+            if message.tool_calls:
+                call = entry.position
             ends_step = message.role == "tool" and (following is None or following.message.role != "tool")
-            if ends_step and (due := bisect_right(waiting, call)):
-                text, waiting = "".join(map(self._stated.__getitem__, waiting[:due])), waiting[due:]
+            due = bisect_right(waiting, call)
+            if ends_step and due:
+                text = "".join([self._updates[position] for position in waiting[:due]])
+                del waiting[:due]
                 message = memoized(message, ("update", text), partial(suffixed, text=text))
             layout.add(message)
         return layout.raw - before
@@ -85,56 +106,67 @@ class ToolLoopSection(Section):
     def entries(self) -> list[Entry]:
         return self.sent
 
-    def excerpted(self) -> Iterable[int]:
-        return [
-            *(entry.position for entry, _ in self.settled.lined),
-            *(quote.position for quote in self.settled.recalled),
-        ]
+    def excerpted(self, plan: Plan) -> Iterable[int]:
+        with_a_line = [entry.position for entry, _ in self.older.lined]
+        return with_a_line + [quote.position for quote in self.older.recalled]
 
     def explain(self, plan: Plan) -> Iterator[Item]:
         yield from map(self.item_for, self.sent)
         sent = {entry.position for entry in self.sent}
-        for (position, source, _, _), line in self.settled.lined:
-            if source:  # its tokens are those of the result that carries the line
-                sent.add(position)
-                yield message_item(self.name, position, source, "shortened", "an older step, as one line", 0, line)
-        unsent = (quote for quote in self.settled.recalled if quote.position not in sent)
+        for entry, line in self.older.lined:
+            if entry.source:  # its tokens are those of the result that carries the line
+                sent.add(entry.position)
+                reason = "an older step, as one line"
+                yield message_item(self.name, entry.position, entry.source, "shortened", reason, 0, line)
+        unsent = (quote for quote in self.older.recalled if quote.position not in sent)
         yield from quote_items(self, unsent, lambda _: "it bears on the latest steps")
 
     def _usual_cost(self) -> int:
         """What the steps of each recent turn came to, at least. A turn that starts with that room need move nothing."""
-        past, turns = self.inputs.transcript, tuning.LOOP_USUAL_TURNS
-        edges = [*past.openings[-turns:], len(past.totals) - 1]
+        past = self.inputs.transcript
+        edges = [*past.openings[-tuning.LOOP_USUAL_TURNS :], len(past.totals) - 1]
         if len(edges) < 2 or not self.inputs.request.tools:
             return 0
         return min([past.totals[end - 1] - past.totals[start + 1] for start, end in pairwise(edges)])
 
     @property
     def _newest(self) -> Unit:
-        return Steps.of(self._loop).whole(self._count - 1) if self._count else []
+        if not self._step_count:
+            return []
+        return Steps.of(self._loop).whole(self._step_count - 1)
 
-    def _fitted(self, plan: Plan, offer: int) -> list[Entry]:
-        """The steps up to a point on a grid are settled, and stay as they are until the later ones fill a batch."""
-        loop, steps, room = self._loop, Steps.of(self._loop), offer - self._other
+    def _fitted(self, plan: Plan, room: int) -> list[Entry]:
+        """The steps up to a point on a grid are cut, and then stay as they are until the later ones fill a batch."""
+        inputs = self.inputs
+        loop = self._loop
+        steps = Steps.of(loop)
         batch = max(int(room * tuning.LOOP_BATCH_SHARE) - tuning.UNBATCHED_TOKENS, 1)
-        total = loop.totals[self._last]
-        passed = total - (total - room - 1) % batch  # a whole batch follows the step that first overflows
-        end = bisect_left(range(self._count), passed, 1, key=lambda step: loop.totals[steps.start(step)])
-        is_large = cost_of(self._newest, self.inputs.meter) > (room - batch) * (1 - tuning.OLDER_CALLS_SHARE)
-        settled_room = room if end == self._count and is_large else room - batch + 1
-        summary, cap = plan[SummarySection].fit_in_loop(plan, settled_room)
-        key = (end, room, settled_room, summary, cap, self.inputs.query, self.inputs.options.recall)
-        if steps.kept[1] != key:
+        total = loop.totals[self._steps_end]
+        grid_point = total - (total - room - 1) % batch  # a whole batch follows the step that first overflows
+        end = bisect_left(range(self._step_count), grid_point, 1, key=lambda step: loop.totals[steps.start(step)])
+        is_newest_large = cost_of(self._newest, inputs.meter) > (room - batch) * (1 - tuning.OLDER_CALLS_SHARE)
+        older_room = room if end == self._step_count and is_newest_large else room - batch + 1
+
+        self.summary = self._summary_among_steps(plan, older_room)
+        summary = self.summary or NO_SUMMARY
+        summary_text = summary.message.content if summary.message else ""
+
+        def fit_older() -> OlderSteps:
             least, most = tuning.BULK_TOKENS
-            settling = Settling(self.inputs, end, min(max(int(room * tuning.BULK_SHARE), least), most))
-            steps.kept = (steps.start(end), key, settling.fit(settled_room, summary, cap))
-        self.settled = steps.kept[2]
-        return [*loop.entries[: self._first], *self.settled.entries, *loop.entries[steps.start(end) :]]
+            bulk = min(max(int(room * tuning.BULK_SHARE), least), most)
+            return OlderStepsFitter(inputs, end, bulk).fit(older_room, summary_text, summary.room)
+
+        key = (end, room, older_room, summary_text, summary.room, inputs.query, inputs.options.recall)
+        self.older = steps.remembered(key, steps.start(end), fit_older)
+        return [*loop.entries[: self._steps_start], *self.older.entries, *loop.entries[steps.start(end) :]]
+
+    def _summary_among_steps(self, plan: Plan, room: int) -> ShownSummary | None:
+        if not reaches_into_loop(self.inputs, is_preparing=plan.is_preparing):
+            return None
+        wanted = summary_demand(self.inputs, plan.room, is_preparing=plan.is_preparing)
+        return show_summary(self.inputs, max(min(wanted, int(room * tuning.OLDER_CALLS_SHARE)), 0))
 
 
 def headroom(room: int) -> int:
-    """What a request that may call tools leaves free, so that its first results unsettle nothing."""
+    """What a request that may call tools leaves free, so that its first results move nothing."""
     return int(room * tuning.LOOP_LEVELS[0])
-
-
-SECTION = ToolLoopSection

@@ -18,11 +18,14 @@ if TYPE_CHECKING:
 
 
 class ToolsSection(Section):
-    name, look = "tools", ("T", "#aab6c6")
-    is_constant, required_as = True, TOOLS_PART
+    name = "tools"
+    look = ("T", "#aab6c6")
+    is_constant = True
+    required_as = TOOLS_PART
 
     def gather(self, plan: Plan, calls: Sequence[int]) -> None:
-        request, has_system = self.inputs.request, plan[SystemSection].has_system_text
+        request = self.inputs.request
+        has_system = plan[SystemSection].has_system_text
         self.required = self.inputs.meter.overhead(request.tools, request.response_format, has_system)
 
     def write(self, layout: Layout) -> int:
@@ -31,7 +34,7 @@ class ToolsSection(Section):
 
     @property
     def schema_tokens(self) -> int:
-        """Without the framing that every request has."""
+        """The tokens of the schemas and the response format, without the framing that every request has."""
         return max(self.required - self.inputs.meter.overhead((), None, True), 0)
 
     def explain(self, plan: Plan) -> Iterator[Item]:
@@ -40,6 +43,3 @@ class ToolsSection(Section):
             schemas = json.dumps([*request.tools, *filter(None, [request.response_format])], default=str)
             label = counted(len(request.tools), "tool schema") if request.tools else "response format"
             yield Item(self.name, label, "kept", "required", self.inputs.scaled(self.schema_tokens), schemas)
-
-
-SECTION = ToolsSection

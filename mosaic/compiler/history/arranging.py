@@ -1,0 +1,222 @@
+"""Filling history's tiers: the summary, the earlier lines, the window, the recalled quotes and the past steps."""
+
+from __future__ import annotations
+
+from collections.abc import Collection, Sequence
+from functools import cached_property
+from typing import TYPE_CHECKING, NamedTuple
+
+from mosaic import tuning
+from mosaic.compiler.history.earlier_pages import NO_EARLIER, Earlier, EarlierPages
+from mosaic.compiler.history.summary import NO_SUMMARY, ShownSummary, show_summary, summary_demand
+from mosaic.compiler.history.tiers import Demand, Limits, RecentMessage, Tiers, size_tiers
+from mosaic.compiler.history.window import Window, WindowConstraint, Windows
+from mosaic.compiler.inputs import Inputs
+from mosaic.compiler.loop.past_steps import NO_PAST_STEPS, PastSteps, choose_past_steps, past_steps_demand
+
+if TYPE_CHECKING:
+    from mosaic.compiler.history.recall import Recall, RecalledQuotes
+
+
+class Offer(NamedTuple):
+    """The room that the plan gives history, and what history must know of the other sections."""
+
+    tokens: int
+    past_turns: Sequence[WindowConstraint]
+    plan_room: int
+    """What the fractions in `shares=` are fractions of."""
+    question: int
+    """The question's tokens."""
+    before_recall: int
+    """The tokens of transient slots, which recall must leave free."""
+    pinned: Collection[int]
+    """The positions of the pinned messages, which need no recalling."""
+    summary_in_loop: ShownSummary | None
+    is_preparing: bool
+
+
+class Recalled(NamedTuple):
+    """What recall found, in how much room. There is no `ranking` if nothing was searched for."""
+
+    ranking: Recall | None = None
+    room: int = 0
+    quotes: RecalledQuotes | None = None
+
+    @property
+    def cost(self) -> int:
+        return self.quotes.cost if self.quotes else 0
+
+
+NOT_RECALLED = Recalled()
+
+
+class Arrangement(NamedTuple):
+    """All that one request shows of the finished turns. Several sections each send their part of it."""
+
+    cost: int
+    window: Window
+    summary: ShownSummary = NO_SUMMARY
+    earlier: Earlier = NO_EARLIER
+    recalled: Recalled = NOT_RECALLED
+    steps: PastSteps = NO_PAST_STEPS
+
+
+class _StableTier(NamedTuple):
+    window: Window
+    earlier: Earlier
+
+    @property
+    def cost(self) -> int:
+        return self.window.cost + self.earlier.cost
+
+
+class Arranger:
+    """Arranges one request's history for any offer of room. `size_tiers` decides the sizes, and this fills them."""
+
+    def __init__(self, inputs: Inputs) -> None:
+        self._inputs = inputs
+        self._windows = Windows(inputs.transcript, inputs.first, inputs.budget)
+        self.whole_cost = self._windows.whole.cost
+
+    def arrange(self, offer: Offer) -> Arrangement:
+        """Choose what to send of history, within `offer.tokens`."""
+        inputs = self._inputs
+        constraints = [WindowConstraint(self._windows.end, offer.tokens), *offer.past_turns]
+        if self._windows.slack(constraints, masked=False) >= 0:
+            return Arrangement(self.whole_cost, self._windows.whole)
+
+        demand = self._demand(offer, constraints)
+        tiers = size_tiers(demand, self._limits(offer))
+        summary = show_summary(inputs, tiers.summary)
+        constraints = _narrowed(constraints, tiers.summary + tiers.steps)
+        if inputs.options.recall:
+            stable, recalled = self._with_recall(offer, demand, tiers, constraints)
+        else:
+            stable, recalled = _StableTier(self._windows.place(constraints), NO_EARLIER), NOT_RECALLED
+
+        cost = stable.cost + recalled.cost
+        steps = NO_PAST_STEPS
+        if tiers.steps:
+            unused = tiers.shared - cost
+            steps = choose_past_steps(inputs, stable.window, tiers.steps + min(unused, tiers.steps))
+        if summary.message:
+            cost += inputs.meter.message(summary.message)
+        return Arrangement(cost + steps.cost, stable.window, summary, stable.earlier, recalled, steps)
+
+    def _demand(self, offer: Offer, constraints: Sequence[WindowConstraint]) -> Demand:
+        inputs = self._inputs
+        summary = 0
+        if offer.summary_in_loop is None:
+            summary = summary_demand(inputs, offer.plan_room, is_preparing=offer.is_preparing)
+        identifiers, step_lines = past_steps_demand(inputs) if inputs.options.recall else (0, 0)
+        totals = inputs.transcript.masked_totals
+        recent = [
+            RecentMessage(totals[entry + 1] - totals[entry], totals[-1] - totals[entry])
+            for entry in inputs.transcript.openings[-tuning.PASTE_EXCHANGES :]
+            if entry >= inputs.first
+        ]
+        return Demand(
+            offer=offer.tokens,
+            protected=self._windows.protected(offer.tokens).tokens,
+            question=offer.question,
+            past_offers=[turn.room for turn in offer.past_turns],
+            masked_slack=self._windows.slack(constraints, masked=True),
+            summary=summary,
+            summary_in_loop=offer.summary_in_loop.room if offer.summary_in_loop else 0,
+            identifiers=identifiers,
+            step_lines=step_lines,
+            recent_messages=recent,
+            grid_slack=inputs.budget * tuning.WINDOW_STEP_SHARE * tuning.GRADED_STEP_SHARE,
+        )
+
+    def _limits(self, offer: Offer) -> Limits:
+        options = self._inputs.options
+        if not options.shares:
+            return Limits(recalls=bool(options.recall))
+        greatest = {name: share[1] for name, share in options.shares.items()}
+        caps = {name: int(share * offer.plan_room) for name, share in greatest.items()}
+        return Limits(bool(options.recall), caps, greatest.get("steps"))
+
+    def _with_recall(
+        self, offer: Offer, demand: Demand, tiers: Tiers, constraints: Sequence[WindowConstraint]
+    ) -> tuple[_StableTier, Recalled]:
+        """Place the stable tier, and recall into the room that it leaves.
+
+        Only a question about the past whose matches lie well beyond that room pushes the stable tier aside, for that
+        one request.
+        """
+        inputs = self._inputs
+        # With a summary, each move of the window also costs a model call, so it moves in larger steps.
+        windows = self._windows if tiers.summary or demand.summary_in_loop else self._finer_windows
+        stable = self._stable_tier(tiers, constraints, windows)
+        if offer.is_preparing or not (inputs.query and tiers.usual_recall and inputs.transcript.entries):
+            return stable, NOT_RECALLED
+
+        pinned = [entry for entry in map(inputs.transcript.index_of, offer.pinned) if entry < self._windows.end]
+        room = tiers.shared - offer.before_recall
+        most = tiers.usual_recall
+        if wider := self._room_worth_the_cache(tiers, stable, pinned, room - stable.cost):
+            tiers = size_tiers(demand, self._limits(offer), recall=wider + offer.before_recall)
+            off_the_grid = Windows(inputs.transcript, inputs.first, 0)
+            stable = self._stable_tier(tiers, constraints[:1], off_the_grid)
+            most = tiers.widest_recall
+
+        room = min(room - stable.cost, self._room_for_need(most, tiers.spare))
+        quotes = self._ranking.fill(stable.window, {*stable.earlier.whole, *pinned}, room)
+        return stable, Recalled(self._ranking, room, quotes)
+
+    def _room_worth_the_cache(self, tiers: Tiers, stable: _StableTier, pinned: Sequence[int], free: int) -> int:
+        """The tokens to free for this question at the price of the cached prefix, or 0 if that does not pay."""
+        need = self._ranking.need
+        wanted = min(int(tiers.widest_recall * need), tiers.spare)
+        price = tiers.steady * tuning.PRICE_OF_THE_CACHE
+        if need < tuning.STRONG_NEED or wanted <= free * tuning.WORTH_THE_CACHE or price >= tuning.MEANING_GAIN:
+            return 0
+        matches, gain = self._ranking.demand(stable.window, [*stable.earlier.whole, *pinned], free, wanted)
+        return min(wanted, 2 * matches) if gain > price else 0
+
+    def _room_for_need(self, most: int, spare: int) -> int:
+        """The tokens that the question may use if they are free: the more of `most`, the more it asks of the past."""
+        need = self._ranking.need
+        if need >= 1 and "recall" not in (self._inputs.options.shares or ()):
+            return int(most * tuning.FULL_NEED_LIFT)
+        return max(min(int(most * need), spare), min(most, tuning.LEAST_RECALL_ROOM))
+
+    def _stable_tier(self, tiers: Tiers, constraints: Sequence[WindowConstraint], windows: Windows) -> _StableTier:
+        """Place the window and the earlier lines so that recall's room stays free, unless lasting messages need it."""
+        pages = self._pages
+        # If masking results keeps all the talk, only results give way.
+        keeps_all = self._windows.slack(constraints, masked=True) >= 0
+
+        def window_beside(earlier: int) -> Window:
+            aside = min(tiers.recall + earlier, tiers.spare)
+            return windows.place(_narrowed(constraints, aside), keep_all=keeps_all)
+
+        window = window_beside(tiers.earlier)
+        room = min(pages.room_wanted(window.start, tiers.earlier), tiers.spare - tiers.recall)
+        room = max(room, pages.lasting_room(window.start, tiers.lasting))
+        if room != tiers.earlier:
+            window = window_beside(room)
+        end = min([window.start, *window.partial])
+        room = min(max(room, pages.lasting_room(end, tiers.lasting)), tiers.shared - window.cost)
+        return _StableTier(window, pages.place(end, room, tiers.lasting))
+
+    @cached_property
+    def _pages(self) -> EarlierPages:
+        return EarlierPages(self._inputs)
+
+    @cached_property
+    def _ranking(self) -> Recall:
+        from mosaic.compiler.history.recall import recall_for  # on first use, as it needs numpy
+
+        return recall_for(self._inputs)
+
+    @cached_property
+    def _finer_windows(self) -> Windows:
+        """A window that has only part of the room moves in smaller steps."""
+        inputs = self._inputs
+        return Windows(inputs.transcript, inputs.first, int(inputs.budget * tuning.GRADED_STEP_SHARE))
+
+
+def _narrowed(constraints: Sequence[WindowConstraint], tokens: int) -> list[WindowConstraint]:
+    return [WindowConstraint(end, room - tokens) for end, room in constraints]

@@ -1,0 +1,142 @@
+"""How history's room is divided. This is arithmetic alone: it reads no chat, and changes nothing.
+
+History has three tiers:
+
+- The stable tier has the summary, the earlier lines and the window. Its size does not depend on the question, so that a
+  provider's cache keeps it.
+- The question's tier has the quotes that recall finds.
+- The loop's tier has lines on the tool steps of earlier turns, and their identifiers.
+"""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Mapping, Sequence
+from types import MappingProxyType
+from typing import NamedTuple
+
+from mosaic import tuning
+
+_EARLIER_GRADES = 4  # the earlier lines give way to a paste a quarter at a time, since each change loses the cache
+
+
+class RecentMessage(NamedTuple):
+    """The tokens of one of the user's latest messages, and of the history from that message on."""
+
+    tokens: int
+    tokens_to_end: int
+
+
+class Demand(NamedTuple):
+    """What a history that does not fit asks of its room. All figures are tokens."""
+
+    offer: int
+    """The room that history has in this request."""
+    protected: int = 0
+    """What the latest exchanges take, and do not give up."""
+    question: int = 0
+    """What the question takes. It differs from turn to turn, so stable sizes are worked out as if it took nothing."""
+    past_offers: Sequence[int] = ()
+    """The room that history had in earlier turns, where that may have been less."""
+    masked_slack: float = -math.inf
+    """What is left over if every message is kept, with old tool results masked. Below zero, messages are dropped."""
+    summary: int = 0
+    """What the summary asks for."""
+    summary_in_loop: int = 0
+    """What the summary has instead in the open tool loop, whose room is not history's."""
+    identifiers: int = 0
+    """What the identifiers of earlier turns' masked results would take."""
+    step_lines: int = 0
+    """What a line for each of their steps would take, if steps are dropped."""
+    recent_messages: Sequence[RecentMessage] = ()
+    """Oldest first."""
+    grid_slack: float = 0
+    """What the window may leave unused, because it starts on a grid."""
+
+
+class Limits(NamedTuple):
+    """What the caller's options say about history's room."""
+
+    recalls: bool = True
+    caps: Mapping[str, int] = MappingProxyType({})
+    """The tokens that `shares=` gives to `earlier` or `recall`, in place of the default."""
+    steps_share: float | None = None
+    """The share that `shares=` gives to `steps`, in place of the default."""
+
+
+class Tiers(NamedTuple):
+    """The tokens of each tier. The window takes what the other parts leave of `shared`."""
+
+    summary: int
+    steps: int
+    shared: int
+    """For the window, the earlier lines and recall together."""
+    spare: int = 0
+    """The part of `shared` that the latest exchanges do not need."""
+    steady: int = 0
+    """`shared` as it is on every turn, whatever the question's length."""
+    earlier: int = 0
+    """At most, for the lines from before the window."""
+    lasting: int = 0
+    """At most, for the messages that say that they last. They come before earlier lines and recall."""
+    recall: int = 0
+    """Kept free for recall."""
+    usual_recall: int = 0
+    """At most, for recall, where the window and the earlier lines leave more than was kept free."""
+    widest_recall: int = 0
+    """At most, for a question that is worth pushing the window aside."""
+
+
+def size_tiers(demand: Demand, limits: Limits, *, recall: int | None = None) -> Tiers:
+    """Divide the room of a history that does not fit.
+
+    Args:
+        demand: What each part asks for.
+        limits: What the caller allows.
+        recall: The tokens to keep free for one question about the past. Without it, the sizes are those of every turn.
+    """
+    spare = demand.offer - demand.protected
+    summary = max(min(demand.summary, spare), 0)
+    if not limits.recalls:
+        return Tiers(summary, steps=0, shared=demand.offer - summary)
+
+    spare -= summary
+    steps = min(_steps_wanted(demand, limits, summary), max(spare, (demand.offer - summary) // 3))
+    spare = max(spare - steps, 0)
+    shared = demand.offer - summary - steps
+    steady = max(min([demand.offer + demand.question, *demand.past_offers]) - summary - steps, 0)
+
+    kept_free = min(steady * tuning.STEADY_RECALL_SHARE, tuning.STEADY_RECALL_ROOT * math.sqrt(steady))
+    usual = max(kept_free, min(steady * tuning.RECALL_SHARE, tuning.RECALL_TOKENS))
+    usual_recall = limits.caps.get("recall", int(usual))
+    widest_recall = limits.caps.get("recall", int(max(usual_recall, steady * tuning.WIDEST_RECALL_SHARE)))
+    if recall is None:
+        recall = min(int(kept_free), usual_recall)
+
+    earlier = limits.caps.get("earlier", _earlier_room(demand, steady - recall, summary))
+    lasting = min(max(int(steady * tuning.STANDING_SHARE), tuning.LEAST_STANDING_ROOM), spare)
+    lasting = min(lasting, limits.caps.get("earlier", lasting))
+    return Tiers(summary, steps, shared, spare, steady, earlier, lasting, recall, usual_recall, widest_recall)
+
+
+def _steps_wanted(demand: Demand, limits: Limits, summary: int) -> int:
+    if not demand.step_lines:
+        return 0
+    if limits.steps_share is not None:
+        return int(limits.steps_share * demand.offer)
+    wanted = demand.identifiers
+    if demand.masked_slack < summary:
+        wanted += demand.step_lines
+    return int(min(demand.offer * tuning.PAST_STEPS_SHARE, tuning.PAST_STEPS_TOKENS, wanted))
+
+
+def _earlier_room(demand: Demand, room: int, summary: int) -> int:
+    """The earlier lines' part of the `room` that recall leaves: less, while the window holds something pasted."""
+    usual = max(room * tuning.EARLIER_SHARE - summary - demand.summary_in_loop, 0)
+    smallest_paste = max(room * tuning.PASTE_SHARE, 2 * tuning.EARLIER_MESSAGE_TOKENS)
+    for message in demand.recent_messages:
+        if message.tokens >= smallest_paste and message.tokens_to_end <= room:
+            left = room - message.tokens_to_end - demand.grid_slack
+            grades = [usual * grade / _EARLIER_GRADES for grade in range(_EARLIER_GRADES + 1)]
+            return int(max([size for size in grades if size <= left], default=0))
+    return int(usual)

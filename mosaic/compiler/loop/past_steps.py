@@ -1,0 +1,95 @@
+"""What is told of the tool steps of earlier turns, once the window has masked or dropped them."""
+
+from __future__ import annotations
+
+from bisect import bisect_left
+from collections.abc import Mapping
+from types import MappingProxyType
+from typing import NamedTuple
+
+from mosaic import tuning
+from mosaic.compiler import wording
+from mosaic.compiler.history.window import Window
+from mosaic.compiler.inputs import Inputs
+from mosaic.compiler.loop.mentions import mention_count, mentions
+from mosaic.compiler.loop.steps import Steps
+from mosaic.values.messages import plain_text
+
+# How much of the window is read, so as not to repeat what it says.
+_COMPARED_MESSAGES = 12
+_COMPARED_CHARACTERS = 4000
+
+
+class PastSteps(NamedTuple):
+    """Lines on dropped steps, by the position of each step's last result, and the identifiers of all that is cut."""
+
+    lines: Mapping[int, str] = MappingProxyType({})
+    identifiers: str = ""
+    text: str = ""
+    cost: int = 0
+
+
+NO_PAST_STEPS = PastSteps()
+
+
+def past_steps_demand(inputs: Inputs) -> tuple[int, int]:
+    """Roughly the tokens of the latest steps' identifiers, and of a line for each of these steps."""
+    transcript = inputs.transcript
+    calls = [call for call in transcript.calls[-_COMPARED_MESSAGES:] if call >= inputs.first]
+    identifiers = sum([mention_count(transcript.shown[call + 1]) for call in calls])
+    return identifiers * tuning.MENTION_TOKENS, len(calls) * tuning.PAST_STEP_TOKENS
+
+
+def choose_past_steps(inputs: Inputs, window: Window, room: int) -> PastSteps:
+    """Fill `room` with the latest plan, then the identifiers that the window lacks, and then the newest steps."""
+    steps = Steps.of(inputs.transcript)
+    entries = len(inputs.transcript.entries)
+    key = (window.start, window.mask_end, *window.partial, entries, inputs.first, room, inputs.query)
+    return steps.remembered(key, entries, lambda: _chosen(inputs, window, room))
+
+
+def _chosen(inputs: Inputs, window: Window, room: int) -> PastSteps:
+    transcript = inputs.transcript
+    steps = Steps.of(transcript)
+    count = inputs.meter.text
+    first = bisect_left(transcript.calls, inputs.first)
+    end = bisect_left(transcript.calls, window.start)
+    known = _text_shown(inputs, window)
+    room -= sum(map(count, wording.STEPS_BEFORE))
+
+    lines = {}
+    for step in steps.plans(end) if end else ():
+        line = steps.plan_line(step)
+        if step >= first and count(line) <= room:
+            lines[step] = line
+            known += line
+            room -= count(line)
+
+    cut = range(window.mask_end - 1, inputs.first - 1, -1)
+    identifiers, tokens = mentions(transcript, cut, known, int(room * tuning.PAST_MENTIONS_SHARE))
+    room -= tokens
+
+    for step in reversed(range(first, end)):
+        call = transcript.calls[step]
+        if step in lines or call in window.partial:
+            continue
+        line = steps.line(step, transcript.task_at(call))
+        room -= count(line)
+        if room < 0:
+            break
+        lines[step] = line
+
+    by_position = {steps.whole(step)[-1].position: line for step, line in sorted(lines.items())}
+    text = wording.section(wording.STEPS_BEFORE, list(by_position.values())) + identifiers
+    return PastSteps(by_position, identifiers, text, inputs.count(text) if text else 0)
+
+
+def _text_shown(inputs: Inputs, window: Window) -> str:
+    """The question, and the start of each of the window's latest messages."""
+    transcript = inputs.transcript
+    entries = [
+        *window.partial.values(),
+        *transcript.masked[window.start : window.mask_end][-_COMPARED_MESSAGES:],
+        *transcript.entries[window.mask_end :][-_COMPARED_MESSAGES:],
+    ]
+    return " ".join([inputs.query, *(plain_text(entry.message)[:_COMPARED_CHARACTERS] for entry in entries)])
