@@ -46,23 +46,34 @@ class Media(NamedTuple):
     @property
     def location(self) -> str | None:
         """Its URL, or a data URL for inline content."""
-        return f"data:{self.media_type or 'application/octet-stream'};base64,{self.base64}" if self.base64 else self.url
+        if not self.base64:
+            return self.url
+        return f"data:{self.media_type or 'application/octet-stream'};base64,{self.base64}"
 
 
 def type_of(block: Block) -> str:
+    """The block's type as its dialect names it. LlamaIndex calls the key `block_type`."""
     return str(block.get("type") or block.get("block_type"))
 
 
 def kind_of(block: Block) -> Kind:
-    """A tool may return data that only looks like a block, as a listing's `{"type": "file", "size": 3}` does."""
+    """What a block is, whatever its dialect.
+
+    Data that only looks like a block, such as `{"type": "file", "size": 3}` in a tool's listing, is "unknown".
+    """
     kind = _KINDS.get(type_of(block), "unknown")
-    if kind == "text":
-        return kind if isinstance(block.get("text"), str) else "unknown"
-    return "unknown" if kind in MEDIA_KINDS and "block_type" not in block and not _has_payload(block) else kind
+    if kind == "text" and not isinstance(block.get("text"), str):
+        return "unknown"
+    if kind in MEDIA_KINDS and "block_type" not in block and not _has_payload(block):
+        return "unknown"
+    return kind
 
 
 def _has_payload(block: Block) -> bool:
-    doubtful = _DATA_KEYS.get(type_of(block), ()) if _TYPE_KEYS.isdisjoint(block) else ()
+    """Whether a block of a media type has a key that holds the media, or points to it."""
+    doubtful: tuple[str, ...] = ()
+    if _TYPE_KEYS.isdisjoint(block):
+        doubtful = _DATA_KEYS.get(type_of(block), ())
     return any(key not in doubtful or isinstance(block[key], Mapping) for key in _PAYLOADS.intersection(block))
 
 
@@ -73,11 +84,12 @@ def text_block(text: str) -> Block:
 def reasoning_text(block: Block) -> str:
     """The readable part of a reasoning block."""
     fields = _flattened(block, "reasoning_content")
+    if text := _first_string(fields, "thinking", "reasoning", "content", "text"):
+        return text
     summary = block.get("summary")
-    parts = (
-        [str(part.get("text", "")) for part in summary if isinstance(part, dict)] if isinstance(summary, list) else []
-    )
-    return _first(fields, "thinking", "reasoning", "content", "text") or "\n".join(parts)
+    if not isinstance(summary, list):
+        return ""
+    return "\n".join(str(part.get("text", "")) for part in summary if isinstance(part, dict))
 
 
 def is_signed(block: Block) -> bool:
@@ -92,30 +104,42 @@ def is_signed(block: Block) -> bool:
 
 def is_reasoning_item(block: Block) -> bool:
     """Whether this is the reasoning of OpenAI's Responses API, which needs the item that followed it."""
-    return kind_of(block) == "reasoning" and str(_flattened(block, "additional_information").get("id"))[:3] == "rs_"
+    if kind_of(block) != "reasoning":
+        return False
+    item_id = _flattened(block, "additional_information").get("id")
+    return str(item_id).startswith("rs_")
 
 
 def media_of(block: Block) -> Media:
+    """The content and details of a media block, whatever its dialect."""
     kind = kind_of(block)
     fields = _flattened(block, "extras", "image_url", "video_url", "input_audio", "file", "source")
-    media_type = _first(fields, "mime_type", "media_type", f"{kind}_mimetype", "document_mimetype")
-    if kind == "audio" and not media_type and (encoding := _first(fields, "format")):
-        media_type = f"audio/{encoding}"
-    data = _first(fields, "base64", "data", "file_data", kind)
-    url = _first(fields, "url", "image_url", "file_url")
-    text = _first(fields, "text")
+    media_type = _first_string(fields, "mime_type", "media_type", f"{kind}_mimetype", "document_mimetype")
+    if kind == "audio" and not media_type:
+        encoding = _first_string(fields, "format")
+        media_type = f"audio/{encoding}" if encoding else None
+    data = _first_string(fields, "base64", "data", "file_data", kind)
+    url = _first_string(fields, "url", "image_url", "file_url")
+    text = _first_string(fields, "text")
     if fields.get("type") == "text":  # Anthropic's plain-text document
-        data, text = None, data
-    if (inline := data or url or "").startswith("data:") and ";base64," in inline[:200]:
+        text = data
+        data = None
+    inline = data or url or ""
+    if inline.startswith("data:") and ";base64," in inline[:200]:
         header, _, data = inline.partition(",")
-        media_type, url = header[5:].partition(";")[0], None
-    if type_of(block) == "media" and (family := (media_type or "").partition("/")[0]) in MEDIA_KINDS:  # Gemini's
-        kind = _KINDS[family]
-    file_id, filename = _first(fields, "file_id"), _first(fields, "filename", "title", "name")
-    return Media(kind, media_type, data, url, file_id, filename, _first(fields, "detail"), text)
+        media_type = header.removeprefix("data:").partition(";")[0]
+        url = None
+    if type_of(block) == "media":  # Gemini's one type for all media
+        family = (media_type or "").partition("/")[0]
+        if family in MEDIA_KINDS:
+            kind = _KINDS[family]
+    file_id = _first_string(fields, "file_id")
+    filename = _first_string(fields, "filename", "title", "name")
+    return Media(kind, media_type, data, url, file_id, filename, _first_string(fields, "detail"), text)
 
 
 def _flattened(block: Block, *wrappers: str) -> dict[str, Any]:
+    """The block's fields, together with those of the dicts that it holds under the keys in `wrappers`."""
     fields = dict(block)
     for wrapper in wrappers:
         if isinstance(inner := block.get(wrapper), dict):
@@ -123,5 +147,10 @@ def _flattened(block: Block, *wrappers: str) -> dict[str, Any]:
     return fields
 
 
-def _first(fields: Mapping[str, Any], *keys: str) -> str | None:
-    return next((value for key in keys if (value := fields.get(key)) and isinstance(value, str)), None)
+def _first_string(fields: Mapping[str, Any], *keys: str) -> str | None:
+    """The value of the first key that holds a string which is not empty."""
+    for key in keys:
+        value = fields.get(key)
+        if value and isinstance(value, str):
+            return value
+    return None

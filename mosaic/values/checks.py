@@ -1,4 +1,7 @@
-"""Checking input: arguments, the limits on size, and JSON data that is frozen so that it can be shared."""
+"""Checking input: arguments, the limits on size, and JSON data that is frozen so that it can be shared.
+
+A check raises `InputError`, and most return the value that passed. `what` is how the error names the value.
+"""
 
 from __future__ import annotations
 
@@ -17,13 +20,17 @@ MAX_INTEGER_BITS = 14_000  # Python refuses to write much longer ones as text
 
 
 class _Brief(reprlib.Repr):
+    """A short `repr` of any value, for quoting in an error."""
+
     def __init__(self) -> None:
         super().__init__()
         self.maxstring = self.maxother = 70
         self.maxlevel = 3
 
     def repr_int(self, x: int, level: int) -> str:
-        return super().repr_int(x, level) if x.bit_length() <= MAX_INTEGER_BITS else "a number of over 4,000 digits"
+        if x.bit_length() > MAX_INTEGER_BITS:
+            return "a number of over 4,000 digits"
+        return super().repr_int(x, level)
 
 
 brief = _Brief().repr
@@ -73,11 +80,13 @@ def name(what: str, value: object) -> str:
 
 def names(what: str, value: str | Iterable[str]) -> tuple[str, ...]:
     """One name or several, as a tuple."""
-    several = value if isinstance(value, Iterable) and not isinstance(value, str) else [value]
-    return tuple(name(what, item) for item in several)
+    if isinstance(value, str) or not isinstance(value, Iterable):
+        return (name(what, value),)
+    return tuple(name(what, item) for item in value)
 
 
 def function(what: str, value: object) -> None:
+    """Refuse anything but a callable or `None`."""
     if value is not None and not callable(value):
         raise InputError(f"{what} must be a function. Got {brief(value)}.")
 
@@ -119,6 +128,8 @@ def _refuse(*_: object, **__: object) -> NoReturn:
 
 
 class FrozenDict(dict[str, Any]):
+    """A dict that cannot be changed. A copy or a pickle of it is a plain dict."""
+
     __slots__ = ()
     __setitem__ = __delitem__ = __ior__ = clear = pop = popitem = setdefault = update = _refuse
 
@@ -127,6 +138,8 @@ class FrozenDict(dict[str, Any]):
 
 
 class FrozenList(list[Any]):
+    """A list that cannot be changed. A copy or a pickle of it is a plain list."""
+
     __slots__ = ()
     __setitem__ = __delitem__ = __iadd__ = __imul__ = _refuse
     append = clear = extend = insert = pop = remove = reverse = sort = _refuse
@@ -146,6 +159,7 @@ def freeze(value: Any, what: str, *, opaque: bool = False, depth: int = 0) -> An
         return value
     _check_depth(what, depth)
     if isinstance(value, list) or (isinstance(value, tuple) and not opaque):
+        # Strings are most of the items, and skipping the call for them is much faster.
         return FrozenList([v if type(v) is str else freeze(v, what, opaque=opaque, depth=depth + 1) for v in value])
     if isinstance(value, (dict, Mapping)) and (opaque or all(isinstance(key, str) for key in value)):
         items = value.items()
@@ -161,6 +175,7 @@ def freeze(value: Any, what: str, *, opaque: bool = False, depth: int = 0) -> An
 
 
 def freeze_mapping(value: Mapping[str, Any] | None, what: str, *, opaque: bool = False) -> Mapping[str, Any]:
+    """A read-only copy of a dict of JSON data. `None` and an empty dict both give the shared `EMPTY`."""
     if value is None or value is EMPTY:
         return EMPTY
     if not isinstance(value, (dict, Mapping)):
@@ -189,7 +204,8 @@ def check_limits(what: str, *values: Any) -> None:
             elif isinstance(item, dict | list | tuple | set | frozenset):
                 _check_depth(what, depth)
                 size += len(item)
-                pending.append((chain(item, item.values()) if isinstance(item, dict) else item, depth + 1))
+                inner = chain(item, item.values()) if isinstance(item, dict) else item
+                pending.append((inner, depth + 1))
     within_size(what, size)
 
 
@@ -199,8 +215,11 @@ def _check_depth(what: str, depth: int) -> None:
 
 
 def characters_in(value: Any) -> int:
+    """The size of JSON data: the characters of its strings and keys, and 1 for any other value."""
     if isinstance(value, str):
         return len(value)
     if isinstance(value, dict):
         return sum(map(len, value)) + sum(map(characters_in, value.values()))
-    return sum(map(characters_in, value)) if isinstance(value, list | tuple) else 1
+    if isinstance(value, list | tuple):
+        return sum(map(characters_in, value))
+    return 1

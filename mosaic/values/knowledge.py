@@ -16,18 +16,27 @@ from mosaic.values.checks import EMPTY, freeze_mapping
 from mosaic.values.messages import Message
 
 _KEYS = ("content", "score", "meta", "source", "id", "citation", "rank", "attachments")
-_PLAIN_KEYS = frozenset(_KEYS[:2])
+_PLAIN_KEYS = frozenset({"content", "score"})
 _RANK_DAMPING = 60  # the usual one of reciprocal rank fusion
-_PLACES = (("title",), ("source", "url", "file_name"), ("page_label", "page"))
 
 
 @dataclass(frozen=True, slots=True)
 class KnowledgeChunk:
-    """A retrieved passage. A higher `score` is better.
+    """A retrieved passage. It is immutable, and each argument is also an attribute.
 
-    `source` is the name that it was added under. `citation` is what the model is told about where it comes from; it
-    defaults to the title, the source or URL, and the page in `meta`. `rank` is its place in a retriever's results,
-    which then counts instead of its score. `attachments` are content blocks, such as an image.
+    Args:
+        content: The passage's text.
+        score: How relevant it is. Higher is better.
+        meta: Any further data about it, such as a document's metadata.
+        source: The name that it was added under, which `add_knowledge` sets.
+        id: Your own or the retriever's id for it.
+        citation: What the model is told about where it comes from. The default is made of the title, the source, URL
+            or file name, and the page in `meta`.
+        rank: Its place in a retriever's results, from 0. If given, it orders the chunk in place of `score`.
+        attachments: Content blocks that are sent with it, such as an image.
+
+    Raises:
+        InputError: An argument is not usable, such as a score that is NaN.
     """
 
     content: str
@@ -58,7 +67,7 @@ class KnowledgeChunk:
 
     @property
     def document(self) -> str:
-        """What the chunks of one document have in common."""
+        """A name that the chunks of one document share: the citation, or else the source."""
         return self.citation or self.source
 
 
@@ -68,6 +77,7 @@ _SETTERS = tuple(getattr(KnowledgeChunk, key).__set__ for key in _KEYS)
 
 
 def chunks_from(source: str, chunks: Iterable[ChunkLike]) -> list[KnowledgeChunk]:
+    """Check what a caller passed to `add_knowledge`, and make each item a chunk of `source`."""
     checks.name("A knowledge source", source)
     if isinstance(chunks, str | Mapping) or not isinstance(chunks, Iterable):
         raise InputError(f"Knowledge is added as a list of chunks. Got {checks.brief(chunks)}; put it in a list.")
@@ -76,18 +86,24 @@ def chunks_from(source: str, chunks: Iterable[ChunkLike]) -> list[KnowledgeChunk
 
 
 def _plain_chunks(source: str, given: list[Any]) -> list[KnowledgeChunk]:
-    """Dicts with only a text and a score are checked and made a column at a time, which is four times faster."""
+    """A fast path for dicts with only a text and a score. For any other input it returns an empty list.
+
+    It checks and sets one field of all the chunks at a time, which is four times faster than the constructor.
+    """
     if set(map(type, given)) != {dict} or not _PLAIN_KEYS.issuperset(chain.from_iterable(given)):
         return []
-    texts, scores = ([chunk.get(key) for chunk in given] for key in _KEYS[:2])
+    texts = [chunk.get("content") for chunk in given]
+    scores = [chunk.get("score") for chunk in given]
     if set(map(type, texts)) != {str} or not {int, float}.issuperset(map(type, scores)):
         return []
-    if max(map(len, texts)) > checks.MAX_CHARACTERS or not sum(map(abs, scores)) < 1e300:
+    are_finite = sum(map(abs, scores)) < 1e300  # false for NaN too
+    if max(map(len, texts)) > checks.MAX_CHARACTERS or not are_finite:
         return []
     chunks = list(map(object.__new__, repeat(KnowledgeChunk, len(given))))
-    columns = (texts, map(float, scores), *map(repeat, (EMPTY, source, None, None, None, ())))
+    shared = (EMPTY, source, None, None, None, ())  # meta, source, id, citation, rank, attachments
+    columns = (texts, map(float, scores), *map(repeat, shared))
     for setter, column in zip(_SETTERS, columns, strict=True):
-        deque(map(setter, chunks, column), 0)
+        deque(map(setter, chunks, column), maxlen=0)  # runs the map with no Python loop
     return chunks
 
 
@@ -101,13 +117,16 @@ def _chunk_from(source: str, chunk: ChunkLike) -> KnowledgeChunk:
     else:
         fields = {"content": None, **checks.known_keys("chunk", chunk, _KEYS)}
     if fields.get("source") not in (None, "", source) and not fields.get("citation"):
-        fields["citation"] = fields["source"]
+        fields["citation"] = fields["source"]  # the chunk's own source would otherwise be lost
     fields["source"] = source
     return KnowledgeChunk(**fields)
 
 
 def citation_in(meta: Mapping[str, Any]) -> str | None:
-    title, origin, page = [_first_of(keys, meta) for keys in _PLACES]
+    """A citation such as "Manual, k2.pdf, page 3" from a document's metadata, or `None` if it has no such keys."""
+    title = _first_of(("title",), meta)
+    origin = _first_of(("source", "url", "file_name"), meta)
+    page = _first_of(("page_label", "page"), meta)
     parts = [part for part in dict.fromkeys((title, origin)) if isinstance(part, str)]
     if page is not None and (isinstance(page, str) or abs(page) < 10**9):
         parts.append(f"page {page}")
@@ -116,7 +135,8 @@ def citation_in(meta: Mapping[str, Any]) -> str | None:
 
 def _first_of(keys: Sequence[str], meta: Mapping[str, Any]) -> str | int | None:
     for key in keys:
-        if key in meta and type(value := meta[key]) in (str, int) and value != "":
+        value = meta.get(key)
+        if type(value) in (str, int) and value != "":
             return cast("str | int", value)
     return None
 
@@ -125,11 +145,16 @@ def sorted_by_score(chunks: Iterable[KnowledgeChunk]) -> list[KnowledgeChunk]:
     """The best first, ties in their order, and unscored ones last."""
     listed = list(chunks)
     scored = sorted([chunk for chunk in listed if chunk.score is not None], key=attrgetter("score"), reverse=True)
-    return scored + [chunk for chunk in listed if chunk.score is None] if len(scored) < len(listed) else scored
+    if len(scored) == len(listed):
+        return scored
+    return scored + [chunk for chunk in listed if chunk.score is None]
 
 
 def fused(chunks: Sequence[KnowledgeChunk]) -> list[KnowledgeChunk]:
-    """Each retriever's results in their order, and the others by score as one more list, fused by rank."""
+    """The chunks of several retrievers in one order, by reciprocal rank fusion.
+
+    Chunks with no `rank` count as one more retriever's results, in the order of their scores.
+    """
     ranked = [(chunk.rank, chunk) for chunk in chunks if chunk.rank is not None]
     if not ranked:
         return sorted_by_score(chunks)
@@ -138,17 +163,25 @@ def fused(chunks: Sequence[KnowledgeChunk]) -> list[KnowledgeChunk]:
     if len({rank for rank, _ in ranked}) < len(ranked):  # what several lists have is likelier to be right
         for rank, chunk in ranked:
             worth[chunk.content] += 1 / (_RANK_DAMPING + rank)
-    return [chunk for _, chunk in sorted(ranked, key=lambda pair: (-worth[pair[1].content], pair[0]))]
+
+    def order(pair: tuple[int, KnowledgeChunk]) -> tuple[float, int]:
+        rank, chunk = pair
+        return -worth[chunk.content], rank
+
+    return [chunk for _, chunk in sorted(ranked, key=order)]
 
 
 def best_first(chunks: Sequence[KnowledgeChunk]) -> Sequence[KnowledgeChunk]:
-    """Their own order, unless they have been laid out with the best at both ends, as for a long context."""
+    """The chunks in their given order, or by score if a retriever has put the best at both ends for a long context."""
     if len(chunks) < 4 or chunks[0].rank is None or any(chunk.score is None for chunk in chunks):
         return chunks
     best = sorted_by_score(chunks)
     layouts = ([*best[::2], *best[1::2][::-1]], [*best[1::2], *best[::2][::-1]])
     scores = [chunk.score for chunk in chunks]
-    return best if any(scores == [chunk.score for chunk in layout] for layout in layouts) else chunks
+    for layout in layouts:
+        if scores == [chunk.score for chunk in layout]:
+            return best
+    return chunks
 
 
 def by_score(score: float | None) -> tuple[bool, float]:
@@ -158,7 +191,7 @@ def by_score(score: float | None) -> tuple[bool, float]:
 
 @dataclass(frozen=True, slots=True)
 class KnowledgeFilter:
-    """Applied in this order: `sources`, `min_score`, `where`, the order, `top`."""
+    """A selection of chunks. It filters by `sources`, `min_score` and `where`, then sorts, then keeps the `top`."""
 
     sources: tuple[str, ...] | None = None
     min_score: float | None = None
@@ -173,15 +206,18 @@ class KnowledgeFilter:
         where: Callable[[KnowledgeChunk], object] | None = None,
         top: float | None = None,
     ) -> KnowledgeFilter:
+        """A filter from a caller's arguments, checked."""
         checks.function("where", where)
-        return cls(
-            None if sources is None else checks.names("A knowledge source", sources),
-            None if min_score is None else checks.finite_number("min_score", min_score),
-            where,
-            None if top is None else checks.clamped(top),
-        )
+        if sources is not None:
+            sources = checks.names("A knowledge source", sources)
+        if min_score is not None:
+            min_score = checks.finite_number("min_score", min_score)
+        if top is not None:
+            top = checks.clamped(top)
+        return cls(sources, min_score, where, top)
 
     def select(self, chunks: Sequence[KnowledgeChunk]) -> list[KnowledgeChunk]:
+        """The chunks that pass, in the order in which a lens gives them: by rank where they have one."""
         ordered = fused(self._passing(chunks))
         if self.top is None:
             return ordered
@@ -189,11 +225,13 @@ class KnowledgeFilter:
         return [chunk for chunk in ordered if id(chunk) in kept][: self.top]
 
     def by_score(self, chunks: Sequence[KnowledgeChunk]) -> list[KnowledgeChunk]:
+        """The chunks that pass, ordered by score alone."""
         return sorted_by_score(self._passing(chunks))[: self.top]
 
     def _passing(self, chunks: Sequence[KnowledgeChunk]) -> Sequence[KnowledgeChunk]:
-        is_open = self.sources is None and self.min_score is None and self.where is None
-        return chunks if is_open else [chunk for chunk in chunks if self.objection(chunk) is None]
+        if self.sources is None and self.min_score is None and self.where is None:
+            return chunks
+        return [chunk for chunk in chunks if self.objection(chunk) is None]
 
     def objection(self, chunk: KnowledgeChunk) -> str | None:
         """Why the chunk does not pass, leaving `top` aside."""

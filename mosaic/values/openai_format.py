@@ -21,7 +21,17 @@ class SupportsModelDump(Protocol):
 
 
 def from_openai(messages: Iterable[Mapping[str, Any] | Message | SupportsModelDump]) -> list[Message]:
-    """Read Chat Completions messages, as dicts or the SDK's objects. `to_openai` gives the same dicts back."""
+    """Read messages in the form of OpenAI's Chat Completions.
+
+    Args:
+        messages: Dicts, or the OpenAI SDK's message objects. A `Message` among them is kept as it is.
+
+    Returns:
+        A `Message` for each. Unknown fields are kept, so `to_openai` gives the same dicts back.
+
+    Raises:
+        InputError: `messages` is not a list, or one of them is faulty. The error gives its index.
+    """
     if isinstance(messages, Mapping | str) or not isinstance(messages, Iterable):
         raise InputError(f"Expected a list of messages. Got {checks.brief(messages)}.")
     read = []
@@ -34,27 +44,40 @@ def from_openai(messages: Iterable[Mapping[str, Any] | Message | SupportsModelDu
 
 
 def to_openai(messages: Iterable[Message]) -> list[dict[str, Any]]:
-    """Write messages as Chat Completions dicts."""
+    """Write messages in the form of OpenAI's Chat Completions.
+
+    Args:
+        messages: The messages to write. Text and media blocks of other dialects are converted where OpenAI has a
+            form for them.
+
+    Returns:
+        A new dict for each message. Ids, tags and metadata are left out.
+    """
     return [_write(message) for message in messages]
 
 
 def read_message(message: object) -> Message:
+    """One Chat Completions message, as a dict or an SDK object, as a `Message`."""
     if hasattr(message, "model_dump"):
         message = message.model_dump(exclude_none=True)
     if not isinstance(message, Mapping) or "role" not in message:
         raise InputError(f"A message must be a dict with a 'role'. Got {checks.brief(message)}.")
     fields = dict(message)
-    role, content = fields.pop("role"), fields.pop("content", None)
+    role = fields.pop("role")
+    content = fields.pop("content", None)
     named = {key: fields.pop(key) for key in ("name", "tool_call_id", "pinned") if fields.get(key) is not None}
     calls = fields.pop("tool_calls") if fields.get("tool_calls") else []
     if not isinstance(calls, list | tuple):
         raise InputError(f"tool_calls must be a list. Got {checks.brief(calls)}.")
+    # Where the dict differs from what `to_openai` would write, note how, so that it comes back the same.
     spelling: dict[str, Any] = {}
+    usual_empty_content = None if calls else ""
     if role == "developer":
-        role, spelling["role"] = "system", role
+        spelling["role"] = role
+        role = "system"
     if "content" not in message:
         spelling["content"] = _ABSENT
-    elif not content and content != (None if calls else ""):
+    elif not content and content != usual_empty_content:
         spelling["content"] = content
     return Message(
         role,
@@ -68,13 +91,16 @@ def read_message(message: object) -> Message:
 
 def _read_call(call: Mapping[str, Any]) -> ToolCall:
     fields = dict(call) if isinstance(call, Mapping) else {}
-    custom = fields.get("type") == "custom"
-    body = fields.pop("custom" if custom else "function", None)
+    if fields.get("type") == "custom":  # a tool that takes free text
+        body = fields.pop("custom", None)
+        arguments_key = "input"
+    else:
+        fields.pop("type", None)
+        body = fields.pop("function", None)
+        arguments_key = "arguments"
     if not isinstance(body, Mapping) or "name" not in body:
         raise InputError(f"A tool call needs a 'function' with a 'name' and 'arguments'. Got {checks.brief(call)}.")
-    if not custom:
-        fields.pop("type", None)
-    arguments = body.get("input" if custom else "arguments", "{}")
+    arguments = body.get(arguments_key, "{}")
     if isinstance(arguments, dict):
         arguments = json.dumps(freeze(arguments, "A tool call"), ensure_ascii=False)
     return ToolCall(fields.pop("id", None) or "", body["name"], arguments, fields)
@@ -100,6 +126,7 @@ def _write(message: Message) -> dict[str, Any]:
 
 
 def _respell(written: dict[str, Any], spelling: Mapping[str, Any]) -> None:
+    """Give a written message back the role and the form of empty content that `read_message` noted."""
     if written["role"] == "system":
         written["role"] = spelling.get("role", "system")
     if "content" in spelling and not written["content"]:
@@ -125,6 +152,7 @@ def _write_block(block: Block) -> Any:
 
 
 def media_block(media: Media) -> Block | None:
+    """The media as a Chat Completions content block, or `None` if that API has no form for it."""
     if media.text:
         return text_block(media.text)
     if media.kind == "image" and media.location:
@@ -135,4 +163,6 @@ def media_block(media: Media) -> Block | None:
         return {"type": "input_audio", "input_audio": {"data": media.base64, "format": encoding}}
     if media.kind == "file" and media.base64:
         return {"type": "file", "file": {"file_data": media.location, "filename": media.filename or "file"}}
-    return {"type": "file", "file": {"file_id": media.file_id}} if media.kind == "file" and media.file_id else None
+    if media.kind == "file" and media.file_id:
+        return {"type": "file", "file": {"file_id": media.file_id}}
+    return None

@@ -36,6 +36,11 @@ _MISMATCH = re.compile(r"Expected `(.+?)` - .*?\[(.*)\]")
 
 
 class SlotCodec:
+    """Converts one slot's values to JSON data and back. Every failure is a `SlotValueError` that starts with `label`.
+
+    Errors are raised after their `except` block, so that the original, which may quote a secret value, is not attached.
+    """
+
     def __init__(
         self,
         label: str,
@@ -59,7 +64,9 @@ class SlotCodec:
     def encode(self, value: Any) -> Any:
         try:
             check_limits("It", value)  # before pydantic spends time on it
-            return freeze(value, "It") if type(value) is self._scalar else self._round_trip(value)
+            if type(value) is self._scalar:
+                return freeze(value, "It")
+            return self._round_trip(value)
         except Exception as error:  # users' validators and serializers may raise anything
             remedy = "Write a value of the slot's type, or give the slot another type or serialize and deserialize."
             failure = self._failure("take", value, error, remedy)
@@ -81,15 +88,20 @@ class SlotCodec:
         raise failure
 
     def json_schema(self) -> dict[str, Any]:
-        """Of any value, where `serialize` decides the form."""
+        """The JSON schema of the slot's values. With `serialize` the form is unknown, so the schema allows anything."""
+        if self._serialize:
+            return {}
         try:
-            schema = {"prefixItems": [{}]} if self._serialize else self._adapter.json_schema(by_alias=False)
+            tuple_schema = self._adapter.json_schema(by_alias=False)
         except PydanticUserError as error:
             raise SlotValueError(f"{self._label} has no JSON schema. Give it a type that has one.") from error
-        return {**schema["prefixItems"][0], **({"$defs": schema["$defs"]} if "$defs" in schema else {})}
+        schema = dict(tuple_schema["prefixItems"][0])
+        if "$defs" in tuple_schema:
+            schema["$defs"] = tuple_schema["$defs"]
+        return schema
 
     def _failure(self, action: str, value: Any, error: Exception, remedy: str) -> SlotValueError:
-        """Errors reach traces and a model's tool results, so an internal slot's quotes no value and has no cause."""
+        """The error to raise. Errors reach traces and models, so an internal slot's has no value and no cause."""
         if self._is_secret:
             return SlotValueError(f"{self._label} cannot {action} ({type(value).__name__}, not shown). {remedy}")
         failure = SlotValueError(f"{self._label} cannot {action} {checks.brief(value)}: {_cause(error)} {remedy}")
@@ -97,13 +109,17 @@ class SlotCodec:
         return failure
 
     def _round_trip(self, value: Any) -> Any:
+        """The value as JSON data, once it is certain that the data gives an equal value back."""
         self._adapter.validate_python((value,), strict=True)
         data = self._dump(value)
         check_limits("It", data)
         back = self._load(data)
-        if not _same(value, back) and not (self._serialize and _lacks_equality(value) and self._dump(back) == data):
-            raise ValueError(f"it would come back from storage as {checks.brief(back)}.")
-        return data
+        if _same(value, back):
+            return data
+        # Objects with no `__eq__` never equal a copy, so their data is compared instead.
+        if self._serialize and _lacks_equality(value) and self._dump(back) == data:
+            return data
+        raise ValueError(f"it would come back from storage as {checks.brief(back)}.")
 
     def _dump(self, value: Any) -> Any:
         if self._serialize:
@@ -120,17 +136,21 @@ class SlotCodec:
 
 @lru_cache(maxsize=512)
 def _adapter_for(value_type: Any) -> TypeAdapter[Any]:
-    if sys.version_info < (3, 12):
+    if sys.version_info < (3, 12):  # where pydantic refuses `typing.TypedDict`
         value_type = portable(value_type, {})
     config = ConfigDict(arbitrary_types_allowed=True, ser_json_bytes="base64", val_json_bytes="base64")
     return TypeAdapter(value_type, config=config)
 
 
 def _with_sets_sorted(data: Any, value: Any) -> Any:
-    """Sets iterate in an order that differs between processes, and equal state must give equal data."""
+    """A value's JSON data, with each list that came from a set sorted.
+
+    Sets iterate in an order that differs between processes, and equal state must give equal data.
+    """
     if not isinstance(data, list | dict):
         return data
-    value = value.root if isinstance(value, RootModel) else value
+    if isinstance(value, RootModel):
+        value = value.root
     if isinstance(data, dict) and not isinstance(value, Mapping):
         return {key: _with_sets_sorted(item, getattr(value, key, None)) for key, item in data.items()}
     if not isinstance(value, Collection) or len(value) != len(data):
@@ -138,7 +158,9 @@ def _with_sets_sorted(data: Any, value: Any) -> Any:
     if isinstance(data, dict) and isinstance(value, Mapping):
         return dict(zip(data, map(_with_sets_sorted, data.values(), value.values()), strict=True))
     items = list(map(_with_sets_sorted, data, value))
-    return sorted(items, key=json.dumps) if isinstance(value, set | frozenset) else items
+    if isinstance(value, set | frozenset):
+        items.sort(key=json.dumps)
+    return items
 
 
 def _same(value: Any, back: Any) -> bool:
@@ -147,56 +169,84 @@ def _same(value: Any, back: Any) -> bool:
 
 
 def _lacks_equality(value: Any) -> bool:
-    if isinstance(value, dict | list | tuple):
-        return any(map(_lacks_equality, value.values() if isinstance(value, dict) else value))
-    return value is not None and all("__eq__" not in vars(base) for base in type(value).__mro__[:-1])
+    """Whether the value is or holds an object whose class defines no `__eq__`."""
+    if isinstance(value, dict):
+        return any(map(_lacks_equality, value.values()))
+    if isinstance(value, list | tuple):
+        return any(map(_lacks_equality, value))
+    classes_but_object = type(value).__mro__[:-1]
+    return value is not None and all("__eq__" not in vars(base) for base in classes_but_object)
 
 
 def _cause(error: Exception) -> str:
+    """What went wrong, in one sentence."""
     if isinstance(error, ValidationError):
         first = error.errors()[0]
         place = ".".join(map(str, first["loc"][1:]))
-        return f"{first['msg']}{f' (at {place})' if place else ''}."
+        if place:
+            return f"{first['msg']} (at {place})."
+        return f"{first['msg']}."
     if mismatch := _MISMATCH.search(str(error)):
         return f"Input should be of type {mismatch[1]} ({mismatch[2][:200]})."
     return str(error).rstrip(".") + "."
 
 
-def portable(form: Any, twins: dict[type, Any]) -> Any:
-    """The type with a twin for each `typing.TypedDict`. The user's own classes are not changed."""
-    origin, arguments = get_origin(form), get_args(form)
-    if origin is not None:
-        new = tuple(portable(argument, twins) for argument in arguments)
-        outer = Union if origin is UnionType else portable(origin, twins)
-        return form if outer in (origin, Union) and new == arguments else outer[new if len(new) > 1 else new[0]]
-    if isinstance(form, type) and dataclasses.is_dataclass(form) and form not in twins:
-        twins[form] = form
-        with suppress(NameError):  # pydantic may still resolve the name, and otherwise says what is missing
-            twins[form] = _portable_dataclass(form, twins)
-    if not is_typeddict(form):
-        return twins.get(form, form) if isinstance(form, type) else form
-    if form not in twins:
-        twins[form] = Annotated[Any, GetPydanticSchema(lambda _, handler: handler.generate_schema(twins[form]))]
-        fields = {}
-        for key, hint in get_type_hints(form, localns={form.__name__: form}, include_extras=True).items():
-            is_required = key in form.__required_keys__ or get_origin(hint) is Required
-            hint = portable(hint, twins)
-            fields[key] = hint if is_required else NotRequired[hint]
-        define: Any = typing_extensions.TypedDict
-        twins[form] = define(form.__name__, fields)
-    return twins[form]
+def portable(form: Any, replacements: dict[type, Any]) -> Any:
+    """The type with each `typing.TypedDict` in it replaced by a `typing_extensions` one, which pydantic takes.
+
+    The user's own classes are not changed. `replacements` has the classes seen so far, since a type may contain itself.
+    """
+    if get_origin(form) is not None:
+        return _portable_generic(form, replacements)
+    if not isinstance(form, type):
+        return form
+    if form not in replacements:
+        if dataclasses.is_dataclass(form):
+            replacements[form] = form
+            with suppress(NameError):  # pydantic may still resolve the name, and otherwise says what is missing
+                replacements[form] = _portable_dataclass(form, replacements)
+        elif is_typeddict(form):
+            # A field of the class's own type gets this reference, which is looked up once the replacement is made.
+            reference = GetPydanticSchema(lambda _, handler: handler.generate_schema(replacements[form]))
+            replacements[form] = Annotated[Any, reference]
+            replacements[form] = _portable_typed_dict(form, replacements)
+    return replacements.get(form, form)
 
 
-def _portable_dataclass(form: Any, twins: dict[type, Any]) -> Any:
-    """The dataclass, checked by the schema of a subclass whose fields have the twins."""
+def _portable_generic(form: Any, replacements: dict[type, Any]) -> Any:
+    """A type such as `list[X]` or `X | Y`, made again from portable parts if any part changes."""
+    origin = get_origin(form)
+    arguments = get_args(form)
+    new_arguments = tuple(portable(argument, replacements) for argument in arguments)
+    new_origin = Union if origin is UnionType else portable(origin, replacements)
+    if new_origin in (origin, Union) and new_arguments == arguments:
+        return form
+    if len(new_arguments) == 1:
+        return new_origin[new_arguments[0]]
+    return new_origin[new_arguments]
+
+
+def _portable_typed_dict(form: Any, replacements: dict[type, Any]) -> Any:
+    fields = {}
+    for key, hint in get_type_hints(form, localns={form.__name__: form}, include_extras=True).items():
+        is_required = key in form.__required_keys__ or get_origin(hint) is Required
+        hint = portable(hint, replacements)
+        fields[key] = hint if is_required else NotRequired[hint]
+    define: Any = typing_extensions.TypedDict
+    return define(form.__name__, fields)
+
+
+def _portable_dataclass(form: Any, replacements: dict[type, Any]) -> Any:
+    """The dataclass, checked by the schema of a subclass whose fields have portable types."""
     hints = get_type_hints(form, localns={form.__name__: form}, include_extras=True)
-    fields = [(f.name, portable(hints[f.name], twins), copy.copy(f)) for f in dataclasses.fields(form)]
+    fields = [(f.name, portable(hints[f.name], replacements), copy.copy(f)) for f in dataclasses.fields(form)]
     if all(hint == hints[name] for name, hint, _ in fields):
         return form
-    twin = dataclasses.make_dataclass(form.__name__, fields, bases=(form,), frozen=form.__dataclass_params__.frozen)
+    subclass = dataclasses.make_dataclass(form.__name__, fields, bases=(form,), frozen=form.__dataclass_params__.frozen)
 
     def schema_of(_: Any, handler: Any) -> Any:
-        handler.resolve_ref_schema(schema := handler.generate_schema(twin))["cls"] = form
+        schema = handler.generate_schema(subclass)
+        handler.resolve_ref_schema(schema)["cls"] = form  # values are still made as the user's own class
         return schema
 
     return Annotated[Any, GetPydanticSchema(schema_of)]

@@ -37,7 +37,26 @@ class SlotKeywords(TypedDict, Generic[T], total=False):
 
 
 class Slot(Generic[T]):
-    """The declaration of a piece of state. It holds no value, so one slot serves any number of chats."""
+    """The declaration of a named, typed piece of state. It holds no value, so one slot serves any number of chats.
+
+    Read and write it with a context's `get` and `set`.
+
+    Args:
+        name: The slot's name, which is also what a prompt calls it.
+        type: The type of its values: anything that pydantic validates. Each write is checked against it.
+        lifecycle: When the value is cleared. "persistent" stays until it is set again or cleared, "turn-scoped" is
+            cleared by `next_turn`, and "consume-once" by the first `get`.
+        persistence: Whether prompts hold the value. "static" is in every prompt whose lens selects it, "transient"
+            only if there is room, and "internal" is never in a prompt, stream, trace or error.
+        scope: "chat" for a value of one chat, or "user" for one that all of a user's chats in a store share.
+        owner: The name or names that may write it through `ContextManager.as_`. By default any may. A write on the
+            context itself is always allowed.
+        serialize: A function from a value to JSON data, for a type that pydantic cannot store.
+        deserialize: The function from that data back to the value. Give both functions or neither.
+
+    Raises:
+        InputError: An argument is not usable, or the slot is both "turn-scoped" and of scope "user".
+    """
 
     def __init__(
         self,
@@ -65,7 +84,8 @@ class Slot(Generic[T]):
         self.name = checks.name("A slot's name", name)
         self.type = _checked_type(name, type)
         self.lifecycle = lifecycle
-        self.persistence, self.scope = persistence, scope
+        self.persistence = persistence
+        self.scope = scope
         self.owners = None if owner is None else checks.names("A slot's owner", owner)
         self._serializers = (serialize, deserialize)
 
@@ -78,27 +98,63 @@ class Slot(Generic[T]):
 
     @property
     def type_name(self) -> str:
-        return self.type.__name__ if isinstance(self.type, type) else _QUALIFIER.sub(r"\1", str(self.type))
+        """The slot's type as text, without module names, such as "list[Trip]"."""
+        if isinstance(self.type, type):
+            return self.type.__name__
+        return _QUALIFIER.sub(r"\1", str(self.type))
 
     def encode(self, value: T) -> Any:
-        """The value as read-only JSON data."""
+        """Check a value, and turn it into the read-only JSON data that a chat stores.
+
+        Args:
+            value: A value of the slot's type.
+
+        Raises:
+            SlotValueError: The value does not suit the slot, or would not come back equal from storage.
+        """
         return self._codec.encode(value)
 
     def decode(self, data: Any) -> T:
-        """A new copy of the value that `data` stands for."""
+        """Make a new copy of a value from its stored data.
+
+        Args:
+            data: JSON data that `encode` returned.
+
+        Raises:
+            SlotValueError: The data does not suit the slot's type.
+        """
         value: T = self._codec.decode(data)
         return value
 
     def parse(self, data: Any) -> T:
-        """The value that a model's JSON stands for."""
+        """Make a value from JSON data that a model wrote.
+
+        Args:
+            data: Parsed JSON, which should follow `json_schema`.
+
+        Raises:
+            SlotValueError: The data does not suit the slot's type. The message is worded for the model.
+        """
         value: T = self._codec.parse(data)
         return value
 
     def json_schema(self) -> dict[str, Any]:
+        """The JSON schema of the slot's values. For a slot with `serialize`, it allows anything.
+
+        Raises:
+            SlotValueError: The slot's type has no JSON schema.
+        """
         return self._codec.json_schema()
 
     def check_writer(self, writer: str | None) -> None:
-        """`None` is the plain context, which is trusted."""
+        """Refuse a writer that may not change this slot.
+
+        Args:
+            writer: The name given to `ContextManager.as_`, or `None` for the context itself, which may always write.
+
+        Raises:
+            OwnershipError: The slot has owners, and `writer` is not one of them.
+        """
         if writer is not None and self.owners is not None and writer not in self.owners:
             raise OwnershipError(
                 f"{writer!r} may not write slot {self.name!r}, which is owned by "
@@ -106,12 +162,12 @@ class Slot(Generic[T]):
             )
 
     def __repr__(self) -> str:
-        owner = "" if self.owners is None else f", owner={list(self.owners)}"
-        scope = f", scope={self.scope!r}" * (self.scope != "chat")
-        return (
-            f"Slot({self.name!r}, {self.type_name}, lifecycle={self.lifecycle!r}, "
-            f"persistence={self.persistence!r}{scope}{owner})"
-        )
+        parts = [repr(self.name), self.type_name, f"lifecycle={self.lifecycle!r}", f"persistence={self.persistence!r}"]
+        if self.scope != "chat":
+            parts.append(f"scope={self.scope!r}")
+        if self.owners is not None:
+            parts.append(f"owner={list(self.owners)}")
+        return f"Slot({', '.join(parts)})"
 
     def __deepcopy__(self, memo: object) -> Slot[T]:
         return self

@@ -21,23 +21,33 @@ SURROGATE = re.compile("[\ud800-\udfff]")
 
 
 def estimate_tokens(text: str) -> int:
-    """Characters divided by four, rounded up."""
+    """A quick estimate of a text's tokens: its characters divided by four, rounded up.
+
+    It is the default counter of `TokenBudget`. `ContextManager.compile` uses a real tokenizer instead.
+
+    Args:
+        text: The text to measure.
+    """
     return (len(text) + 3) // 4
 
 
 def rough_tokens(text: str) -> int:
-    """Close to a real tokenizer's count and usually a little above it, at the speed of a copy."""
+    """A very fast estimate of a text's tokens, which is usually a little above a real tokenizer's count."""
     encoded = text.encode(errors="surrogatepass")
     symbols = encoded.translate(None, _LETTERS)
     other_scripts = len(symbols.translate(None, _ASCII))
     # Letters that make no word cost twice as much as those that do, and rare consonants meet far more often in them.
     clusters = encoded.translate(_RARE_AS_X).count(b"xx")
-    letters, punctuation = len(encoded) - len(symbols), len(symbols) - other_scripts
+    letters = len(encoded) - len(symbols)
+    punctuation = len(symbols) - other_scripts
     return round(letters / 4.5 + clusters * 1.3 + punctuation * 0.9 + other_scripts / 3)
 
 
 def counted(count: int, noun: str) -> str:
-    return f"{count:,} {noun}{'s' * (count != 1)}"
+    """A number with its noun, such as "1 slot" or "2,000 messages"."""
+    if count == 1:
+        return f"{count} {noun}"
+    return f"{count:,} {noun}s"
 
 
 def inventory(messages: int, slots: int, chunks: int) -> str:
@@ -45,14 +55,17 @@ def inventory(messages: int, slots: int, chunks: int) -> str:
 
 
 def legible(text: str) -> str:
-    """With Python's escapes for the characters that cannot be shown or encoded."""
+    """The text, with Python's escapes for the characters that cannot be shown or encoded."""
     return _ILLEGIBLE.sub(lambda match: ascii(match[0])[1:-1], text)
 
 
 def one_line(text: str, most: int) -> str:
-    """The text's start, in at most `most` characters."""
-    line = " ".join(legible(text[: most * 4]).split())
-    return line if len(line) <= most and len(text) <= most * 4 else line[: most - 3] + "..."
+    """The text's start on one line of at most `most` characters, ending in "..." if it was cut."""
+    start = text[: most * 4]  # enough to fill the line after whitespace is collapsed, however long the text is
+    line = " ".join(legible(start).split())
+    if len(line) <= most and len(start) == len(text):
+        return line
+    return line[: most - 3] + "..."
 
 
 def aligned(rows: Sequence[Sequence[str]], right: Container[int]) -> list[str]:
@@ -66,7 +79,8 @@ def aligned(rows: Sequence[Sequence[str]], right: Container[int]) -> list[str]:
 
 def characters_for(tokens: float, text: str) -> int:
     """About how many characters of such a text make that many tokens."""
-    return int(tokens * len(sample := text[:_SAMPLE]) / max(rough_tokens(sample), 1))
+    sample = text[:_SAMPLE]
+    return int(tokens * len(sample) / max(rough_tokens(sample), 1))
 
 
 def split(text: str, size: int, *, by_lines: bool = False) -> Iterator[tuple[int, int]]:
@@ -76,14 +90,23 @@ def split(text: str, size: int, *, by_lines: bool = False) -> Iterator[tuple[int
     """
     start = 0
     while len(text) - start > size:
-        places = (
-            place + len(mark) for mark in _BREAKS if (place := text.rfind(mark, start + size // 2, start + size)) >= 0
-        )
-        line_end = text.rfind("\n", start, start + size) + 1 if by_lines else 0
-        end = line_end or next(places, None) or max(character_boundary(text, start + size), start + 1)
+        end = _span_end(text, start, size, by_lines)
         yield start, end
         start = end
     yield start, len(text)
+
+
+def _span_end(text: str, start: int, size: int, by_lines: bool) -> int:
+    latest = start + size
+    if by_lines:
+        place = text.rfind("\n", start, latest)
+        if place >= 0:
+            return place + 1
+    for separator in _BREAKS:
+        place = text.rfind(separator, start + size // 2, latest)
+        if place >= 0:
+            return place + len(separator)
+    return max(character_boundary(text, latest), start + 1)
 
 
 def character_boundary(text: str, index: int) -> int:
@@ -95,6 +118,7 @@ def character_boundary(text: str, index: int) -> int:
 
 
 def _attaches(character: str) -> bool:
+    """Whether a character belongs to the one before it: an accent, a skin tone, a joiner or a second surrogate."""
     is_modifier = "\U0001f3fb" <= character <= "\U0001f3ff" or "\udc00" <= character <= "\udfff"
     return is_modifier or character == _JOINER or unicodedata.category(character).startswith("M")
 
@@ -105,12 +129,15 @@ def transcript_line(speaker: str, text: str) -> str:
 
 
 def encodable(value: Any) -> Any:
-    """Halves of one character are joined, and a half alone becomes the replacement character."""
+    """A copy of text or JSON data that UTF-8 can encode: surrogate pairs are joined, and lone ones are replaced."""
     if isinstance(value, str):
-        is_whole = value.isascii() or not SURROGATE.search(value)
-        return value if is_whole else value.encode("utf-16", "surrogatepass").decode("utf-16", "replace")
+        if value.isascii() or not SURROGATE.search(value):
+            return value
+        return value.encode("utf-16", "surrogatepass").decode("utf-16", "replace")
     if isinstance(value, Mapping):
         return {encodable(key): encodable(item) for key, item in value.items()}
-    if isinstance(value, list | tuple):
-        return (tuple if isinstance(value, tuple) else list)(map(encodable, value))
+    if isinstance(value, list):
+        return list(map(encodable, value))
+    if isinstance(value, tuple):
+        return tuple(map(encodable, value))
     return value
