@@ -1,73 +1,31 @@
-"""Reading a chat without a lens: queries about its messages, and its state laid out for debugging."""
+"""A chat's state, laid out for debugging."""
 
 from __future__ import annotations
 
 from collections.abc import Mapping
 from dataclasses import dataclass
-from itertools import islice, pairwise
 from typing import Any
 
-from mosaic.chat.history import History
 from mosaic.chat.state import ChatState
-from mosaic.values import checks
-from mosaic.values.messages import ROLES, Message, Role
 from mosaic.values.slots import Lifecycle, Persistence, Slot, SlotEntry
 from mosaic.views import read_slot
 
 
-class MessageQueries:
-    """The queries of a context. Counts are clamped: a fraction is rounded down, and a negative or NaN count is 0."""
-
-    _state: ChatState
-
-    @property
-    def _messages(self) -> History:
-        return self._state.messages.for_readers()
-
-    def all_messages(self) -> list[Message]:
-        return list(self._messages)
-
-    def last_by_role(self, role: Role) -> Message | None:
-        checks.one_of("role", role, ROLES)
-        return self._messages.newest(lambda message: message.role == role)
-
-    def recent(self, count: float) -> list[Message]:
-        return list(islice(reversed(self._messages), checks.clamped(count)))[::-1]
-
-    def recent_pairs(self, count: float) -> list[tuple[Message, Message]]:
-        """The newest user messages that an assistant message follows directly, each with it, oldest first."""
-        pairs = (
-            (first, second)
-            for second, first in pairwise(reversed(self._messages))
-            if (first.role, second.role) == ("user", "assistant")
-        )
-        return list(islice(pairs, checks.clamped(count)))[::-1]
-
-    def depth(self) -> int:
-        """The number of user messages."""
-        return sum(message.role == "user" for message in self._messages)
-
-    def search(self, text: str, *, role: Role | None = None, limit: float | None = None) -> list[Message]:
-        """The messages that contain `text` in any case, newest first."""
-        wanted = checks.text("The text to search for", text).casefold()
-        if role is not None:
-            checks.one_of("role", role, ROLES)
-        matches = (
-            message
-            for message in reversed(self._messages)
-            if role in (None, message.role) and wanted in message.content.casefold()
-        )
-        return list(islice(matches, None if limit is None else checks.clamped(limit)))
-
-    def get_by_tag(self, key: str, value: Any = ...) -> list[Message]:
-        """The messages that have the tag, with this value if one is given."""
-        tagged = (message for message in self._messages if key in message.tags)
-        return [message for message in tagged if value is ... or message.tags[key] == value]
-
-
 @dataclass(frozen=True, slots=True)
 class SlotInfo:
-    """One slot. `type` and `owners` are `None` if this process has not declared it."""
+    """The state of one slot, as `ContextManager.inspect` shows it.
+
+    Attributes:
+        value: A copy of its value, or `None` if it is unset.
+        is_set: Whether it holds a value, which may be `None`.
+        type: The name of its type, or `None` if this context has not declared the slot.
+        lifecycle: When its value is cleared, as for `Slot`.
+        persistence: Whether prompts hold it, as for `Slot`. `None` if neither a declaration nor the stored data says.
+        owners: Who may write it through `as_`. `None` if anyone may, or if the slot is not declared.
+        write_count: How often it was set or cleared.
+        writer: The `as_` name of the last write, or `None` for a write on the context itself.
+        turn: The turn of the last write.
+    """
 
     value: Any
     is_set: bool
@@ -82,7 +40,16 @@ class SlotInfo:
 
 @dataclass(frozen=True, slots=True)
 class Inspection:
-    """`slots` has those that hold a value, and `unset_slots` the other known ones."""
+    """What `ContextManager.inspect` returns.
+
+    Attributes:
+        message_count: The number of stored messages.
+        depth: The number of user messages.
+        turn_count: The current turn's number, from 0.
+        knowledge_count: The number of this turn's chunks.
+        slots: The slots that hold a value, by name.
+        unset_slots: The slots that are declared or were once written, and hold no value, by name.
+    """
 
     message_count: int
     depth: int
@@ -93,10 +60,12 @@ class Inspection:
 
     @property
     def slot_count(self) -> int:
+        """The number of known slots, set or not."""
         return len(self.slots) + len(self.unset_slots)
 
     @property
     def active_slot_count(self) -> int:
+        """The number of slots that hold a value."""
         return len(self.slots)
 
 
@@ -105,14 +74,17 @@ class SlotGroups(dict[str, dict[str, Any]]):
 
     @property
     def static(self) -> dict[str, Any]:
+        """The values, by name, of the slots that are in every prompt whose lens selects them."""
         return self["static"]
 
     @property
     def transient(self) -> dict[str, Any]:
+        """The values, by name, of the slots that are in a prompt if there is room."""
         return self["transient"]
 
     @property
     def internal(self) -> dict[str, Any]:
+        """The values, by name, of the slots that are never in a prompt."""
         return self["internal"]
 
 

@@ -18,13 +18,23 @@ T = TypeVar("T")
 
 
 class SlotAccess:
-    """The six calls on slots, made as `_writer`."""
+    """Reading and writing the slots of `_context`. Writes are checked and recorded as `_writer`'s."""
 
     _context: ContextManager
     _writer: str | None = None
 
     def get(self, slot: Slot[T]) -> T | None:
-        """A copy of the value, or `None` if it is unset. This clears a consume-once slot."""
+        """Read a slot. Reading a consume-once slot clears it.
+
+        Args:
+            slot: The slot to read.
+
+        Returns:
+            A copy of its value, or `None` if it is unset. Changes of an open transaction are included.
+
+        Raises:
+            SlotValueError: The stored value does not suit the slot's type.
+        """
         context = self._context
         with context._lock:
             context._declare(slot)
@@ -34,7 +44,17 @@ class SlotAccess:
         return value
 
     def peek(self, slot: Slot[T]) -> T | None:
-        """The committed value, whatever an open transaction has staged. It never consumes."""
+        """Read a slot as it was before any open transaction, without clearing a consume-once slot.
+
+        Args:
+            slot: The slot to read.
+
+        Returns:
+            A copy of its committed value, or `None` if it is unset.
+
+        Raises:
+            SlotValueError: The stored value does not suit the slot's type.
+        """
         context = self._context
         with context._lock:
             context._declare(slot)
@@ -42,16 +62,46 @@ class SlotAccess:
         return value
 
     def has(self, slot: Slot[Any]) -> bool:
+        """Whether a slot holds a value. This tells a stored `None` from an unset slot, and consumes nothing.
+
+        Args:
+            slot: The slot to look at.
+        """
         self._context._declare(slot)
         entry = self._context._state.slots.get(slot.name)
         return entry is not None and entry.present
 
     def set(self, slot: Slot[T], value: T) -> None:
+        """Store a copy of a value in a slot.
+
+        Args:
+            slot: The slot to write.
+            value: A value of the slot's type.
+
+        Raises:
+            SlotValueError: The value does not suit the slot, or would not come back equal from storage.
+            OwnershipError: The call is made through `as_`, by a writer that does not own the slot.
+            InputError: The slot has `scope="user"`, and the chat has no user.
+        """
         self._check_write(slot)
         self._write(slot, slot.encode(value))
 
     def update(self, slot: Slot[T], change: Callable[[T | None], T]) -> T:
-        """Set the slot to `change(value)`, with no other write in between, and return the new value."""
+        """Read and write a slot in one step, so that no other thread's write comes between.
+
+        Args:
+            slot: The slot to write.
+            change: A function from the current value, or `None` if the slot is unset, to the new one. It is called
+                again if a parallel step of the same turn wrote the slot first, so it should have no side effects.
+
+        Returns:
+            The new value.
+
+        Raises:
+            SlotValueError: The new value does not suit the slot, or would not come back equal from storage.
+            OwnershipError: The call is made through `as_`, by a writer that does not own the slot.
+            InputError: The slot has `scope="user"`, and the chat has no user.
+        """
         with self._context._lock:
             self._check_write(slot)
             value = change(read_slot(self._context._state, slot.name, slot))
@@ -59,6 +109,15 @@ class SlotAccess:
         return value
 
     def clear(self, slot: Slot[Any]) -> None:
+        """Remove a slot's value, so that it is unset.
+
+        Args:
+            slot: The slot to clear.
+
+        Raises:
+            OwnershipError: The call is made through `as_`, by a writer that does not own the slot.
+            InputError: The slot has `scope="user"`, and the chat has no user.
+        """
         self._check_write(slot)
         self._write(slot, None, present=False)
 
@@ -76,7 +135,7 @@ class SlotAccess:
         with context._lock:
             count = context._state.write_count(slot.name) + 1
             entry = SlotEntry(data, present, slot.lifecycle, slot.persistence, count, self._writer, scope=slot.scope)
-            context._apply(WriteSlot(slot.name, entry, update is not None, update))
+            context._apply(WriteSlot(slot.name, entry, is_update=update is not None, update=update))
 
 
 class ScopedContext(SlotAccess):
@@ -98,12 +157,15 @@ class Transaction(SlotAccess):
 
     @property
     def is_open(self) -> bool:
+        """Whether the transaction has been neither committed nor rolled back."""
         return self._context.transaction is self
 
     def commit(self) -> None:
+        """Keep every change since `begin_turn`. Raises `TransactionError` if the transaction is already closed."""
         self._close(keep=True)
 
     def rollback(self) -> None:
+        """Undo every change since `begin_turn`. Raises `TransactionError` if the transaction is already closed."""
         self._close(keep=False)
 
     def __enter__(self) -> Transaction:
@@ -132,4 +194,6 @@ class Transaction(SlotAccess):
 
 
 def _updated(slot: Slot[T], change: Callable[[T | None], T], newer: SlotEntry) -> Any:
-    return slot.encode(change(slot.decode(newer.data) if newer.present else None))
+    """The data that an `update` gives when it is made again, on top of another step's write."""
+    current = slot.decode(newer.data) if newer.present else None
+    return slot.encode(change(current))

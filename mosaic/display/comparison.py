@@ -11,7 +11,8 @@ from pathlib import Path
 from typing import Generic, TypeVar, Unpack, cast
 
 from mosaic.compiler.prompt import Prompt
-from mosaic.context.manager import CompileKeywords, ContextManager
+from mosaic.context.manager import ContextManager
+from mosaic.context.requests import CompileKeywords
 from mosaic.display.comparison_page import comparison_page, losses, sections_in
 from mosaic.display.markup import (
     save_page,

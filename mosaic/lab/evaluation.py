@@ -5,7 +5,8 @@ from __future__ import annotations
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from typing import TYPE_CHECKING, Any, Unpack
 
-from mosaic.context.manager import CompileKeywords, ContextManager
+from mosaic.context.manager import ContextManager
+from mosaic.context.requests import CompileKeywords
 from mosaic.display.markup import Node
 from mosaic.errors import InputError
 from mosaic.lab.answers import Examiner

@@ -6,7 +6,8 @@ from collections.abc import Iterable, Mapping, Sequence
 from itertools import product
 from typing import Any, NamedTuple
 
-from mosaic.context.manager import CompileKeywords, ContextManager
+from mosaic.context.manager import ContextManager
+from mosaic.context.requests import CompileKeywords
 from mosaic.display.comparison import as_limits
 from mosaic.errors import InputError
 from mosaic.lab.players import Compiler, Player, Trimmer

@@ -8,7 +8,8 @@ from typing import TYPE_CHECKING, Any, Unpack
 
 from mosaic.chat.state import Summary
 from mosaic.compiler.prompt import Prompt
-from mosaic.context.manager import CompileKeywords, ContextManager
+from mosaic.context.manager import ContextManager
+from mosaic.context.requests import CompileKeywords
 from mosaic.display.markup import LOOKS, Node
 from mosaic.errors import BudgetError, InputError
 from mosaic.lab.billing import Bill, PricesLike, as_prices

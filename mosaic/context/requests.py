@@ -1,0 +1,180 @@
+"""The methods of `ContextManager` that build a request, and that look back on one.
+
+The compiler and preparation are imported on first use, to keep `import mosaic` quick.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Mapping, Sequence
+from typing import Any, Unpack
+
+from mosaic.basics.flows import Io, awaiting, blocking, finish
+from mosaic.compiler.prompt import Prompt
+from mosaic.compiler.reporting.report import Report
+from mosaic.compiler.request import OptionKeywords, Options, Request
+from mosaic.context.state_holder import StateHolder
+from mosaic.lenses import LensLike
+from mosaic.values import checks
+from mosaic.values.messages import Content, Message
+
+_REQUEST_PARTS = ("system", "question", "tools", "response_format")
+
+
+class CompileKeywords(OptionKeywords, total=False):
+    """Every keyword of `ContextManager.compile` but `limit`: the options, and the parts of one request."""
+
+    system: str | None
+    question: Message | Content | None
+    tools: Sequence[Mapping[str, Any]] | None
+    response_format: Any
+
+
+class RequestMethods(StateHolder):
+    """Compiling and preparing a context's requests."""
+
+    def compile(
+        self, lens: LensLike | None = None, *, limit: int | None = None, **keywords: Unpack[CompileKeywords]
+    ) -> Prompt:
+        """Build the request for one model call: what the lens selects, cut to fit the limit.
+
+        This calls no model and changes nothing in the chat. The system text, tool schemas, static slots, pinned
+        messages, the question and the newest tool call are required, and are never dropped. The rest gives way as the
+        limit shrinks: transient slots, then old tool results, then the oldest exchanges and the lowest-ranked chunks.
+
+        `system`, `question`, `tools` and `response_format` describe this one request. The keywords from `reserve` on
+        are the options, which every adapter takes too.
+
+        Args:
+            lens: What the request may see: a `Lens`, or a dict with the keys of `define_lens`. The default is
+                everything but internal slots.
+            limit: The tokens that the request may use, tool schemas and framing included. It is required. 8,000 is a
+                good start for a chat, and 32,000 for an agent.
+            system: System text. The chat's own leading system messages follow it.
+            question: A question that is not stored yet, as text, content blocks or a user `Message`. It is sent last,
+                and is not added to the chat.
+            tools: Tool schemas, such as OpenAI's. They are counted; sending them is up to you.
+            response_format: The reply's schema, as a dict or a pydantic class. It is counted; sending it is up to you.
+            reserve: The tokens of `limit` to leave free for the reply. The default is 0.
+            model: The model's name, such as "claude-sonnet-4-5". It decides how tokens are counted, and which
+                provider's rules the request follows. By default tokens are counted as for gpt-4o.
+            counter: Your own way to count, in place of the model's: a function from text to a number of tokens, a
+                tiktoken encoding, a Hugging Face tokenizer or a `MessageCounter`. Make it once and reuse it, since
+                counts are cached for each counter.
+            shares: A section's least and greatest share of the room that the required parts leave, such as
+                `{"knowledge": (0.2, 0.4)}`. The sections are "history", "knowledge", "state" (transient slots) and
+                "other chats". For "earlier", "recall", "summary" and "steps", which come out of history's share, only
+                the greatest counts. A section takes no more than it needs.
+            recall: Whether to quote old messages that no longer fit but bear on the question. The default is `True`.
+                "user" also searches the other chats of this chat's user, in a store.
+            embed: An embedding model, to search by meaning as well as by words: one of LangChain, LlamaIndex or
+                sentence-transformers, or a function from a list of texts to their vectors. Call `prepare` first.
+            summarizer: A model that keeps a running summary of what no longer fits: a chat model of either framework,
+                or a function from a request's text to the summary. Call `prepare` first.
+            keep_results: The names of tools whose results must stay. The latest result of each distinct call is then
+                required, so name only tools with small results.
+
+        Returns:
+            A `Prompt`. Send its `to_openai()` or its `messages`. Its `report` says what was cut, and why.
+
+        Raises:
+            BudgetError: The required parts alone do not fit.
+            InputError: `limit` is missing, or an argument is unknown or not usable.
+        """
+        return self._compile(self._request(lens, limit, keywords))
+
+    def prepare(
+        self, lens: LensLike | None = None, *, limit: int | None = None, **keywords: Unpack[CompileKeywords]
+    ) -> None:
+        """Call `embed` and `summarizer` as far as the same `compile` call needs them, and store what they give.
+
+        With neither option there is nothing to do. If one of the models fails, the `mosaic.prepare` logger warns, and
+        `compile` goes on with search by words or with the old summary.
+
+        Args:
+            lens: The lens that `compile` will get.
+            limit: The limit that `compile` will get.
+            **keywords: The rest of what `compile` will get, which explains them: `system`, `question`, `tools`,
+                `response_format` and the options.
+
+        Raises:
+            BudgetError: A model was given, and the required parts alone do not fit.
+            InputError: An argument is unknown or not usable.
+        """
+        finish(self._prepare(blocking, self._request(lens, limit, keywords)))
+
+    async def aprepare(
+        self, lens: LensLike | None = None, *, limit: int | None = None, **keywords: Unpack[CompileKeywords]
+    ) -> None:
+        """The async form of `prepare`: call `embed` and `summarizer` as far as the same `compile` call needs them.
+
+        It also counts and indexes a chat that is new to this process, in a thread, so that `compile` does not stall
+        the event loop.
+
+        Args:
+            lens: The lens that `compile` will get.
+            limit: The limit that `compile` will get.
+            **keywords: The rest of what `compile` will get, which explains them: `system`, `question`, `tools`,
+                `response_format` and the options.
+
+        Raises:
+            BudgetError: A model was given, and the required parts alone do not fit.
+            InputError: An argument is unknown or not usable.
+        """
+        request = self._request(lens, limit, keywords)
+        await self._warm_up(awaiting, request.options.model, lambda: request)
+        await self._prepare(awaiting, request)
+
+    def record_usage(self, prompt: Prompt, input_tokens: int) -> None:
+        """Correct this chat's token estimates for a model, from what its provider reported. Adapters do this for you.
+
+        Nothing is learned from a prompt that was compiled with a `counter` or with no `model`, from one with media or
+        the provider's own tools, or from an implausible figure.
+
+        Args:
+            prompt: The prompt that was sent.
+            input_tokens: The input tokens that the provider reported for it, cached ones included.
+        """
+        checks.whole_number("input_tokens", input_tokens)
+        for change in prompt._learned_from(self._state, input_tokens):
+            self._apply(change)
+
+    def past_report(self, turn: int | None = None) -> Report:
+        """The report of an earlier request, rebuilt from the record that was stored with its reply.
+
+        Adapters store that record. With `compile` alone, add the reply with `metadata=prompt.record`.
+
+        Args:
+            turn: The turn whose last request to report on. By default, the latest reply that has a record.
+
+        Raises:
+            InputError: No such reply has a record.
+        """
+        from mosaic.compiler.reporting.record import past_report
+
+        if turn is not None:
+            checks.whole_number("turn", turn)
+        return past_report(self._state.messages, turn)
+
+    def _request(self, lens: LensLike | None, limit: int | None, keywords: Mapping[str, Any]) -> Request:
+        """Check the arguments of `compile`, and sort them into options and the parts of this one request."""
+        options = dict(checks.known_keys("options", keywords, CompileKeywords.__annotations__))
+        parts = {name: options.pop(name) for name in _REQUEST_PARTS if name in options}
+        return Request.of(self._declare_lens(lens), Options(limit, **options), **parts)
+
+    def _compile(self, request: Request) -> Prompt:
+        from mosaic.compiler.layout import compile_prompt
+
+        return compile_prompt(self._state, request)
+
+    async def _warm_up(self, io: Io, model: str | None, request: Callable[[], Request]) -> None:
+        """Do in a thread what would stall the event loop: loading a vocabulary, and counting much that is new."""
+        if io is awaiting:
+            from mosaic.compiler.warming import warm_up
+
+            await warm_up(self._state, model, request)
+
+    async def _prepare(self, io: Io, request: Request) -> None:
+        if request.options.calls_models:
+            from mosaic.preparation.prepare import prepare
+
+            await prepare(io, self._state, request, self._apply)
