@@ -6,7 +6,7 @@ import json
 import zlib
 from bisect import bisect_right
 from collections.abc import Iterator, Sequence
-from typing import Any
+from typing import Any, NamedTuple
 
 from mosaic.chat import snapshot
 from mosaic.chat.records import MessageRecord, check
@@ -27,11 +27,20 @@ def loaded(record: bytes) -> Any:
     return json.loads(record.decode(errors="surrogatepass"))
 
 
-def packed(messages: Sequence[Message], first: int) -> Iterator[tuple[int, int, bytes]]:
-    """The start, the end and the bytes of each pack, where the first message is number `first`."""
-    for start in range(0, len(messages), PACK_MESSAGES):
-        lines = [dumped(snapshot.dump_message(message)) for message in messages[start : start + PACK_MESSAGES]]
-        yield first + start, first + start + len(lines), zlib.compress(b"\n".join(lines), 1)
+class Pack(NamedTuple):
+    """The messages from number `start` up to `end`, as compressed lines of JSON."""
+
+    start: int
+    end: int
+    record: bytes
+
+
+def packed(messages: Sequence[Message], first: int) -> Iterator[Pack]:
+    """The messages in packs, where the first message has the number `first`."""
+    for offset in range(0, len(messages), PACK_MESSAGES):
+        lines = [dumped(snapshot.dump_message(message)) for message in messages[offset : offset + PACK_MESSAGES]]
+        start = first + offset
+        yield Pack(start, start + len(lines), zlib.compress(b"\n".join(lines), 1))
 
 
 class Packs:

@@ -8,7 +8,6 @@ from collections import Counter
 from collections.abc import Callable, Collection, Iterable, Iterator, Mapping, Sequence
 from functools import reduce
 from itertools import chain
-from operator import add
 from typing import Any
 
 import numpy as np
@@ -16,8 +15,8 @@ from numpy.typing import NDArray
 
 from mosaic import tuning
 from mosaic.chat.lazy import lazy_list
-from mosaic.chat.volumes import Contents, array_in, list_in
-from mosaic.search.postings import COUNT_BITS, MOST_COUNTED, LivePostings, StoredPostings, as_arrays
+from mosaic.chat.segments import Dump, joined_array, joined_list
+from mosaic.search.postings import COUNT_BITS, MOST_COUNTED, LivePostings, StoredPostings
 from mosaic.search.terms import ENGLISH, LANGUAGES, language_of, terms, terms_of_speaker
 from mosaic.values.messages import Message
 from mosaic.values.text import rough_tokens, split
@@ -26,65 +25,79 @@ Scores = NDArray[np.float32]
 Numbers = NDArray[np.intp]
 
 _LABEL_TOKENS = 10
-_OF_PASSAGES = (
-    "document",
-    "worth",
-    "sizes",
-    "from_user",
-    "in_long_reply",
-    "days",
-    "_starts",
-    "_stops",
-    "_lengths",
-)
 
 
 class Index:
     """A chat's passages by their terms. A document is one message, and the arrays have one item for each passage."""
 
     def __init__(self) -> None:
+        # One item for each document
         self.texts: list[str] = []
-        self.first_passage = array("I", [0])
+        self.first_passage = array("I", [0])  # and one more, for where the last document ends
+        self._language_codes = array("B")
+        # One item for each passage
         self.document = array("I")
         self.worth = array("f")  # higher for passages that cost fewer tokens, or bring more new words
-        self.sizes = array("f")
+        self.sizes = array("f")  # rough tokens, with a quote's label
         self.from_user = array("B")
         self.in_long_reply = array("B")
         self.days = array("i")
+        self._starts = array("I")  # in the document's text
+        self._stops = array("I")
+        self._lengths = array("f")  # in terms
+
         self.languages: Counter[str] = Counter()
-        self.generation = 0
-        self.stored = 0  # how many documents came from volumes; those cannot be truncated
-        self._stored_postings = StoredPostings()
-        self._speakers: dict[int, str] = {}
-        self._language_codes = array("B")
-        self._starts, self._stops = array("I"), array("I")
-        self._lengths = array("f")
+        self.generation = 0  # how often the index was truncated
+        self._speakers: dict[int, str] = {}  # by document
         self._total_length = 0
         self._postings = LivePostings()
+        self._stored_postings = StoredPostings()
+        self._is_loaded = False  # whether any document came from a dump
+
+    def _passage_arrays(self) -> dict[str, array[Any]]:
+        """The arrays that have one item for each passage, by their names in a dump."""
+        return {
+            "document": self.document,
+            "worth": self.worth,
+            "sizes": self.sizes,
+            "from_user": self.from_user,
+            "in_long_reply": self.in_long_reply,
+            "days": self.days,
+            "passage_starts": self._starts,
+            "passage_stops": self._stops,
+            "passage_lengths": self._lengths,
+        }
+
+    def dump(self, first: int, stop: int) -> Dump:
+        """The documents from `first` up to `stop`, without their texts. None of them may have been loaded."""
+        first_passage = self.first_passage[first]
+        stop_passage = self.first_passage[stop]
+        arrays = {name: values[first_passage:stop_passage] for name, values in self._passage_arrays().items()}
+        arrays["language_codes"] = self._language_codes[first:stop]
+        arrays["first_passage"] = self.first_passage[first + 1 : stop + 1]
+        speakers = [(number, self._speakers[number]) for number in range(first, stop) if number in self._speakers]
+        return Dump(arrays, {"speakers": speakers}) | self._postings.dump(first_passage, stop_passage)
 
     @classmethod
-    def from_volumes(cls, parts: Sequence[Contents], text_of: Callable[[int], str]) -> Index:
-        index = cls()
-        for name in (*_OF_PASSAGES, "_language_codes"):
-            setattr(index, name, array_in(parts, name, getattr(index, name).typecode))
-        index.first_passage += array_in(parts, "first_passage")
-        index.stored, index._stored_postings = len(index._language_codes), StoredPostings(parts)
-        index.texts, index._speakers = lazy_list(index.stored, text_of), dict(list_in(parts, "speakers"))
-        index._total_length = int(np.array(index._lengths).sum(dtype=np.float64))
-        counts = enumerate(np.bincount(np.array(index._language_codes, np.intp)).tolist())
-        index.languages = Counter({LANGUAGES[code]: count for code, count in counts if count})
-        return index
+    def load(cls, dumps: Sequence[Dump], text_of: Callable[[int], str]) -> Index:
+        """The index of adjacent dumps. `text_of` is asked for a document's text when that is first needed.
 
-    def contents(self, start: int, end: int) -> Contents:
-        """The documents from `start` up to `end`, none of them `stored`, for a volume."""
-        first, stop = self.first_passage[start], self.first_passage[end]
-        arrays = {name: getattr(self, name)[first:stop] for name in _OF_PASSAGES}
-        arrays["_language_codes"] = self._language_codes[start:end]
-        arrays["first_passage"] = self.first_passage[start + 1 : end + 1]
-        speakers = [
-            (document, self._speakers[document]) for document in range(start, end) if document in self._speakers
-        ]
-        return Contents({**arrays, **as_arrays(self._postings.between(first, stop))}, {"speakers": speakers})
+        More documents can be added, but the loaded ones cannot be truncated.
+        """
+        index = cls()
+        for name, values in index._passage_arrays().items():
+            for dump in dumps:
+                values.frombytes(dump.arrays[name])
+        index.first_passage += joined_array(dumps, "first_passage")
+        index._language_codes = joined_array(dumps, "language_codes", "B")
+        index.texts = lazy_list(len(index._language_codes), text_of)
+        index._speakers = dict(joined_list(dumps, "speakers"))
+        index._stored_postings = StoredPostings.load(dumps)
+        index._is_loaded = bool(dumps)
+        index._total_length = int(np.array(index._lengths).sum(dtype=np.float64))
+        counts = np.bincount(np.array(index._language_codes, np.intp)).tolist()
+        index.languages = Counter({LANGUAGES[code]: count for code, count in enumerate(counts) if count})
+        return index
 
     def __len__(self) -> int:
         return len(self.document)
@@ -99,11 +112,13 @@ class Index:
         for start, end in passages(text):
             passage = text[start:end]
             found = terms(passage, language) + speaker_terms
-            new = self._postings.add(len(self.document), found)
-            news = sum([not self._stored_postings.of(term) for term in new]) if self.stored else len(new)
+            new_terms = self._postings.add(len(self.document), found)
+            if self._is_loaded:
+                new_terms = [term for term in new_terms if not self._stored_postings.of(term)]
+            size = rough_tokens(passage) + _LABEL_TOKENS
+            novelty = (1 + min(len(new_terms), tuning.MOST_NEW_TERMS)) ** tuning.NEW_TERMS_EXPONENT
             self.document.append(len(self.texts))
-            self.sizes.append(size := rough_tokens(passage) + _LABEL_TOKENS)
-            novelty = (1 + min(news, tuning.MOST_NEW_TERMS)) ** tuning.NEW_TERMS_EXPONENT
+            self.sizes.append(size)
             self.worth.append(novelty * size**-tuning.LENGTH_PENALTY_EXPONENT)
             self.from_user.append(role == "user")
             self.in_long_reply.append(role == "assistant" and len(text) > tuning.LONG_REPLY_CHARACTERS)
@@ -120,19 +135,24 @@ class Index:
         self.first_passage.append(len(self.document))
 
     def add_message(self, text: str, message: Message) -> None:
-        self.add(text, speaker=message.name or "", role=message.role, day=message.day.toordinal() if message.day else 0)
+        """Add a text, with the speaker, the role and the day of the message that it is from."""
+        day = message.day.toordinal() if message.day else 0
+        self.add(text, speaker=message.name or "", role=message.role, day=day)
 
     @property
     def language(self) -> str:
-        """That of the newest message, which a short one that follows is taken to be in too."""
+        """The language of the newest message. A short message that follows is taken to be in it too."""
         return LANGUAGES[self._language_codes[-1]] if self._language_codes else ENGLISH
 
     def terms_of(self, number: int) -> list[str]:
+        """The terms that a passage is indexed by."""
         document = self.document[number]
-        language, speaker = LANGUAGES[self._language_codes[document]], self._speakers.get(document, "")
+        language = LANGUAGES[self._language_codes[document]]
+        speaker = self._speakers.get(document, "")
         return terms(self.passage(number), language) + terms_of_speaker(speaker, self.texts[document], language)
 
     def truncate(self, documents: int) -> None:
+        """Keep only the first so many documents."""
         if documents >= len(self.texts):
             return
         size = self.first_passage[documents]
@@ -143,25 +163,28 @@ class Index:
         self.languages -= Counter(LANGUAGES[code] for code in self._language_codes[documents:])
         for document in range(documents, len(self.texts)):
             self._speakers.pop(document, None)
-        for name in _OF_PASSAGES:
-            del getattr(self, name)[size:]
-        del self.texts[documents:], self._language_codes[documents:], self.first_passage[documents + 1 :]
+        for values in self._passage_arrays().values():
+            del values[size:]
+        del self.texts[documents:]
+        del self._language_codes[documents:]
+        del self.first_passage[documents + 1 :]
         self.generation += 1
 
     def frequency(self, term: str) -> int:
         """How many passages have the term."""
-        return len(self._postings.of(term)) + (self.stored and len(self._stored_postings.of(term)))
+        count = len(self._postings.of(term))
+        if self._is_loaded:
+            count += len(self._stored_postings.of(term))
+        return count
 
     def has_together(self, wanted: Collection[str]) -> bool:
         """Whether some passage has all of the terms."""
-        numbers = [np.frombuffer(bytes(run), np.uint32) >> COUNT_BITS for run in self._postings_of(wanted)]
+        numbers = [np.frombuffer(bytes(found), np.uint32) >> COUNT_BITS for found in self._postings_of(wanted)]
         return bool(len(reduce(np.intersect1d, numbers)))
 
     def is_only_in_long_replies(self, term: str) -> bool:
-        for posting in chain(self._postings.of(term), self._stored_postings.of(term) if self.stored else ()):
-            if not self.in_long_reply[posting >> COUNT_BITS]:
-                return False
-        return True
+        stored = self._stored_postings.of(term) if self._is_loaded else ()
+        return all(self.in_long_reply[posting >> COUNT_BITS] for posting in chain(self._postings.of(term), stored))
 
     @property
     def common(self) -> float:
@@ -169,39 +192,51 @@ class Index:
         return max(len(self) * tuning.COMMON_TERM_SHARE, tuning.FEWEST_COMMON)
 
     def rarest(self, found: Iterable[str], count: int) -> list[str]:
-        known = sorted([(frequency, term) for term in set(found) if (frequency := self.frequency(term))])
+        """Up to `count` of the terms that the index has, the rarest first."""
+        known = []
+        for term in set(found):
+            if frequency := self.frequency(term):
+                known.append((frequency, term))
+        known.sort()
         return [term for _, term in known[:count]]
 
     def match_any(self, text: str) -> Scores:
         """Every passage's score for the rarer words of a text."""
         query = dict.fromkeys(self.rarest(terms(text, self.language), 4 * tuning.QUERY_TERMS), 1.0)
-        return self.match(query) if query else np.zeros(len(self), np.float32)
+        if not query:
+            return np.zeros(len(self), np.float32)
+        return self.match(query)
 
     def match(self, query: Mapping[str, float], among: Numbers | None = None) -> Scores:
-        """The BM25 score for weighted terms, of every passage or of those `among`, which are in order."""
+        """The BM25 score for weighted terms, of every passage or only of the sorted passages `among`."""
         postings = self._postings_of(query)
-        packed, sizes = np.frombuffer(b"".join(postings), np.uint32), _sizes(postings)
+        sizes = _sizes(postings)
+        packed = np.frombuffer(b"".join(postings), np.uint32)
         weights = self._rarities(sizes) * list(query.values())
         if among is None or len(among) == len(self):
-            return np.bincount(*self._scored(packed, weights.repeat(sizes)), len(self)).astype(np.float32)
+            numbers, scores = self._scored(packed, weights.repeat(sizes))
+            return np.bincount(numbers, scores, len(self)).astype(np.float32)
         is_wanted = np.zeros(len(self), bool)
         is_wanted[among] = True
         kept = is_wanted.take(packed >> COUNT_BITS).nonzero()[0]
-        numbers, scores = self._scored(packed[kept], weights[sizes.cumsum().searchsorted(kept, "right")])
+        term_of_kept = sizes.cumsum().searchsorted(kept, "right")
+        numbers, scores = self._scored(packed[kept], weights[term_of_kept])
         return np.bincount(among.searchsorted(numbers), scores, len(among)).astype(np.float32)
 
     def first_look(self, query: Mapping[str, float], start: int, most: int) -> tuple[Numbers, NDArray[np.float64]]:
-        """Up to `most` matches from passage `start` on, those of the rarest terms first, and of these the newest.
+        """Up to `most` matches from passage `start` on, preferring rare terms, and for each term the newest passages.
 
-        It gives each one's passage, and that passage's score for all of these matches.
+        It gives each match's passage, and that passage's score over all of the chosen matches.
         """
-        runs = list(postings := self._postings_of(query))
-        for place in sorted(range(len(runs)), key=lambda place: len(postings[place])):
-            run = runs[place]
-            runs[place] = run[max(bisect_left(run, start << COUNT_BITS), len(run) - most) :]
-            most -= len(runs[place])
+        postings = self._postings_of(query)
+        chosen = list(postings)
+        for term in sorted(range(len(postings)), key=lambda term: len(postings[term])):
+            found = postings[term]
+            first = max(bisect_left(found, start << COUNT_BITS), len(found) - most)
+            chosen[term] = found[first:]
+            most -= len(chosen[term])
         weights = self._rarities(_sizes(postings)) * list(query.values())
-        numbers, scores = self._scored(np.frombuffer(b"".join(runs), np.uint32), weights.repeat(_sizes(runs)))
+        numbers, scores = self._scored(np.frombuffer(b"".join(chosen), np.uint32), weights.repeat(_sizes(chosen)))
         totals = np.empty(len(self))  # only the places that are read are ever touched
         totals[numbers] = 0
         np.add.at(totals, numbers, scores)
@@ -212,18 +247,21 @@ class Index:
 
     def _scored(self, packed: NDArray[np.uint32], weights: NDArray[np.float64]) -> tuple[Numbers, NDArray[np.float64]]:
         """The passage of each posting, and what it adds to that passage's score."""
-        numbers, counts = (packed >> COUNT_BITS).astype(np.intp), (packed & MOST_COUNTED).astype(np.float32)
+        numbers = (packed >> COUNT_BITS).astype(np.intp)
+        counts = (packed & MOST_COUNTED).astype(np.float32)
         per_term = tuning.BM25_K1 * tuning.BM25_B * len(self) / max(self._total_length, 1)
         damping = tuning.BM25_K1 * (1 - tuning.BM25_B) + per_term * picked(self._lengths, numbers)
         return numbers, weights * (counts / (counts + damping))
 
     def _postings_of(self, wanted: Collection[str]) -> list[array[int]]:
-        live = map(self._postings.of, wanted)
-        return list(map(add, map(self._stored_postings.of, wanted), live) if self.stored else live)
+        """The postings of each term, stored and live together."""
+        if self._is_loaded:
+            return [self._stored_postings.of(term) + self._postings.of(term) for term in wanted]
+        return list(map(self._postings.of, wanted))
 
 
 def picked(values: array[Any], numbers: Numbers) -> NDArray[Any]:
-    """Those items, as a copy: an array cannot grow while numpy has a view of it."""
+    """A copy of the items at these places. It is no view, since an array cannot grow while numpy has a view of it."""
     return np.frombuffer(values, values.typecode).take(numbers)
 
 
@@ -232,8 +270,12 @@ def _sizes(postings: list[array[int]]) -> NDArray[np.intp]:
 
 
 def passages(text: str) -> Iterator[tuple[int, int]]:
-    """Start and end of each. A text of moderate length is one passage."""
-    if len(text) <= tuning.WHOLE_PASSAGE_TOKENS or (tokens := rough_tokens(text)) <= tuning.WHOLE_PASSAGE_TOKENS:
+    """The start and the end of each passage of a text. A text of moderate length is one passage."""
+    if len(text) <= tuning.WHOLE_PASSAGE_TOKENS:  # too short to be worth estimating
         yield 0, len(text)
         return
-    yield from split(text, max(len(text) * tuning.PASSAGE_TOKENS // tokens, 2))
+    tokens = rough_tokens(text)
+    if tokens <= tuning.WHOLE_PASSAGE_TOKENS:
+        yield 0, len(text)
+    else:
+        yield from split(text, max(len(text) * tuning.PASSAGE_TOKENS // tokens, 2))

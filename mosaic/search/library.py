@@ -5,6 +5,7 @@ from __future__ import annotations
 from array import array
 from bisect import bisect_right
 from collections.abc import Mapping, Sequence
+from datetime import UTC, datetime
 from itertools import accumulate
 from typing import NamedTuple
 
@@ -14,83 +15,106 @@ from numpy.typing import NDArray
 from mosaic.chat.history import History
 from mosaic.chat.lazy import lazy_list
 from mosaic.chat.packs import Packs, packed
-from mosaic.chat.volumes import Contents, array_in, list_in
+from mosaic.chat.segments import Dump, joined_array, joined_list
 from mosaic.search.index import Index
-from mosaic.values.messages import Message, plain_text, stamped
+from mosaic.values.messages import Message, plain_text
 
-_GAP = stamped(Message("system", ""), None)
-_GAPS = 2  # between runs, so that a match lifts no message of another chat
+# Stands for a system message, which is never recalled, and for padding. It has no day for a question to match.
+_BLANK = Message("system", "", id="blank", timestamp=datetime(1970, 1, 1, tzinfo=UTC), undated=True)
+_PADDING = 2  # blanks after each span, so that a match lifts no neighbour that is of another chat
 
 
-class Mark(NamedTuple):
+class ChatExtent(NamedTuple):
     """How far a chat has got. Whatever changes its earlier messages starts another generation."""
 
     generation: int
     end: int
 
 
-class Run(NamedTuple):
-    """A chat's messages up to position `end`, which are the documents from `first` on."""
+class ChatSpan(NamedTuple):
+    """Adjacent documents, from number `first` on, that are one chat's messages up to position `end`."""
 
     first: int
     chat: str
     generation: int
     end: int
 
+    def is_outdated(self, extents: Mapping[str, ChatExtent]) -> bool:
+        """Whether the span's chat is missing from `extents`, or has another generation there."""
+        extent = extents.get(self.chat)
+        return extent is None or extent.generation != self.generation
+
 
 class Library:
-    """It only grows. A run of an older generation stays in it, hidden."""
+    """The messages of a user's chats, and their index. It only grows: an outdated span stays in it, hidden."""
 
-    def __init__(self, parts: Sequence[Contents] = ()) -> None:
-        starts, sizes = array_in(parts, "pack_starts"), array_in(parts, "pack_sizes")
-        data, stops = memoryview(b"".join([part.arrays["packs"] for part in parts])), [0, *accumulate(sizes)]
-        packs = Packs(starts, lazy_list(len(sizes), lambda pack: bytes(data[stops[pack] : stops[pack + 1]])))
-        self.index = Index.from_volumes(parts, lambda document: plain_text(packs.message(document)))
-        self._messages = lazy_list(self.index.stored, packs.message)
-        self._runs = [Run(*run) for run in list_in(parts, "runs")]
-        self._marks = {run.chat: Mark(run.generation, run.end) for run in self._runs}
+    def __init__(self) -> None:
+        self.index = Index()
+        self._messages: list[Message] = []
+        self._spans: list[ChatSpan] = []
+        self._extents: dict[str, ChatExtent] = {}
+
+    def dump(self, first: int) -> Dump:
+        """The documents from number `first` on, none of which may have been loaded."""
+        packs = list(packed(self._messages[first:], first))
+        arrays = {
+            "pack_starts": array("I", [pack.start for pack in packs]),
+            "pack_sizes": array("I", [len(pack.record) for pack in packs]),
+            "packs": b"".join([pack.record for pack in packs]),
+        }
+        spans = [span for span in self._spans if span.first >= first]
+        return Dump(arrays, {"spans": spans}) | self.index.dump(first, len(self))
+
+    @classmethod
+    def load(cls, dumps: Sequence[Dump]) -> Library:
+        """The library of adjacent dumps. Each message is unpacked when it is first needed."""
+        data = memoryview(b"".join([dump.arrays["packs"] for dump in dumps]))
+        sizes = joined_array(dumps, "pack_sizes")
+        offsets = [0, *accumulate(sizes)]
+        records = lazy_list(len(sizes), lambda pack: bytes(data[offsets[pack] : offsets[pack + 1]]))
+        packs = Packs(joined_array(dumps, "pack_starts"), records)
+
+        library = cls()
+        library.index = Index.load(dumps, lambda document: plain_text(packs.message(document)))
+        library._messages = lazy_list(len(library.index.texts), packs.message)
+        library._spans = [ChatSpan(*span) for span in joined_list(dumps, "spans")]
+        library._extents = {span.chat: ChatExtent(span.generation, span.end) for span in library._spans}
+        return library
 
     def __len__(self) -> int:
         return len(self._messages)
 
     def message(self, document: int) -> Message | None:
-        return message if (message := self._messages[document]).role != "system" else None
+        """The message with this number, or `None` for a blank."""
+        message = self._messages[document]
+        return None if message.role == "system" else message
 
     def chat_of(self, document: int) -> str:
-        return self._runs[bisect_right(self._runs, document, key=lambda run: run.first) - 1].chat
+        """The id of the chat that a document comes from."""
+        return self._spans[bisect_right(self._spans, document, key=lambda span: span.first) - 1].chat
 
-    def lacks(self, chat: str, mark: Mark) -> bool:
-        return self._marks.get(chat) != mark
+    def lacks(self, chat: str, extent: ChatExtent) -> bool:
+        """Whether the chat has changed since it was last added."""
+        return self._extents.get(chat) != extent
 
-    def outdated(self, marks: Mapping[str, Mark], since: int = 0) -> int:
-        """How many runs, from document `since` on, are not of their chat's present generation."""
-        runs = (run for run in self._runs if run.first >= since)
-        return sum([run.chat not in marks or marks[run.chat].generation != run.generation for run in runs])
+    def count_outdated(self, extents: Mapping[str, ChatExtent], since: int = 0) -> int:
+        """How many spans, from document `since` on, are not of their chat's present generation."""
+        return len([span for span in self._spans if span.first >= since and span.is_outdated(extents)])
 
     def add(self, chat: str, generation: int, history: History) -> None:
-        """Add what is new of a chat."""
-        known = self._marks.get(chat)
+        """Add the messages of a chat that the library does not have yet."""
+        known = self._extents.get(chat)
         start = known.end if known and known.generation == generation else 0
-        self._runs.append(Run(len(self), chat, generation, history.end))
-        self._marks[chat] = Mark(generation, history.end)
-        new = history.since(start) if start else list(history)
-        for message in (*(message if message.role != "system" else _GAP for message in new), *[_GAP] * _GAPS):
+        new = history.since(start) if start else list(history)  # the whole has the messages that retention spared
+        self._spans.append(ChatSpan(len(self), chat, generation, history.end))
+        self._extents[chat] = ChatExtent(generation, history.end)
+        documents = [_BLANK if message.role == "system" else message for message in new]
+        for message in documents + [_BLANK] * _PADDING:
             self._messages.append(message)
             self.index.add_message(plain_text(message), message)
 
-    def hidden(self, marks: Mapping[str, Mark]) -> NDArray[np.bool_]:
-        """For each passage, whether it is of no chat and generation among these."""
-        is_gone = [run.chat not in marks or marks[run.chat].generation != run.generation for run in self._runs]
-        starts = [*(self.index.first_passage[run.first] for run in self._runs), len(self.index)]
-        return np.repeat(np.array(is_gone, bool), np.diff(starts))
-
-    def contents(self, start: int) -> Contents:
-        """The documents from `start` on, for a volume."""
-        packs = list(packed(self._messages[start:], start))
-        arrays = {
-            "pack_starts": array("I", [first for first, _, _ in packs]),
-            "pack_sizes": array("I", [len(pack) for _, _, pack in packs]),
-            "packs": b"".join([pack for _, _, pack in packs]),
-        }
-        runs = [run for run in self._runs if run.first >= start]
-        return Contents(arrays, {"runs": runs}) | self.index.contents(start, len(self))
+    def hidden(self, extents: Mapping[str, ChatExtent]) -> NDArray[np.bool_]:
+        """For each passage, whether its span is outdated."""
+        is_outdated = np.array([span.is_outdated(extents) for span in self._spans], bool)
+        starts = [self.index.first_passage[span.first] for span in self._spans]
+        return np.repeat(is_outdated, np.diff([*starts, len(self.index)]))

@@ -1,109 +1,154 @@
-"""Postings: for each term, the passages that have it. An item is a passage's number and a count, as one integer."""
+"""Postings: for each term, the passages that have it.
+
+A posting is one integer: a passage's number in the high bits, and in the low bits how often the passage has the term.
+"""
 
 from __future__ import annotations
 
 from array import array
 from bisect import bisect_left
 from collections import Counter
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Iterable, Sequence
 from hashlib import blake2b
+from typing import NamedTuple
 
 import numpy as np
 
-from mosaic.chat.volumes import Arrays, Contents
+from mosaic.chat.segments import Dump
 
 COUNT_BITS = 4
 MOST_COUNTED = (1 << COUNT_BITS) - 1
 
 _REMEMBERED_TERMS = 4096
-_NONE = array("I")
+_NO_POSTINGS = array("I")
 
 
 class LivePostings:
-    """Those that this process has made. Most terms occur once, and for these a bare integer takes a third the room."""
+    """The postings of the passages that this process has indexed."""
 
     def __init__(self) -> None:
         self._several: dict[str, array[int]] = {}
+        # Most terms occur once, and a bare integer takes a third of an array's room.
         self._single: dict[str, int] = {}
 
     def add(self, passage: int, terms: Iterable[str]) -> list[str]:
-        """Give the terms that it did not have before."""
-        several, single, base, new = self._several, self._single, passage << COUNT_BITS, []
+        """Add the newest passage, and give the terms that no earlier passage here has."""
+        several = self._several
+        single = self._single
+        passage_bits = passage << COUNT_BITS
+        new_terms = []
         for term, count in Counter(terms).items():
-            item = base + (count if count < MOST_COUNTED else MOST_COUNTED)
-            if posting := several.get(term):
-                posting.append(item)
+            posting = passage_bits + (count if count < MOST_COUNTED else MOST_COUNTED)  # quicker than `min`
+            if postings := several.get(term):
+                postings.append(posting)
             elif term in single:
-                several[term] = array("I", (single.pop(term), item))
+                several[term] = array("I", (single.pop(term), posting))
             else:
-                single[term] = item
-                new.append(term)
-        return new
+                single[term] = posting
+                new_terms.append(term)
+        return new_terms
 
     def remove_newest(self, term: str) -> None:
-        if not self._single.pop(term, None):
-            posting = self._several[term]
-            posting.pop()
-            if len(posting) == 1:
-                self._single[term] = self._several.pop(term)[0]
+        """Remove the term's last posting."""
+        if term in self._single:
+            del self._single[term]
+            return
+        postings = self._several[term]
+        postings.pop()
+        if len(postings) == 1:
+            self._single[term] = self._several.pop(term)[0]
 
     def of(self, term: str) -> array[int]:
-        return self._several.get(term) or (array("I", [self._single[term]]) if term in self._single else _NONE)
+        """The term's postings, in the order of their passages."""
+        if postings := self._several.get(term):
+            return postings
+        if term in self._single:
+            return array("I", [self._single[term]])
+        return _NO_POSTINGS
 
-    def between(self, first: int, stop: int) -> dict[str, array[int]]:
-        """Those of the passages from `first` up to `stop`."""
-        low, high = first << COUNT_BITS, stop << COUNT_BITS
-        recent = ((term, posting) for term, posting in self._several.items() if posting[-1] >= low)
-        runs = {term: run for term, p in recent if (run := p[bisect_left(p, low) : bisect_left(p, high)])}
-        return runs | {term: array("I", [item]) for term, item in self._single.items() if low <= item < high}
+    def dump(self, first: int, stop: int) -> Dump:
+        """The postings of the passages from `first` up to `stop`, for `StoredPostings.load`."""
+        by_digest = sorted([(_digest(term), found) for term, found in self._between(first, stop).items()])
+        stops = np.cumsum([len(postings) for _, postings in by_digest], dtype=np.uint32)
+        arrays = {
+            "terms": array("Q", [digest for digest, _ in by_digest]),
+            "stops": array("I", stops.tobytes()),
+            "postings": array("I", b"".join([postings for _, postings in by_digest])),
+        }
+        return Dump(arrays, {})
 
-
-class StoredPostings:
-    """Those in volumes: under sorted digests of their terms, so that one is found without reading the rest."""
-
-    def __init__(self, parts: Sequence[Contents] = ()) -> None:
-        self._parts = [(_view(a["terms"], "Q"), _view(a["stops"], "I"), a["postings"]) for a, _ in parts]
-        self._found: dict[str, array[int]] = {}
-
-    def of(self, term: str) -> array[int]:
-        if (found := self._found.get(term)) is None:
-            if len(self._found) > _REMEMBERED_TERMS:
-                self._found.clear()
-            digest, runs = _digest(term), []
-            for terms, stops, postings in self._parts:
-                if (place := bisect_left(terms, digest)) < len(terms) and terms[place] == digest:
-                    runs.append(postings[4 * stops[place - 1] if place else 0 : 4 * stops[place]])
-            found = self._found[term] = array("I", b"".join(runs))
+    def _between(self, first: int, stop: int) -> dict[str, array[int]]:
+        low = first << COUNT_BITS
+        high = stop << COUNT_BITS
+        found = {term: array("I", [posting]) for term, posting in self._single.items() if low <= posting < high}
+        for term, postings in self._several.items():
+            if postings[-1] < low:
+                continue
+            within = postings[bisect_left(postings, low) : bisect_left(postings, high)]
+            if within:
+                found[term] = within
         return found
 
 
-def as_arrays(postings: Mapping[str, array[int]]) -> Arrays:
-    ordered = sorted(zip(map(_digest, postings), postings.values(), strict=True))
-    stops = np.cumsum([len(run) for _, run in ordered], dtype=np.uint32)
-    return {
-        "terms": array("Q", [digest for digest, _ in ordered]),
-        "stops": stops.tobytes(),
-        "postings": b"".join([run for _, run in ordered]),
-    }
+class _TermTable(NamedTuple):
+    """The postings of one dump. Its terms are sorted digests, so that one is found without reading the rest."""
+
+    digests: Sequence[int]
+    stops: Sequence[int]
+    """Where each term's postings end, and the next term's begin."""
+    postings: memoryview
+
+    def find(self, digest: int) -> memoryview | bytes:
+        place = bisect_left(self.digests, digest)
+        if place == len(self.digests) or self.digests[place] != digest:
+            return b""
+        start = self.stops[place - 1] if place else 0
+        return self.postings[start : self.stops[place]]
 
 
-def merged(parts: Sequence[Contents]) -> Arrays:
-    """The postings of volumes that follow one another, as those of one."""
-    sizes = [np.diff(np.frombuffer(arrays["stops"], np.uint32), prepend=0) for arrays, _ in parts]
-    digests = np.concatenate([np.frombuffer(arrays["terms"], np.uint64) for arrays, _ in parts])
-    owners = np.repeat(digests, np.concatenate(sizes))
-    postings = np.frombuffer(b"".join([arrays["postings"] for arrays, _ in parts]), np.uint32)
-    terms, counts = np.unique(owners, return_counts=True)
-    return {
+class StoredPostings:
+    """The postings that were loaded from dumps. They never change."""
+
+    def __init__(self, tables: Sequence[_TermTable] = ()) -> None:
+        self._tables = tables
+        self._found: dict[str, array[int]] = {}
+
+    @classmethod
+    def load(cls, dumps: Sequence[Dump]) -> StoredPostings:
+        """The postings of adjacent dumps, which are read in place."""
+        tables = []
+        for dump in dumps:
+            digests = memoryview(dump.arrays["terms"]).cast("Q")
+            stops = memoryview(dump.arrays["stops"]).cast("I")
+            postings = memoryview(dump.arrays["postings"]).cast("I")
+            tables.append(_TermTable(digests, stops, postings))
+        return cls(tables)
+
+    def of(self, term: str) -> array[int]:
+        """The term's postings, in the order of their passages."""
+        found = self._found.get(term)
+        if found is None:
+            if len(self._found) > _REMEMBERED_TERMS:
+                self._found.clear()
+            digest = _digest(term)
+            found = array("I", b"".join([table.find(digest) for table in self._tables]))
+            self._found[term] = found
+        return found
+
+
+def merge_postings(dumps: Sequence[Dump]) -> Dump:
+    """The postings of adjacent dumps, as one dump."""
+    digests = np.concatenate([np.frombuffer(dump.arrays["terms"], np.uint64) for dump in dumps])
+    sizes = np.concatenate([np.diff(np.frombuffer(dump.arrays["stops"], np.uint32), prepend=0) for dump in dumps])
+    postings = np.frombuffer(b"".join([dump.arrays["postings"] for dump in dumps]), np.uint32)
+    term_of_posting = np.repeat(digests, sizes.astype(np.intp))
+    terms, counts = np.unique(term_of_posting, return_counts=True)
+    arrays = {
         "terms": terms.tobytes(),
         "stops": np.cumsum(counts, dtype=np.uint32).tobytes(),
-        "postings": postings[np.argsort(owners, kind="stable")].tobytes(),
+        "postings": postings[np.argsort(term_of_posting, kind="stable")].tobytes(),
     }
-
-
-def _view(data: bytes, code: str) -> Sequence[int]:
-    view: Sequence[int] = memoryview(data).cast(code)  # type: ignore[call-overload]
-    return view
+    return Dump(arrays, {})
 
 
 def _digest(term: str) -> int:

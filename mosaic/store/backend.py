@@ -10,14 +10,14 @@ from functools import cached_property, partial
 from typing import TYPE_CHECKING, Any, NamedTuple
 
 from mosaic.chat.changes import Change, Join, Restore, WriteSlot
+from mosaic.chat.segments import Segment
 from mosaic.chat.state import ChatState
-from mosaic.chat.volumes import Volume
 from mosaic.errors import InputError
 from mosaic.turns.checkout import Checkout, Commit, Runner
 from mosaic.values.slots import SlotEntry
 
 if TYPE_CHECKING:
-    from mosaic.search.library import Mark
+    from mosaic.search.library import ChatExtent
     from mosaic.store.libraries import Libraries
     from mosaic.store.past import SlotWrite
 
@@ -43,7 +43,7 @@ class Listed(NamedTuple):
 
 class Backend(ABC):
     runner = Runner()
-    keeps_volumes = False
+    caches_indexes = False
     key: str
     """Names the place, without credentials."""
 
@@ -79,22 +79,23 @@ class Backend(ABC):
     # For recall across a user's chats
 
     @abstractmethod
-    def marks(self, user: str) -> dict[str, Mark]:
+    def extents(self, user: str) -> dict[str, ChatExtent]:
         """The user's chats, oldest first."""
 
     @abstractmethod
     def peek(self, chat_id: str, user: str) -> tuple[int, ChatState] | None:
         """A chat of the user's, and its generation. It takes no place in a cache."""
 
-    def user_volumes(self, user: str) -> list[Volume]:
+    def user_segments(self, user: str) -> list[Segment]:
         return []
 
-    def shelve(
-        self, user: str, volume: Volume, after: bytes, outdated: Callable[[dict[str, Mark]], int]
+    def add_user_segment(
+        self, user: str, segment: Segment, after: bytes, outdated: Callable[[dict[str, ChatExtent]], int]
     ) -> bytes | None:
-        """Keep a volume of the user's library, and give the seal of its last one.
+        """Store a segment of the user's library, and give the checksum of the library's last segment.
 
-        It is refused unless that was `after` until now, and nothing in the volume is `outdated`.
+        It stores nothing and gives `None` unless the segment before has the checksum `after`, and `outdated` counts
+        no span of the segment for the user's chats as they are now.
         """
         return None
 

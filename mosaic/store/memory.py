@@ -18,7 +18,7 @@ from mosaic.store.backend import Backend, ChatInfo, Listed, Slots, StoreCheckout
 from mosaic.turns.checkout import Commit, MakeCommit
 
 if TYPE_CHECKING:
-    from mosaic.search.library import Mark
+    from mosaic.search.library import ChatExtent
     from mosaic.store.past import SlotWrite
 
 _generations = itertools.count()
@@ -100,11 +100,14 @@ class MemoryBackend(Backend, Guarded):
             chat = self._chats.get(chat_id)
             return earlier_versions(chat.state, chat.versions) if chat else []
 
-    def marks(self, user: str) -> dict[str, Mark]:
-        from mosaic.search.library import Mark
+    def extents(self, user: str) -> dict[str, ChatExtent]:
+        from mosaic.search.library import ChatExtent
 
         with self._lock:
-            return {chat_id: Mark(chat.generation, chat.state.messages.end) for chat_id, chat in self._of(user).items()}
+            return {
+                chat_id: ChatExtent(chat.generation, chat.state.messages.end)
+                for chat_id, chat in self._of(user).items()
+            }
 
     def peek(self, chat_id: str, user: str) -> tuple[int, ChatState] | None:
         with self._lock:

@@ -4,12 +4,13 @@ from __future__ import annotations
 
 from array import array
 from bisect import bisect_right
-from collections.abc import Hashable
+from collections.abc import Hashable, Sequence
 from datetime import date
 from typing import NamedTuple
 
 from mosaic import tuning
 from mosaic.basics.caching import BoundedCache
+from mosaic.chat.segments import Dump, joined_array
 from mosaic.compiler import wording
 from mosaic.compiler.history.quotes import Quote, label_cost
 from mosaic.compiler.history.rulebook import Note, Rulebook
@@ -19,6 +20,7 @@ from mosaic.search import cues
 from mosaic.values.messages import Message
 
 _CACHED_PAGES = 24
+_CHARACTERS_PER_TOKEN = 4
 
 
 class Page(NamedTuple):
@@ -43,21 +45,41 @@ class EarlierLines:
     @classmethod
     def of(cls, transcript: Transcript, end: int) -> EarlierLines:
         """The transcript's lines, known up to entry `end`."""
-        lines = transcript.earlier = transcript.earlier or cls()
+        if transcript.earlier is None:
+            transcript.earlier = cls()
+        lines = transcript.earlier
         if end >= len(lines.totals):
             lines._extend(transcript, end)
         return lines
 
+    def dump(self, first: int, stop: int) -> Dump:
+        """The costs of the lines, and the rules, of the entries from `first` up to `stop`."""
+        return Dump({"line_totals": self.totals[first + 1 : stop + 1]}, {}) | self.rules.dump(first, stop)
+
+    @classmethod
+    def load(cls, dumps: Sequence[Dump]) -> EarlierLines:
+        """The lines of adjacent dumps."""
+        lines = cls()
+        lines.totals += joined_array(dumps, "line_totals")
+        lines.rules = Rulebook.load(dumps)
+        return lines
+
     def _extend(self, transcript: Transcript, end: int) -> None:
         for number in range(len(self.totals) - 1, end):
-            quote, source = line_of(transcript, number), transcript.entries[number].source
-            is_new_day = quote and quote.day and quote.day != _day_before(transcript, number)
-            dated = label_cost(transcript.meter, wording.day(quote.day)) if quote and quote.day and is_new_day else 0
-            self.totals.append(self.totals[-1] + (quote.cost + dated if quote else 0))
-            if quote and source and source.role == "user":
+            quote = line_of(transcript, number)
+            if quote is None:
+                self.totals.append(self.totals[-1])
+                continue
+            cost = quote.cost
+            if quote.day and quote.day != _day_before(transcript, number):
+                cost += label_cost(transcript.meter, wording.day(quote.day))
+            self.totals.append(self.totals[-1] + cost)
+            source = transcript.entries[number].source
+            if source and source.role == "user":
                 self.rules.read(number, source.name, transcript.shown[number].content)
 
     def truncate(self, entries: int) -> None:
+        """Keep only the lines of the first so many entries."""
         if entries < len(self.totals) - 1:
             self.pages.clear()
         del self.totals[entries + 1 :]
@@ -65,38 +87,46 @@ class EarlierLines:
 
 
 def line_of(transcript: Transcript, number: int) -> Quote | None:
-    entry, meter = transcript.entries[number], transcript.meter
+    """The line that an entry shrinks to, or `None` for a tool step, a long reply or a message that says nothing."""
+    entry = transcript.entries[number]
+    meter = transcript.meter
     if entry.source is None or entry.source.role == "tool" or entry.message.tool_calls:
         return None
-    text, cost = wording.quotable(entry.source, entry.message), meter.message(entry.message)
+    text = wording.quotable(entry.source, entry.message)
     if not text.strip() or _is_filler(transcript, number):
         return None
+    cost = meter.message(entry.message)
     if entry.source.role == "assistant":
-        return Quote.of(number, entry, 0, text, meter, whole=True) if cost <= tuning.SHORT_REPLY_TOKENS else None
-    size = len(text) * tuning.EARLIER_MESSAGE_TOKENS // cost
-    if entry.message.blocks or size >= len(text):
-        size = max(size, min(len(text), tuning.EARLIER_MESSAGE_TOKENS * 4))
-    is_whole = size >= len(text)
-    text = text if is_whole else head_and_tail(text, size, entry.position, rules_of(entry.message))
-    return Quote.of(number, entry, int(not is_whole), text, meter, whole=is_whole)
+        if cost > tuning.SHORT_REPLY_TOKENS:
+            return None
+        return Quote.of(number, entry, 0, text, meter, whole=True)
+    characters = len(text) * tuning.EARLIER_MESSAGE_TOKENS // cost
+    if entry.message.blocks:  # the cost includes attachments, so it says little about the text
+        characters = max(characters, tuning.EARLIER_MESSAGE_TOKENS * _CHARACTERS_PER_TOKEN)
+    if characters >= len(text):
+        return Quote.of(number, entry, 0, text, meter, whole=True)
+    shortened = head_and_tail(text, characters, entry.position, rules_of(entry.message))
+    return Quote.of(number, entry, 1, shortened, meter, whole=False)
 
 
 def standing_quote(transcript: Transcript, note: Note) -> Quote:
     """A short message whole, and of a longer one the sentences that set or revise a rule."""
     entry = transcript.entries[note.entry]
     is_short = transcript.meter.message(entry.message) <= tuning.SHORT_REPLY_TOKENS
-    is_whole = is_short or note.text == entry.message.content
-    text = entry.message.content if is_whole else note.text
-    return Quote.of(note.entry, entry, int(not is_whole), text, transcript.meter, whole=is_whole)
+    if is_short or note.text == entry.message.content:
+        return Quote.of(note.entry, entry, 0, entry.message.content, transcript.meter, whole=True)
+    return Quote.of(note.entry, entry, 1, note.text, transcript.meter, whole=False)
 
 
 def _is_filler(transcript: Transcript, number: int) -> bool:
     """Whether an exchange only goes on with, or repeats, the one before it, as in a run of "continue"."""
-    openings, shown = transcript.openings, transcript.shown
+    openings = transcript.openings
+    shown = transcript.shown
     place = bisect_right(openings, number) - 1
     if place < 1:
         return False
-    asked, before = shown[openings[place]].content, shown[openings[place - 1]].content
+    asked = shown[openings[place]].content
+    before = shown[openings[place - 1]].content
     if asked == before:
         return True
     follows_a_line = transcript.meter.message(shown[openings[place] - 1]) <= tuning.SHORT_REPLY_TOKENS
@@ -104,5 +134,8 @@ def _is_filler(transcript: Transcript, number: int) -> bool:
 
 
 def _day_before(transcript: Transcript, number: int) -> date | None:
-    source = transcript.entries[number - 1].source if number else None
+    """The day of the entry before this one, if that is known."""
+    if number == 0:
+        return None
+    source = transcript.entries[number - 1].source
     return source.day if source else None

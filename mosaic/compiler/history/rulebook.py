@@ -9,13 +9,14 @@ from dataclasses import dataclass, field
 from typing import NamedTuple
 
 from mosaic import tuning
+from mosaic.chat.segments import Dump, joined_list
 from mosaic.search import cues, standing
 
 _RULES_OF_A_TERM, _COMPARED_REVISIONS = 16, 48  # the latest ones, so that a turn's cost stays flat
 
 
 class Note(NamedTuple):
-    """What one message of a user's says about rules. Volumes store these."""
+    """What one message of a user's says about rules. A rulebook is rebuilt from its notes alone."""
 
     entry: int
     speaker: str | None
@@ -63,12 +64,25 @@ class Rulebook:
         for note in notes:
             self._add(note)
 
+    def dump(self, first: int, stop: int) -> Dump:
+        """The notes on the entries from `first` up to `stop`."""
+        return Dump({}, {"rule_notes": self.notes[self.place_of(first) : self.place_of(stop)]})
+
+    @classmethod
+    def load(cls, dumps: Sequence[Dump]) -> Rulebook:
+        """The rulebook of adjacent dumps."""
+        return cls(Note(*note) for note in joined_list(dumps, "rule_notes"))
+
     def place_of(self, entry: int) -> int:
-        """That of the first note at or after the entry."""
+        """The number of the first note at or after the entry."""
         return _place_of(self.notes, entry)
 
     def before(self, entry: int) -> Rulebook:
-        return self if (place := self.place_of(entry)) == len(self.notes) else Rulebook(self.notes[:place])
+        """The rulebook of the entries before this one."""
+        place = self.place_of(entry)
+        if place == len(self.notes):
+            return self
+        return Rulebook(self.notes[:place])
 
     def read(self, entry: int, speaker: str | None, text: str) -> None:
         firmness, rule = standing.rule_in(text)

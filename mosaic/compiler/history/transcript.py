@@ -3,13 +3,15 @@
 from __future__ import annotations
 
 from array import array
-from bisect import bisect_left
+from bisect import bisect_left, bisect_right
 from collections.abc import Callable, Sequence
-from functools import partial
-from operator import eq, itemgetter
-from typing import TYPE_CHECKING
+from functools import cache, partial
+from operator import eq
+from typing import TYPE_CHECKING, Any
 
 from mosaic.chat.history import History, Placed
+from mosaic.chat.lazy import lazy_list
+from mosaic.chat.segments import Dump, joined_array, joined_list
 from mosaic.chat.state import ChatState
 from mosaic.compiler import wording
 from mosaic.compiler.shorten import masked
@@ -24,7 +26,7 @@ from mosaic.compiler.wire.repair import (
 )
 from mosaic.counting.meter import Meter
 from mosaic.lenses import EVERYTHING, MessageFilter
-from mosaic.values.messages import Message, ToolCall
+from mosaic.values.messages import Message, ToolCall, memoized
 
 if TYPE_CHECKING:
     from mosaic.compiler.history.earlier_lines import EarlierLines
@@ -34,7 +36,6 @@ if TYPE_CHECKING:
 
 _FEW_MESSAGES = 16
 _KEPT_METERS = 8
-_position = itemgetter(0)
 
 
 class Transcript:
@@ -46,7 +47,8 @@ class Transcript:
     """
 
     def __init__(self, meter: Meter, *, is_open: bool = False) -> None:
-        self.meter, self._is_open = meter, is_open
+        self.meter = meter
+        self._is_open = is_open
         self.calls = array("I")  # the entries that call tools
         self.call_positions = array("I")
         self.by_tool: dict[str, array[int]] = {}  # the entries of each tool's results
@@ -59,7 +61,7 @@ class Transcript:
         self.totals = array("I", [0])
         self.masked_totals = array("I", [0])
         self.openings = array("I")  # the user's entries, where a window may start
-        self.answered = array("I")  # those of them that a reply follows
+        self.answered = array("I")  # the openings that a reply follows
         self.seams = array("I")  # entries that need joining to the one before
         self.thinking: dict[int, Callable[[], Message]] = {}
         self.ids = CallIds()
@@ -68,8 +70,8 @@ class Transcript:
         self.earlier: EarlierLines | None = None
         self.seen: list[Message] = []  # the chat's messages that it was made from,
         self.seen_at = array("I")  # and their positions
-        self.stored_to = 0  # the position up to which it came from volumes,
-        self.offered_to = 0  # and up to which a database has been offered more
+        self.loaded_to = 0  # the position up to which it was loaded from dumps
+        self.saved_to = 0  # how many messages it had seen when it was last saved or loaded
 
     def index_of(self, position: int) -> int:
         """The first entry at or after a position in the chat."""
@@ -78,13 +80,17 @@ class Transcript:
     def task_at(self, entry: int) -> str:
         """The user's words that the entry answers."""
         earlier = bisect_left(self.openings, entry)
-        return self.shown[self.openings[earlier - 1]].content if earlier else ""
+        if not earlier:
+            return ""
+        return self.shown[self.openings[earlier - 1]].content
 
     def call_of(self, entry: int, result: Message) -> ToolCall:
+        """The call that the result at this entry answers."""
         calls = self.shown[self.calls[bisect_left(self.calls, entry) - 1]].tool_calls
         return next(call for call in calls if call.id == result.tool_call_id)
 
     def extend(self, placed: Sequence[Placed], lens: MessageFilter) -> None:
+        """Repair, count and append these messages."""
         for unit in units(placed, lens, self.ids):
             for entry in unit:
                 self._append(entry)
@@ -99,81 +105,94 @@ class Transcript:
         try:
             self.extend(new, lens)
         except BaseException:  # such as a counter that fails
-            self._drop_entries_from(new[0][0])
+            first_new_position, _ = new[0]
+            self._drop_entries_from(first_new_position)
             raise
-        self.seen_at.extend(map(_position, new))
-        self.seen += map(itemgetter(1), new)
+        for position, message in new:
+            self.seen_at.append(position)
+            self.seen.append(message)
 
     def _common_prefix(self, history: History, positions: Sequence[int]) -> int:
-        """Where the positions agree, one message that is the same proves all before it."""
+        """How many of the messages seen so far are also the first messages at these positions."""
         common = min(len(self.seen), len(positions))
         if isinstance(positions, range):
-            common *= list(self.seen_at[:1]) == list(positions[:1])
+            if common and self.seen_at[0] != positions[0]:
+                return 0
         elif self.seen_at[:common] != array("I", positions[:common]):
             common = list(map(eq, self.seen_at, positions)).index(False)
+        # Where the positions agree, one message that is the same object proves all before it.
         while common and self.seen[common - 1] is not history[positions[common - 1]]:
             common -= 1
         return common
 
     def _rewind(self, count: int) -> None:
-        """Keep at most `count` messages, and no tool exchange that later ones could add to."""
+        """Keep at most `count` messages, and no tool exchange that later messages could add to."""
         while count and self.seen[count - 1].role in ("tool", "system"):
             count -= 1
         if count and self.seen[count - 1].tool_calls:
             count -= 1
-        if count < self.stored_to:
+        if count < self.loaded_to:  # a loaded index cannot be truncated, so start afresh
             Transcript.__init__(self, self.meter)
         elif count < len(self.seen):
             self._drop_entries_from(self.seen_at[count])
-            del self.seen[count:], self.seen_at[count:]
+            del self.seen[count:]
+            del self.seen_at[count:]
 
     def _drop_entries_from(self, position: int) -> None:
-        size = next((i + 1 for i in range(len(self.positions) - 1, -1, -1) if self.positions[i] < position), 0)
+        size = len(self.positions)
+        while size and self.positions[size - 1] >= position:
+            size -= 1
         for follower in (self.index, self.earlier, self.steps):
             if follower is not None:
                 follower.truncate(size)
         self.ids.forget_from(position)
-        del (
-            self.entries[size:],
-            self.positions[size:],
-            self.shown[size:],
-            self.masked[size:],
-            self.totals[size + 1 :],
-            self.masked_totals[size + 1 :],
-        )
-        for indexes in (self.openings, self.seams, self.calls, *self.by_tool.values()):
-            del indexes[bisect_left(indexes, size) :]
-        del self.answered[bisect_left(self.answered, size - 1) :], self.call_positions[len(self.calls) :]
+        for per_entry in (self.entries, self.positions, self.shown, self.masked):
+            del per_entry[size:]
+        for totals in (self.totals, self.masked_totals):
+            del totals[size + 1 :]
+        for numbers in (self.openings, self.seams, self.calls, *self.by_tool.values()):
+            del numbers[bisect_left(numbers, size) :]
+        del self.answered[bisect_left(self.answered, size - 1) :]  # the last entry that stays has lost its reply
+        del self.call_positions[len(self.calls) :]
         while self.thinking and next(reversed(self.thinking)) >= size:
             self.thinking.popitem()
 
-    def finished(self, entry: Entry) -> tuple[Entry, Message]:
+    def _finished(self, entry: Entry) -> tuple[Entry, Message]:
         """The entry as later turns show it, and its message with any signed thinking."""
-        if self._is_open or entry.message.role != "assistant":
-            return entry, entry.message
-        message = without_inline_reasoning(entry.message) if "<think" in entry.message.content else entry.message
+        message = entry.message
+        if self._is_open or message.role != "assistant":
+            return entry, message
+        if "<think" in message.content:
+            message = without_inline_reasoning(message)
         shown = without_thinking(message) if message.blocks else message
-        return entry if shown is entry.message else entry._replace(message=shown), message
+        if shown is not entry.message:
+            entry = entry._replace(message=shown)
+        return entry, message
 
-    def masked_form(self, place: int, entry: Entry) -> Entry:
+    def _masked_form(self, place: int, entry: Entry) -> Entry:
         is_step = entry.message.role == "tool" or entry.message.tool_calls
-        return masked(entry, self.meter, self.task_at(place)) if is_step and not self._is_open else entry
+        if self._is_open or not is_step:
+            return entry
+        return masked(entry, self.meter, self.task_at(place))
 
     def _append(self, entry: Entry) -> None:
-        place, (entry, message) = len(self.entries), self.finished(entry)
-        shown, small = entry.message, self.masked_form(place, entry)
+        place = len(self.entries)
+        entry, with_thinking = self._finished(entry)
+        shown = entry.message
+        small = self._masked_form(place, entry)
         cost = self.meter.message(shown)
         masked_cost = cost if small is entry else self.meter.message(small.message)
-        bridge = 0
+        bridge = 0  # the cost of a filler that goes before the entry
         if place and needs_joining(self.shown[-1], shown):
-            bridge = self.meter.message(wording.NO_REPLY) if self.shown[-1].role == "tool" else 0
+            if self.shown[-1].role == "tool":
+                bridge = self.meter.message(wording.NO_REPLY)
             self.seams.append(place)
         if shown.role == "user":
             self.openings.append(place)
         elif place and self.shown[-1].role == "user":
             self.answered.append(place - 1)
-        if shown is not message:
-            self.thinking[place] = lambda: message
+        if shown is not with_thinking:
+            self.thinking[place] = lambda: with_thinking
         if shown.tool_calls:
             self.calls.append(place)
             self.call_positions.append(entry.position)
@@ -185,6 +204,111 @@ class Transcript:
         self.masked.append(small)
         self.totals.append(self.totals[-1] + cost + bridge)
         self.masked_totals.append(self.masked_totals[-1] + masked_cost + bridge)
+
+    # Dumping and loading
+
+    def final_entries(self, history: History) -> int:
+        """How many entries, from the first on, are of this history and cannot be changed by any later message."""
+        for entry in reversed(self.openings):
+            position = self.positions[entry]
+            if not 0 < position <= history.end:
+                continue
+            before = history[position - 1]
+            if self.seen[position - 1] is before and before.role in ("user", "assistant") and not before.tool_calls:
+                return entry
+        return 0
+
+    def dump(self, first: int, stop: int) -> Dump:
+        """The counts and the structure of the entries from `first` up to `stop`, without their messages."""
+        arrays = {
+            "positions": self.positions[first:stop],
+            "totals": self.totals[first + 1 : stop + 1],
+            "masked_totals": self.masked_totals[first + 1 : stop + 1],
+            "openings": _within(self.openings, first, stop),
+            "answered": _within(self.answered, first, stop),
+            "seams": _within(self.seams, first, stop),
+            "calls": _within(self.calls, first, stop),
+        }
+        lists: dict[str, list[Any]] = {
+            "call_ids": self._call_ids_between(self.positions[first], self.positions[stop]),
+            "by_tool": [(name, list(_within(entries, first, stop))) for name, entries in self.by_tool.items()],
+            "thinking": list(_within(list(self.thinking), first, stop)),
+        }
+        return Dump(arrays, lists)
+
+    def _call_ids_between(self, start: int, end: int) -> list[tuple[str, int]]:
+        found = []
+        for call_id, position in reversed(self.ids.used.items()):  # from the end, so as not to visit the whole chat
+            if position < start:
+                break
+            if position < end:
+                found.append((call_id, position))
+        return found[::-1]
+
+    @classmethod
+    def load(cls, dumps: Sequence[Dump], meter: Meter, history: History, end: int) -> Transcript:
+        """The transcript of adjacent dumps, which cover `history` up to position `end`.
+
+        Each entry is made again from its message when it is first needed.
+        """
+        import numpy as np  # a chat that has dumps is long, and its index needs numpy anyway
+
+        transcript = cls(meter)
+        transcript.positions = joined_array(dumps, "positions")
+        transcript.totals += joined_array(dumps, "totals")
+        transcript.masked_totals += joined_array(dumps, "masked_totals")
+        transcript.openings = joined_array(dumps, "openings")
+        transcript.answered = joined_array(dumps, "answered")
+        transcript.seams = joined_array(dumps, "seams")
+        transcript.calls = joined_array(dumps, "calls")
+        transcript.call_positions = array("I", [transcript.positions[entry] for entry in transcript.calls])
+        transcript.ids.used.update(joined_list(dumps, "call_ids"))
+        for name, results in joined_list(dumps, "by_tool"):
+            transcript.by_tool.setdefault(name, array("I")).extend(results)
+
+        def entry_at(place: int) -> Entry:
+            entry, _ = transcript._made_again(history, place)
+            return entry
+
+        def with_thinking_at(place: int) -> Message:
+            _, message = transcript._made_again(history, place)
+            return message
+
+        size = len(transcript.positions)
+        entries = lazy_list(size, entry_at)
+        transcript.entries = entries
+        transcript.shown = lazy_list(size, lambda place: entries[place].message)
+        transcript.masked = lazy_list(size, lambda place: transcript._masked_form(place, entries[place]))
+        for place in joined_list(dumps, "thinking"):
+            transcript.thinking[place] = cache(partial(with_thinking_at, place))
+        transcript.seen = lazy_list(end, history.__getitem__)
+        transcript.seen_at = array("I", np.arange(end, dtype=np.uint32).tobytes())  # far quicker than from a range
+        transcript.loaded_to = end
+        transcript.saved_to = end
+        return transcript
+
+    def _made_again(self, history: History, place: int) -> tuple[Entry, Message]:
+        """A loaded entry and its message with any signed thinking. A tool exchange is repaired as a whole."""
+        first = place
+        start = self.positions[place]
+        stop = start + 1
+        if history[start].role == "tool" or history[start].tool_calls:
+            first = self.calls[bisect_right(self.calls, place) - 1]
+            start = self.positions[first]
+            stop = start + 1
+            while stop < self.loaded_to and history[stop].role in ("tool", "system"):
+                stop += 1
+        unit = next(units(history.at(range(start, stop)), EVERYTHING.messages, self.ids.as_before(start)))
+        entry, with_thinking = self._finished(unit[place - first])
+        is_seam = bool(_within(self.seams, place, place + 1))
+        if not is_seam:  # the totals give its count, unless a filler may be counted with it
+            memoized(entry.message, self.meter, lambda _: self.totals[place + 1] - self.totals[place])
+        return entry, with_thinking
+
+
+def _within(numbers: Sequence[int], first: int, stop: int) -> Sequence[int]:
+    """The part of a sorted sequence that lies from `first` up to `stop`."""
+    return numbers[bisect_left(numbers, first) : bisect_left(numbers, stop)]
 
 
 def transcript_for(
@@ -211,16 +335,18 @@ def transcript_for(
 
 
 def whole_transcripts(state: ChatState) -> dict[Meter, Transcript]:
-    """Those of the chat as it is stored, by the few meters that were used last."""
+    """The transcripts of the whole, unfiltered chat, by meter. Only the few newest are kept."""
     return state.cache.shared(whole_transcripts, dict)
 
 
 def _whole_transcript(state: ChatState, meter: Meter) -> Transcript:
-    known, transcript = whole_transcripts(state), Transcript(meter)
-    if state.cache.volumes:
-        from mosaic.compiler.history.stored import fill_from_volumes
+    if state.cache.segments:
+        from mosaic.compiler.history.stored import load_transcript  # which imports this module
 
-        fill_from_volumes(transcript, state)
+        transcript = load_transcript(meter, state.messages, state.cache.segments)
+    else:
+        transcript = Transcript(meter)
+    known = whole_transcripts(state)
     if len(known) >= _KEPT_METERS:
         del known[next(iter(known))]
     known[meter] = transcript
@@ -231,9 +357,9 @@ def loop_for(
     state: ChatState, positions: Sequence[int], lens: MessageFilter, history: Transcript, after: Sequence[Message]
 ) -> Transcript:
     """The transcript of the open tool loop at these positions, and of what a template puts `after` it."""
-    made = partial(Transcript, history.meter, is_open=True)
-    key = (loop_for, history.meter, lens.key)
-    loop = state.cache.shared(key, made) if positions and not after else made()
+    create = partial(Transcript, history.meter, is_open=True)
+    is_reusable = bool(positions) and not after
+    loop = state.cache.shared((loop_for, history.meter, lens.key), create) if is_reusable else create()
     loop.ids.earlier = (history.ids,)
     loop.follow(state.messages, positions, lens)
     loop.extend(list(enumerate(after, state.messages.end + 1)), EVERYTHING.messages)

@@ -10,24 +10,24 @@ from typing import TYPE_CHECKING
 from sqlalchemy import URL, Connection, Engine, and_, or_
 
 from mosaic.basics.caching import BoundedCache
+from mosaic.chat.segments import SEGMENT_MESSAGES, Segment
 from mosaic.chat.state import ChatState
-from mosaic.chat.volumes import VOLUME_MESSAGES, Volume
 from mosaic.store import past
 from mosaic.store.backend import Backend, ChatInfo, Listed, Slots, StoreCheckout
 from mosaic.store.sql import records, tables
 from mosaic.store.sql.dialects import open_database
-from mosaic.store.sql.reading import ChatRow, Version, fetch, find, is_ancestor, volumes_of
+from mosaic.store.sql.reading import ChatRow, Version, fetch, find, is_ancestor, segments_of
 from mosaic.store.sql.writing import Writing, add_chat
 from mosaic.turns.checkout import MakeCommit
 
 if TYPE_CHECKING:
-    from mosaic.search.library import Mark
+    from mosaic.search.library import ChatExtent
 
 
 class SqlBackend(Backend):
     """Its cache has the chats that this process used last. An entry only saves reading, and is checked on every use."""
 
-    keeps_volumes = True
+    caches_indexes = True
 
     def __init__(self, database: str | URL | Engine, timeout: float, cache_bytes: int) -> None:
         self._database = open_database(database, timeout)
@@ -40,7 +40,7 @@ class SqlBackend(Backend):
 
     def chats(self, user: str | None) -> list[str]:
         query, owner = (
-            (tables.ALL_NAMES, {}) if user is None else (tables.MARKS, {"of_owner": tables.user_digest(user)})
+            (tables.ALL_NAMES, {}) if user is None else (tables.EXTENTS, {"of_owner": tables.user_digest(user)})
         )
         return list(map(tables.to_text, self._database.read(lambda sql: sql.scalars(query, owner).all())))
 
@@ -84,38 +84,41 @@ class SqlBackend(Backend):
         def read(sql: Connection) -> tuple[Version | None, list[bytes]]:
             row = find(sql, digest := tables.digest(chat_id))
             stored = list(sql.scalars(tables.VERSIONS, {"of_chat": row.id})) if row else []
-            return fetch(sql, row, self._cache.get(digest), with_volumes=False)() if stored else None, stored
+            return fetch(sql, row, self._cache.get(digest), with_segments=False)() if stored else None, stored
 
         head, stored = self._database.read(read)
         with records.decoding():
             return past.earlier_versions(head.state, stored) if head else []
 
-    def marks(self, user: str) -> dict[str, Mark]:
-        return self._database.read(lambda sql: _marks(sql, user))
+    def extents(self, user: str) -> dict[str, ChatExtent]:
+        return self._database.read(lambda sql: _extents(sql, user))
 
     def peek(self, chat_id: str, user: str) -> tuple[int, ChatState] | None:
         def read(sql: Connection) -> tuple[int, ChatState] | None:
             row = find(sql, digest := tables.digest(chat_id))
-            head = fetch(sql, row, self._cache.get(digest), with_volumes=False)()
+            head = fetch(sql, row, self._cache.get(digest), with_segments=False)()
             return (row.generation, head.state) if row and head and (head.state.user or "") == user else None
 
         return self._database.read(read)
 
-    def user_volumes(self, user: str) -> list[Volume]:
-        return self._database.read(lambda sql: volumes_of(sql, tables.user_digest(user)))
+    def user_segments(self, user: str) -> list[Segment]:
+        return self._database.read(lambda sql: segments_of(sql, tables.user_digest(user)))
 
-    def shelve(
-        self, user: str, volume: Volume, after: bytes, outdated: Callable[[dict[str, Mark]], int]
+    def add_user_segment(
+        self, user: str, segment: Segment, after: bytes, outdated: Callable[[dict[str, ChatExtent]], int]
     ) -> bytes | None:
-        from mosaic.store.sql import shelves
+        from mosaic.store.sql import index_cache
+
+        owner = tables.user_digest(user)
 
         def write(sql: Connection) -> bytes | None:
-            earlier = shelves.spines(sql, owner, volume.key)
-            seal = next((row.seal for row in earlier if row.stop == volume.start), b"")
-            is_next = seal == after and not outdated(_marks(sql, user))
-            return shelves.add(sql, owner, volume, earlier) if is_next else None
+            headers = index_cache.prune_and_list(sql, owner, segment.key)
+            checksums = {header.end: header.checksum for header in headers}
+            if checksums.get(segment.start, b"") != after or outdated(_extents(sql, user)):
+                return None
+            return index_cache.add_segment(sql, owner, segment, headers)
 
-        return self._database.write(owner := tables.user_digest(user), write)
+        return self._database.write(owner, write)
 
     def close(self) -> None:
         self._database.close()
@@ -141,7 +144,7 @@ class SqlBackend(Backend):
             if row and found:
                 tables.delete_rows(sql, row.id, *tables.OF_A_CHAT)
                 sql.execute(tables.DELETE_CHAT, {"of_chat": row.id})
-                sql.execute(tables.DELETE_VOLUMES_AFTER, {"of_owner": digest, "after": 0})
+                sql.execute(tables.DELETE_SEGMENTS_AFTER, {"of_owner": digest, "after": 0})
                 self._delete_library(sql, tables.to_text(row.user_name or b""))
 
         self._database.write(digest, delete)
@@ -151,7 +154,7 @@ class SqlBackend(Backend):
     def _delete_library(self, sql: Connection, user: str | None) -> None:
         if user:
             self._database.lock(sql, owner := tables.user_digest(user))
-            sql.execute(tables.DELETE_VOLUMES_AFTER, {"of_owner": owner, "after": 0})
+            sql.execute(tables.DELETE_SEGMENTS_AFTER, {"of_owner": owner, "after": 0})
             self._forget_library(user)
 
 
@@ -211,21 +214,21 @@ class _SqlCheckout(StoreCheckout):
         if writing.erases:
             self._has_erased = True
             self._backend._delete_library(sql, commit.state.user)
-        self._shelve(sql, commit.state)
+        self._save_indexes(sql, commit.state)
         return version
 
-    def _shelve(self, sql: Connection, state: ChatState) -> None:
+    def _save_indexes(self, sql: Connection, state: ChatState) -> None:
         """Keep what compiling has worked out, unless another thread is compiling now."""
-        if state.cache.compiled_to < VOLUME_MESSAGES or state.messages.first or not state.cache._lock.acquire(False):
+        if state.cache.compiled_to < SEGMENT_MESSAGES or state.messages.first or not state.cache._lock.acquire(False):
             return
         try:
             from mosaic.compiler.history.transcript import whole_transcripts
 
             for transcript in whole_transcripts(state).values():
-                if transcript.meter.signature and len(transcript.seen) - transcript.offered_to >= VOLUME_MESSAGES:
-                    from mosaic.store.sql.shelves import shelve_transcript
+                if transcript.meter.signature and len(transcript.seen) - transcript.saved_to >= SEGMENT_MESSAGES:
+                    from mosaic.store.sql.index_cache import save_transcript
 
-                    shelve_transcript(sql, self._digest, transcript, state)
+                    save_transcript(sql, self._digest, transcript, state)
         finally:
             state.cache._lock.release()
 
@@ -248,8 +251,8 @@ def _user_slots(sql: Connection, owner: bytes) -> Slots:
     return records.load_slots(sql.scalars(tables.USER_SLOTS, {"of_owner": owner}))
 
 
-def _marks(sql: Connection, user: str) -> dict[str, Mark]:
-    from mosaic.search.library import Mark
+def _extents(sql: Connection, user: str) -> dict[str, ChatExtent]:
+    from mosaic.search.library import ChatExtent
 
-    rows = sql.execute(tables.MARKS, {"of_owner": tables.user_digest(user)}).all()
-    return {tables.to_text(name): Mark(generation, end) for name, generation, end in rows}
+    rows = sql.execute(tables.EXTENTS, {"of_owner": tables.user_digest(user)}).all()
+    return {tables.to_text(name): ChatExtent(generation, end) for name, generation, end in rows}

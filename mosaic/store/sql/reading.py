@@ -12,8 +12,8 @@ from mosaic.chat import snapshot
 from mosaic.chat.cache import ChatCache
 from mosaic.chat.history import History
 from mosaic.chat.packs import PACK_MESSAGES, Packs, loaded
+from mosaic.chat.segments import SEGMENT_MESSAGES, Segment
 from mosaic.chat.state import ChatState
-from mosaic.chat.volumes import VOLUME_MESSAGES, Volume
 from mosaic.errors import InputError
 from mosaic.store.sql import records, tables
 
@@ -59,19 +59,21 @@ def is_ancestor(sql: Connection, version: Version, row: ChatRow) -> bool:
     return False
 
 
-def volumes_of(sql: Connection, owner: bytes) -> list[Volume]:
-    return [Volume(*row) for row in sql.execute(tables.VOLUMES, {"of_owner": owner})]
+def segments_of(sql: Connection, owner: bytes) -> list[Segment]:
+    return [Segment(*row) for row in sql.execute(tables.SEGMENTS, {"of_owner": owner})]
 
 
 def fetch(
-    sql: Connection, row: ChatRow | None, known: Version | None, *, with_volumes: bool = True
+    sql: Connection, row: ChatRow | None, known: Version | None, *, with_segments: bool = True
 ) -> Callable[[], Version | None]:
     """Read what `known` lacks. The result builds the chat from that, and needs no connection."""
     if row is None or (known and known.token == row.token):
         return lambda: known if row else None
     if not (known and is_ancestor(sql, known, row)):
-        is_shelved = with_volumes and row.message_end >= VOLUME_MESSAGES
-        known = Version(ChatState.empty()._replace(cache=ChatCache(volumes_of(sql, row.digest) if is_shelved else ())))
+        has_segments = with_segments and row.message_end >= SEGMENT_MESSAGES
+        known = Version(
+            ChatState.empty()._replace(cache=ChatCache(segments_of(sql, row.digest) if has_segments else ()))
+        )
     old, state, start = known, known.state, max(known.revision, row.packed_revision)
     messages = _packs(sql, row, tables.MESSAGES, state.messages.end) if row.packed_messages > state.messages.end else []
     vectors = (

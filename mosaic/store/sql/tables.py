@@ -86,8 +86,8 @@ versions = _table("versions", {"chat": BigInteger, "number": BigInteger}, record
 
 user_slots = _table("user_slots", {"owner": LargeBinary, "digest": LargeBinary}, record=LargeBinary)
 
-# Counts and indexes of a chat or of a user's chats. Any of them may be deleted.
-volumes = _table(
+# A cache of the counts and indexes of a chat or of a user's chats. Any row may be deleted. `seal` is its checksum.
+segments = _table(
     "volumes",
     {"owner": LargeBinary, "key": Text, "first": BigInteger},
     stop=BigInteger,
@@ -110,7 +110,7 @@ UPDATE_CHAT = chats.update().where(chats.c.id == _chat)
 DELETE_CHAT = chats.delete().where(chats.c.id == _chat)
 IDLE_CHATS = select(names.c.name).select_from(_named).where(chats.c.written_at < bindparam("before"))
 LISTING = select(names.c.name, chats).select_from(_named)
-MARKS = (
+EXTENTS = (
     select(names.c.name, chats.c.generation, chats.c.message_end)
     .select_from(_named)
     .where(chats.c.user_digest == _owner)
@@ -155,12 +155,16 @@ USER_SLOTS = select(user_slots.c.record).where(user_slots.c.owner == _owner)
 DELETE_USER_SLOTS = user_slots.delete().where(user_slots.c.owner == _owner)
 DELETE_USER_SLOT = DELETE_USER_SLOTS.where(user_slots.c.digest == _digest)
 
-_shelf = volumes.c.owner == _owner
-VOLUMES = select(volumes.c.key, volumes.c.first, volumes.c.stop, volumes.c.record).where(_shelf)
-VOLUMES_FROM = VOLUMES.where(volumes.c.key == bindparam("of_key"), volumes.c.first >= bindparam("start"))
-SPINES = select(volumes.c.key, volumes.c.first, volumes.c.stop, volumes.c.seal).where(_shelf).order_by(volumes.c.first)
-DELETE_VOLUMES_AFTER = volumes.delete().where(_shelf, volumes.c.stop > bindparam("after"))
-DELETE_VOLUMES_OF_KEY = DELETE_VOLUMES_AFTER.where(volumes.c.key == bindparam("of_key"))
+_of_owner = segments.c.owner == _owner
+SEGMENTS = select(segments.c.key, segments.c.first, segments.c.stop, segments.c.record).where(_of_owner)
+SEGMENTS_FROM = SEGMENTS.where(segments.c.key == bindparam("of_key"), segments.c.first >= bindparam("start"))
+SEGMENT_HEADERS = (
+    select(segments.c.key, segments.c.first, segments.c.stop, segments.c.seal)
+    .where(_of_owner)
+    .order_by(segments.c.first)
+)
+DELETE_SEGMENTS_AFTER = segments.delete().where(_of_owner, segments.c.stop > bindparam("after"))
+DELETE_SEGMENTS_OF_KEY = DELETE_SEGMENTS_AFTER.where(segments.c.key == bindparam("of_key"))
 
 
 def delete_rows(connection: Connection, chat: int, *tables: Table) -> None:

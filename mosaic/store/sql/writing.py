@@ -59,7 +59,7 @@ class Writing:
         return self._old.grown(new, (self._revision, self._token), memory * reading.MEMORY_PER_BYTE, parts)
 
     def _rewrite(self, head: ChatState) -> tuple[int, int]:
-        """Delete all but the packs and volumes of the messages that stay, and say where those end."""
+        """Delete all but the packs and segments of the messages that stay, and say where those end."""
         sql, chat, shared = self._sql, self._row.id, head.messages.shared_with(self._new.messages)
         shared *= not self._new.messages.first
         stored = partial(sql.scalars, tables.VERSIONS, {"of_chat": chat})
@@ -70,7 +70,7 @@ class Writing:
             sql.execute(tables.versions.insert(), {"chat": chat, "number": number, "record": record})
         for kind, after in ((tables.MESSAGES, shared), (tables.VECTORS, 0), (tables.TOKENS, 0)):
             sql.execute(tables.DELETE_PACKS_AFTER, {"of_chat": chat, "of_kind": kind, "after": after})
-        sql.execute(tables.DELETE_VOLUMES_AFTER, {"of_owner": self._row.digest, "after": shared})
+        sql.execute(tables.DELETE_SEGMENTS_AFTER, {"of_owner": self._row.digest, "after": shared})
         self._packed = sql.scalar(tables.PACKED_END, {"of_chat": chat, "of_kind": tables.MESSAGES}) or 0, 0
         self._old = Version(
             ChatState.empty(), log_memory=self._old.log_memory * self._packed[0] // max(head.messages.end, 1)
