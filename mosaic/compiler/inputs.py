@@ -29,19 +29,25 @@ class Inputs:
     """
 
     def __init__(self, state: ChatState, request: Request) -> None:
-        self.state, self.request = state, request
-        self.lens, self.options, self.frame = request.lens, request.options, request.frame
+        self.state = state
+        self.request = request
+        self.lens = request.lens
+        self.options = request.options
+        self.frame = request.frame
         self.rules = request.rules
         self.meter = meter = meter_for(self.options.model, self.options.counter)
         self.selection = select(state, self.lens.messages, request.question)
-        self.asked = self.selection.question[0] if self.selection.question else state.messages.end
+        self.asked = self.selection.question.position if self.selection.question else state.messages.end
         """The position of the question."""
         self.fixed = meter.overhead(request.tools, request.response_format, True)
         """The raw tokens of all but the messages."""
         learned = self.learned(state)
-        calibration = learned.in_turn(self.asked) if self.selection.loop or self.frame.after else learned.latest
-        self.margin, self.correction = calibration.margin, calibration.correction(self.fixed)
+        is_in_tool_loop = self.selection.loop or self.frame.after
+        calibration = learned.in_turn(self.asked) if is_in_tool_loop else learned.latest
+        self.margin = calibration.margin
+        self.correction = calibration.correction(self.fixed)
         self.budget = int((self.options.usable - self.frame.held_back) / self.margin + 1e-9) - self.correction
+        """The raw tokens that the request may use."""
         self.transcript, self.first = transcript_for(state, self.selection.history, self.lens.messages, meter)
         self.loop = loop_for(state, self.selection.loop, self.lens.messages, self.transcript, self.frame.after)
         self.call_ids = CallIds(self.transcript.ids, self.loop.ids)
@@ -52,7 +58,7 @@ class Inputs:
     @property
     def query(self) -> str:
         """The user's own words, which recall searches by."""
-        asked = self.selection.question[1] if self.selection.question else self.frame.question
+        asked = self.selection.question.message if self.selection.question else self.frame.question
         return self.lens.messages.clip_once(asked).content if asked else ""
 
     @property
@@ -68,24 +74,32 @@ class Inputs:
     def count(self, text: str) -> int:
         """The tokens of a text that is not a message, such as a slot or a chunk."""
         tokens = self._counts.get(text)
-        return self._counts.put(text, self.meter.text(text), len(text)) if tokens is None else tokens
+        if tokens is None:
+            tokens = self._counts.put(text, self.meter.text(text), len(text))
+        return tokens
 
     def cost(self, message: Message) -> int:
         """The tokens of a message, without any knowledge that a template prints in it."""
-        return self.meter.message(interned(with_knowledge(message, "")) if self.marks else message)
+        if self.marks:
+            message = interned(with_knowledge(message, ""))
+        return self.meter.message(message)
 
     def scaled(self, raw: int) -> int:
+        """A raw count with the meter's margin, as users see it."""
         return int(raw * self.margin)
 
     @cached_property
     def rough_to_real(self) -> float:
         """What a rough token costs this counter at most, judged by plain English and by the chat's own opening."""
         opening = " ".join([message.content[:_SAMPLE_CHARACTERS] for message in self.transcript.shown[:4]])
-        samples = [_PLAIN_ENGLISH, opening] if len(opening) >= len(_PLAIN_ENGLISH) else [_PLAIN_ENGLISH]
+        samples = [_PLAIN_ENGLISH]
+        if len(opening) >= len(_PLAIN_ENGLISH):
+            samples.append(opening)
         return tuning.PAST_USAGE_MARGIN * max([self.count(sample) / rough_tokens(sample) for sample in samples])
 
     @cached_property
     def _counts(self) -> BoundedCache[str, int]:
+        # A power of two, so that requests with similar budgets share one cache.
         size = 1 << (max(self.budget, 1024) * _COUNTED_CHARACTERS_PER_TOKEN).bit_length()
         return self.state.cache.shared((Inputs, self.meter, size), lambda: BoundedCache(size))
 
@@ -93,7 +107,9 @@ class Inputs:
 def interned(message: Message) -> Message:
     """One object for each text, so that a template's messages, which are made anew for each call, are counted once."""
     extras = (message.blocks, message.tool_calls, message.tool_call_id, message.name, message.id, message.timestamp)
-    return message if any(extras) or message.fields or message.native else plain_message(message.role, message.content)
+    if any(extras) or message.fields or message.native:
+        return message
+    return plain_message(message.role, message.content)
 
 
 @lru_cache(maxsize=64)

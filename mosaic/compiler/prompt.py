@@ -16,19 +16,25 @@ from mosaic.values.openai_format import to_openai
 
 if TYPE_CHECKING:
     from mosaic.compiler.layout import Layout
-    from mosaic.compiler.reporting.record import Held
+    from mosaic.compiler.reporting.record import SentPositions
     from mosaic.compiler.reporting.report import Report
 
 
 class Prompt:
-    """The messages for one model call.
+    """The messages for one model call, as `ContextManager.compile` returns them.
 
-    `tokens` counts the whole request, tool schemas included. The first `stable_prefix` messages are those that the
-    next turn is expected to repeat: a cache marker belongs on the last of them.
+    Attributes:
+        messages: The messages to send, in order. `to_openai()` gives them as dicts.
+        tokens: The tokens of the whole request, tool schemas included.
+        limit: The tokens that the request could use: the limit, less the reply's reserve.
+        stable_prefix: How many messages at the start the next turn is expected to repeat. A cache marker belongs on
+            the last of them.
     """
 
     def __init__(self, layout: Layout) -> None:
-        self._layout, self._plan, self._inputs = layout, layout.plan, layout.plan.inputs
+        self._layout = layout
+        self._plan = layout.plan
+        self._inputs = layout.plan.inputs
         self.messages: list[Message] = list(layout.messages)
         self.tokens = layout.tokens
         self.limit = self._inputs.options.usable
@@ -64,23 +70,40 @@ class Prompt:
 
     @cached_property
     def figures(self) -> dict[str, Any]:
-        """Tokens by section, the cuts and the cache's boundary, with no text. This is what traces get."""
+        """The request's sizes and counts, with none of its text. This is what traces get.
+
+        The keys are `lens`, `limit`, `tokens`, `sections` (tokens by section), `stable_messages`, `stable_tokens`,
+        `messages_whole`, `messages_shortened`, `messages_quoted`, `messages_left_out`, `chunks_sent` and
+        `chunks_left_out`.
+        """
         from mosaic.compiler.reporting.record import figures_of
 
-        return figures_of(self._layout, self._held)
+        return figures_of(self._layout, self._sent_positions)
 
     @property
     def record(self) -> dict[str, str]:
-        """The metadata by which a reply remembers what this request held. `ctx.past_report` reads it."""
+        """Metadata by which a reply remembers what this request held, with none of its text.
+
+        Store the reply with `metadata=prompt.record`, and `ContextManager.past_report` can explain it later.
+        """
         from mosaic.compiler.reporting.record import RECORD, record_of
 
-        return {RECORD: record_of(self._layout, self._held)}
+        return {RECORD: record_of(self._layout, self._sent_positions)}
 
     def to_openai(self) -> list[dict[str, Any]]:
-        """The messages for Chat Completions, which takes only text from a tool."""
+        """Write the messages for OpenAI's Chat Completions.
+
+        Returns:
+            A dict for each message, to pass as `messages=`. That API takes only text from a tool, so an attachment in
+            a tool's result becomes its text, or a marker.
+        """
         from mosaic.compiler.wire.conforming import conformed
 
-        return to_openai(conformed(m, TEXT_RESULTS) if m.role == "tool" and m.blocks else m for m in self.messages)
+        messages = list(self.messages)
+        for index, message in enumerate(messages):
+            if message.role == "tool" and message.blocks:
+                messages[index] = conformed(message, TEXT_RESULTS)
+        return to_openai(messages)
 
     def __repr__(self) -> str:
         return f"<Prompt {self.tokens}/{self.limit} tokens: {len(self.messages)} messages>"
@@ -92,18 +115,20 @@ class Prompt:
         return self
 
     @cached_property
-    def _held(self) -> Held:
-        from mosaic.compiler.reporting.record import Held
+    def _sent_positions(self) -> SentPositions:
+        from mosaic.compiler.reporting.record import SentPositions
 
-        return Held.of(self._layout)
+        return SentPositions.of(self._layout)
 
     def _learned_from(self, state: ChatState, reported: int) -> list[StoreUsageRatio]:
         """What the chat should learn about the prompt's model from the tokens that its provider reported."""
-        inputs, request = self._inputs, self._inputs.request
+        inputs = self._inputs
+        request = inputs.request
         has_media = any(kind_of(block) in MEDIA_KINDS for message in self.messages for block in message.blocks)
         if has_media or any(map(_runs_at_provider, request.tools)) or not inputs.meter.learns:
             return []  # the difference would say nothing about the model's tokenizer
-        learned, raw = inputs.learned(state), self._layout.raw + request.frame.held_back
+        learned = inputs.learned(state)
+        raw = self._layout.raw + request.frame.held_back
         calibration = learned.latest.after(raw, inputs.fixed, reported, inputs.meter.greatest_ratio)
         return [StoreUsageRatio(*figure) for figure in learned.changes(calibration, inputs.asked).items()]
 

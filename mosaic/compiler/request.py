@@ -15,6 +15,7 @@ from mosaic.values import checks
 from mosaic.values.messages import Content, Message
 
 Share = tuple[float, float]
+"""The least and the greatest part of the room that a section gets, each from 0 to 1."""
 
 
 # Give this to a template as its knowledge variable, and the compiler puts the chunks that fit in its place.
@@ -37,7 +38,25 @@ class OptionKeywords(TypedDict, total=False):
 
 @dataclass(frozen=True, slots=True)
 class Options:
-    """Checked options. An adapter may make them with no `limit`, and fill that in once it knows its model."""
+    """The options of `ContextManager.compile`, checked once so that an adapter can use them for many requests.
+
+    Args:
+        limit: The tokens that the request and the reply's reserve may use. An adapter may leave it None, and fill
+            it in once it knows its model.
+        reserve: Tokens of `limit` to leave free for the reply.
+        model: The name of the model, which decides how tokens are counted and which provider's rules apply.
+        counter: Your own way to count: a function from text to tokens, or a `MessageCounter`.
+        shares: By a section's name, the (least, greatest) part of the room that it gets, each from 0 to 1.
+        recall: Whether to bring back old messages that bear on the question. "user" also searches the user's
+            other chats.
+        embed: An embedding model or function, for search by meaning.
+        summarizer: A model, or a function from text to text, that summarizes what leaves the window.
+        keep_results: The names of the tools whose results always stay.
+
+    Raises:
+        InputError: If an option is not usable.
+        BudgetError: If `reserve` leaves nothing of `limit`.
+    """
 
     limit: int | None = None
     reserve: int = 0
@@ -73,15 +92,33 @@ class Options:
 
     @classmethod
     def of(cls, limit: int | None, keywords: Mapping[str, Any]) -> Options:
+        """Make options from a function's `**options`.
+
+        Args:
+            limit: The limit in tokens, or None if it is not known yet.
+            keywords: The other options, by name.
+
+        Returns:
+            The checked options.
+
+        Raises:
+            InputError: If a name is not that of an option, or a value is not usable.
+            BudgetError: If the reserve leaves nothing of `limit`.
+        """
         return cls(limit, **checks.known_keys("options of compile", keywords, OptionKeywords.__annotations__))
 
     @property
     def calls_models(self) -> bool:
+        """Whether there is an embedder or a summarizer for `prepare` to call."""
         return self.embed is not None or self.summarizer is not None
 
     @property
     def usable(self) -> int:
-        """The tokens that the request may use."""
+        """The tokens that the request may use: `limit` less `reserve`.
+
+        Raises:
+            InputError: If there is no `limit`.
+        """
         if self.limit is None:
             raise InputError("The model's context window is not known. Pass limit=, the tokens that a request may use.")
         return self.limit - self.reserve
@@ -90,37 +127,44 @@ class Options:
         """A section's least and greatest share. Its default gives way to the shares that were asked for."""
         if not self.shares:
             return default
-        unclaimed = max(0.0, 1 - sum(share[0] for share in self.shares.values()))
-        return self.shares.get(section) or (min(default[0], unclaimed), default[1])
+        if section in self.shares:
+            return self.shares[section]
+        unclaimed = max(0.0, 1 - sum(least for least, _ in self.shares.values()))
+        least, greatest = default
+        return min(least, unclaimed), greatest
 
     def cap(self, section: str, room: int, default: float) -> int:
-        """The tokens that recall or the summary may take."""
-        return int(self.shares[section][1] * room if self.shares and section in self.shares else default)
+        """The tokens that recall or the summary may take: its greatest share of `room`, if given, or else `default`."""
+        if self.shares and section in self.shares:
+            _, greatest = self.shares[section]
+            return int(greatest * room)
+        return int(default)
 
 
 @dataclass(frozen=True, slots=True)
 class Frame:
-    """What a template puts around a chat. `KNOWLEDGE_MARK` may stand in the text of any of its messages."""
+    """What a template puts around a chat. `KNOWLEDGE_MARK` may stand in the text of any of its messages.
+
+    Args:
+        before: System text and examples, which come before the chat. All are required.
+        question: The question as the template words it. It is sent in place of the chat's own, which recall still
+            searches by.
+        after: What follows the question: further instructions, or an agent's calls and results so far.
+        slots_shown: The names of the slots that the template prints itself, which are not stated again.
+        question_follows: Whether the caller appends the question itself. It is then counted but left out, and the
+            messages end on a reply.
+        whole_chunks: Whether knowledge is sent whole and in order, as far as it fits, since further calls will send
+            the rest.
+        held_back: Tokens to leave free for what the caller will add.
+    """
 
     before: Sequence[Message] = ()
-    """System text and examples. All are required."""
-
     question: Message | None = None
-    """The question as the template words it. It is sent in place of the chat's own, which recall still searches by."""
-
     after: Sequence[Message] = ()
-    """What follows the question: further instructions, or an agent's calls and results so far."""
-
     slots_shown: Collection[str] = ()
-    """Names of the slots that the template prints itself, which are not stated again."""
-
     question_follows: bool = False
-    """The caller appends the question itself: it is counted but left out, and the messages end on a reply."""
-
     whole_chunks: bool = False
-    """Knowledge is sent whole and in order, as far as it fits, since further calls will send the rest."""
     held_back: int = 0
-    """Tokens that the caller will add."""
 
 
 NO_FRAME = Frame()
@@ -143,7 +187,12 @@ class Request(NamedTuple):
 
     @property
     def rules(self) -> Rules:
-        return self.route or (profile_for(self.options.model).rules if self.options.model else NONE)
+        """What the provider refuses: by the adapter's `route`, or else by the model's name."""
+        if self.route:
+            return self.route
+        if self.options.model:
+            return profile_for(self.options.model).rules
+        return NONE
 
     @classmethod
     def of(
@@ -157,6 +206,7 @@ class Request(NamedTuple):
         response_format: Any = None,
         frame: Frame = NO_FRAME,
     ) -> Request:
+        """A request from the arguments of `ContextManager.compile`. Raises `InputError` if one is not usable."""
         if system is not None:
             checks.text("system", system)
         if question is not None and not isinstance(question, Message):
@@ -169,21 +219,24 @@ class Request(NamedTuple):
 
 
 def _check_model(option: str, model: object, *methods: str) -> None:
-    if model is not None and (
-        isinstance(model, str) or not (callable(model) or any(hasattr(model, m) for m in methods))
-    ):
+    if model is None:
+        return
+    can_be_called = callable(model) or any(hasattr(model, method) for method in methods)
+    if isinstance(model, str) or not can_be_called:  # a string has an `encode` method too
         raise InputError(f"{option} must be a function, or a LangChain or LlamaIndex model. Got {checks.brief(model)}.")
 
 
 def _checked_shares(shares: Mapping[str, Share]) -> dict[str, Share]:
     from mosaic.compiler.sections import SECTIONS  # they import this module
 
-    checked, names = {}, [section.name for section in SECTIONS if section.takes_share]
+    checked = {}
+    names = [section.name for section in SECTIONS if section.takes_share]
     for section, share in checks.known_keys("shares", shares, names).items():
         pair = [checks.finite_number("A share", part) for part in share] if isinstance(share, tuple | list) else []
         if len(pair) != 2 or not 0 <= pair[0] <= pair[1] <= 1:
             raise InputError(f"The share of {section} must be (least, greatest), from 0 to 1. Got {share!r}.")
         checked[section] = (pair[0], pair[1])
-    if (total := sum(least for least, _ in checked.values())) > 1 + 1e-9:
+    total = sum(least for least, _ in checked.values())
+    if total > 1 + 1e-9:
         raise InputError(f"The least shares add up to {total:g}. Lower them to 1 or less.")
     return checked

@@ -24,7 +24,9 @@ _ORPHAN = "a tool result whose call is missing or not selected"
 
 
 def explain(layout: Layout) -> Report:
-    plan, inputs, meter = layout.plan, layout.plan.inputs, layout.plan.inputs.meter
+    """The report of a request: an item for every part that is in it, and for every part that is not."""
+    plan = layout.plan
+    inputs = plan.inputs
     order = list(layout.sections)
     items = [item for section in plan.sections for item in section.explain(plan)]
     items = _with_omissions(items, layout)
@@ -35,8 +37,8 @@ def explain(layout: Layout) -> Report:
         inputs.options.usable,
         layout.tokens,
         layout.stable_tokens,
-        meter.name,
-        meter.estimates(layout.messages),
+        inputs.meter.name,
+        inputs.meter.estimates(layout.messages),
         layout.section_tokens,
         items,
     )
@@ -44,7 +46,8 @@ def explain(layout: Layout) -> Report:
 
 def _with_omissions(items: list[Item], layout: Layout) -> list[Item]:
     """The items, with the reason for each attachment that the provider's rules took out."""
-    reasons, rules = {}, layout.plan.inputs.rules
+    reasons = {}
+    rules = layout.plan.inputs.rules
     positions = {entry.message.id: entry.position for section in layout.plan.sections for entry in section.entries()}
     for before, after in layout.mended:
         lost = [block for block in before.blocks if kind_of(block) in MEDIA_KINDS and block not in after.blocks]
@@ -52,17 +55,20 @@ def _with_omissions(items: list[Item], layout: Layout) -> list[Item]:
             causes = filter(None, (why_refused(block, before, rules) for block in lost))
             reason = f"an attachment is left out: {next(causes, 'the provider takes no more of them')}"
             reasons[positions.get(before.id)] = reason
-    return [
-        replace(item, fate="shortened", reason=reasons[item.position])
-        if item.position is not None and item.position in reasons and item.fate != "added"
-        else item
-        for item in items
-    ]
+    explained = []
+    for item in items:
+        if item.position is not None and item.position in reasons and item.fate != "added":
+            explained.append(replace(item, fate="shortened", reason=reasons[item.position]))
+        else:
+            explained.append(item)
+    return explained
 
 
 def _absent(plan: Plan, placed: set[int | None]) -> Iterator[Item]:
     """The items for the messages that no section has."""
-    inputs, history, selection = plan.inputs, plan.inputs.state.messages, plan.inputs.selection
+    inputs = plan.inputs
+    history = inputs.state.messages
+    selection = inputs.selection
     runs = history.at(selection.history), history.at(selection.loop)
     selected = {position for position, _ in chain(*runs, selection.notes)}
     entries = chain.from_iterable(unit for run in runs for unit in units(run, inputs.lens.messages, CallIds()))
@@ -80,11 +86,14 @@ def _absent(plan: Plan, placed: set[int | None]) -> Iterator[Item]:
         else:
             fate, reason = "cut by the budget", plan[HistorySection].why_absent(plan, position)
         section = ToolLoopSection if position > inputs.asked else HistorySection
-        yield message_item(section.name, position, message, fate, reason, inputs.scaled(inputs.meter.message(message)))
+        tokens = inputs.scaled(inputs.meter.message(message))
+        yield message_item(section.name, position, message, fate, reason, tokens)
 
 
 def _why_not_selected(inputs: Inputs, message: Message) -> str:
     lens = inputs.lens.messages
     if not lens.in_turns(message, inputs.state.turn):
         return f"not in the last {counted(lens.turns or 0, 'turn')}"
-    return f"not in the last {counted(lens.last or 0, 'message')}" if lens.accepts(message) else "the filter rejects it"
+    if not lens.accepts(message):
+        return "the filter rejects it"
+    return f"not in the last {counted(lens.last or 0, 'message')}"

@@ -19,34 +19,38 @@ if TYPE_CHECKING:
     from mosaic.compiler.layout import Layout
 
 RECORD = "request"
-"""Its key in a reply's metadata."""
+"""The record's key in a reply's metadata."""
 _VERSION = 1
 
 
-class Held(NamedTuple):
-    """Positions in the chat, in order."""
+class SentPositions(NamedTuple):
+    """Which of the chat's messages a request held, as positions in order. `quoted` has them by section."""
 
     sent: list[int]
     shortened: list[int]
     quoted: dict[str, list[int]]
 
     @classmethod
-    def of(cls, layout: Layout) -> Held:
-        sections, system = layout.plan.sections, layout.plan.inputs.selection.system
+    def of(cls, layout: Layout) -> SentPositions:
+        sections = layout.plan.sections
         entries = [entry for section in sections for entry in section.entries() if entry.source]
-        sent = [*(position for position, _ in system), *[entry.position for entry in entries]]
-        quoted = {
-            section.name: sorted(set(positions))
-            for section in sections
-            if (positions := section.excerpted(layout.plan))
-        }
+        sent = [position for position, _ in layout.plan.inputs.selection.system]
+        sent += [entry.position for entry in entries]
+        quoted = {}
+        for section in sections:
+            if positions := section.excerpted(layout.plan):
+                quoted[section.name] = sorted(set(positions))
         return cls(sent, [entry.position for entry in entries if entry.cut], quoted)
 
 
-def figures_of(layout: Layout, held: Held) -> dict[str, Any]:
-    inputs, knowledge = layout.plan.inputs, layout.plan[KnowledgeSection]
+def figures_of(layout: Layout, held: SentPositions) -> dict[str, Any]:
+    """A request's sizes and counts, for a trace."""
+    inputs = layout.plan.inputs
+    knowledge = layout.plan[KnowledgeSection]
     quoted = len({position for positions in held.quoted.values() for position in positions})
-    stored = len(inputs.state.messages) + (inputs.request.question is not None)
+    in_chat = len(inputs.state.messages)
+    if inputs.request.question is not None:  # it is not stored yet
+        in_chat += 1
     return {
         "lens": inputs.lens.name,
         "limit": inputs.options.usable,
@@ -57,24 +61,33 @@ def figures_of(layout: Layout, held: Held) -> dict[str, Any]:
         "messages_whole": len(held.sent) - len(held.shortened),
         "messages_shortened": len(held.shortened),
         "messages_quoted": quoted,
-        "messages_left_out": max(stored - len(held.sent) - quoted, 0),
+        "messages_left_out": max(in_chat - len(held.sent) - quoted, 0),
         "chunks_sent": len(knowledge.sent),
         "chunks_left_out": len(knowledge.left_out),
     }
 
 
-def record_of(layout: Layout, held: Held) -> str:
-    inputs, summary = layout.plan.inputs, layout.plan.summary
-    history, selected = inputs.state.messages, inputs.selection.history
-    chat = [history.end, _mark(history.newest()), selected[0] if selected else inputs.asked]
+def record_of(layout: Layout, held: SentPositions) -> str:
+    """What a request held, as compact JSON. This is a stored format, which `past_report` reads."""
+    inputs = layout.plan.inputs
+    history = inputs.state.messages
+    selected = inputs.selection.history
+    first_selected = selected[0] if selected else inputs.asked
+    chat = [history.end, _id_checksum(history.newest()), first_selected]
     figures = [inputs.lens.name, inputs.options.usable, inputs.meter.name, layout.stable_tokens, layout.section_tokens]
-    summarized = [summary.stored.first, summary.stored.end] if summary.stored and summary.message else [0, 0]
-    runs = [_runs(held.sent), _runs(held.shortened), {name: _runs(quoted) for name, quoted in held.quoted.items()}]
+
+    summary = layout.plan.summary
+    summarized = [0, 0]
+    if summary.stored and summary.message:
+        summarized = [summary.stored.first, summary.stored.end]
+
+    quoted = {name: _run_lengths(positions) for name, positions in held.quoted.items()}
+    runs = [_run_lengths(held.sent), _run_lengths(held.shortened), quoted]
     return json.dumps([_VERSION, chat, figures, summarized, runs], separators=(",", ":"))
 
 
-def _runs(positions: list[int]) -> list[int]:
-    """By turns, how many positions to skip and how many to take."""
+def _run_lengths(positions: list[int]) -> list[int]:
+    """Positions in short form: by turns, how many to skip and how many to take. [2, 3, 4, 9] gives [2, 3, 4, 1]."""
     runs: list[int] = []
     end = 0
     for position in positions:
@@ -87,11 +100,13 @@ def _runs(positions: list[int]) -> list[int]:
 
 
 def _positions(runs: Iterable[int]) -> set[int]:
+    """The positions that `_run_lengths` wrote in short form."""
     edges = list(accumulate(runs))
     return {position for start, end in zip(edges[::2], edges[1::2], strict=True) for position in range(start, end)}
 
 
-def _mark(message: Message | None) -> int:
+def _id_checksum(message: Message | None) -> int:
+    """Two bytes of a message's id, which show later whether that message is still at its position."""
     return zlib.crc32(str(message and message.id).encode(errors="replace")) & 0xFFFF
 
 
@@ -107,34 +122,40 @@ class PastReport(Report):
 
 
 def past_report(history: History, turn: int | None) -> PastReport:
-    """From the last reply of the turn, or of the chat, that has a record."""
+    """The report from the newest reply that has a record: of one turn, or with None of the whole chat."""
     reply = history.newest(lambda m: m.role == "assistant" and turn in (None, m.turn) and RECORD in m.metadata)
     if reply is None:
+        where = "this chat" if turn is None else f"turn {turn}"
         raise InputError(
-            f"No reply of {'this chat' if turn is None else f'turn {turn}'} has a record of its request. Mosaic's "
+            f"No reply of {where} has a record of its request. Mosaic's "
             "chains, agents and engines keep one; otherwise add the reply with metadata=prompt.record."
         )
     try:
-        _, (end, mark, selected), (lens, limit, counter, stable, sections), summarized, runs = json.loads(
-            reply.metadata[RECORD]
-        )
+        _version, chat, figures, summarized, runs = json.loads(reply.metadata[RECORD])
+        end, checksum, first_selected = chat
+        lens, limit, counter, stable_tokens, sections = figures
     except (TypeError, ValueError) as error:
         raise InputError(f"The reply's metadata[{RECORD!r}] is not Mosaic's record, but your own value.") from error
-    is_intact = end <= history.first or (end <= history.end and _mark(history[end - 1]) == mark)
-    items = list(_items(history, end, selected, range(*summarized), *runs)) if is_intact else []
-    return PastReport(lens, limit, sum(sections.values()), stable, counter, False, sections, items)
+
+    # If earlier messages were removed since, the record's positions would name the wrong ones.
+    is_intact = end <= history.first or (end <= history.end and _id_checksum(history[end - 1]) == checksum)
+    items: list[Item] = []
+    if is_intact:
+        items = list(_items(history, end, first_selected, range(*summarized), *runs))
+    return PastReport(lens, limit, sum(sections.values()), stable_tokens, counter, False, sections, items)
 
 
 def _items(
     history: History,
     end: int,
-    selected: int,
+    first_selected: int,
     summarized: range,
     sent_runs: list[int],
     shortened_runs: list[int],
     quoted_runs: dict[str, list[int]],
 ) -> Iterator[Item]:
-    sent, shortened = _positions(sent_runs), _positions(shortened_runs)
+    sent = _positions(sent_runs)
+    shortened = _positions(shortened_runs)
     quoted = {position: name for name, runs in quoted_runs.items() for position in _positions(runs)}
     for position in sorted(history.positions_backwards()):
         if position >= end and position not in sent:
@@ -146,7 +167,7 @@ def _items(
             fate, reason = "recalled", "it was quoted, whole or in part"
         elif position in shortened:
             fate, reason = "shortened", "only a part of it was sent"
-        elif position < selected:
+        elif position < first_selected:
             fate, reason = "cut by the lens", "older than what the lens selects"
         else:
             covered = "the summary covered it" if position in summarized else "it was not recalled"

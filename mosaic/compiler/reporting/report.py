@@ -9,7 +9,7 @@ from collections.abc import Iterator
 from dataclasses import asdict, dataclass
 from itertools import groupby
 from pathlib import Path
-from typing import Any, Literal
+from typing import Any, Literal, NamedTuple
 
 from mosaic.basics.drawing import Drawable, save_as_page
 from mosaic.values import checks
@@ -20,15 +20,24 @@ Fate = Literal["kept", "shortened", "recalled", "added", "cut by the lens", "cut
 
 _TABLE_ROWS = 40
 _MATCHES_SHOWN = 5
+_MOST_LISTED_SINGLY = 3
 _NOUNS = {"knowledge": "chunk", "state": "slot", "other chats": "passage"}
 
 
 @dataclass(frozen=True, slots=True)
 class Item:
-    """One message, slot, chunk or other part.
+    """One message, slot, chunk or other part of a request, and what became of it.
 
-    `tokens` is what it takes in the prompt or, if it is not there, what it would have taken. `text` is the original,
-    and `sent` the text in the prompt where that differs. `position` is a message's place in the chat.
+    Attributes:
+        section: The part of the request that it belongs to, such as "history" or "knowledge".
+        label: A short name for it.
+        fate: "kept", "shortened", "recalled" or "added" if it is in the prompt. Otherwise "cut by the lens",
+            "cut by the budget" or "left out".
+        reason: Why it had that fate. It may be empty for what was kept.
+        tokens: What it takes in the prompt or, if it is not there, what it would have taken.
+        text: Its original text.
+        sent: Its text in the prompt, where that differs from `text`. Otherwise None.
+        position: A message's place in the chat, counting from 0. None for other parts.
     """
 
     section: str
@@ -47,12 +56,24 @@ class Item:
 
     @property
     def in_prompt(self) -> bool:
+        """Whether the item is in the prompt, whole or in part."""
         return self.fate in ("kept", "shortened", "recalled", "added")
 
 
 @dataclass(frozen=True, slots=True, repr=False)
 class Report(Drawable):
-    """`sections` add up to `tokens`. The first `stable_tokens` of them are what a provider's cache can reuse."""
+    """What went into a prompt, what did not, and why. Print it for a table, or show it in a notebook.
+
+    Attributes:
+        lens: The name of the lens that the prompt was compiled through.
+        limit: The tokens that the request could use: the limit, less the reply's reserve.
+        tokens: The tokens of the whole request.
+        stable_tokens: How many tokens at the request's start a provider's cache can reuse.
+        counter: The name of the model or counter by which tokens were counted.
+        is_estimate: Whether the count is an estimate, and not exact.
+        sections: Tokens by section. They add up to `tokens`.
+        items: An `Item` for each message, slot, chunk or other part, whether it was sent or not.
+    """
 
     lens: str
     limit: int
@@ -64,35 +85,66 @@ class Report(Drawable):
     items: list[Item]
 
     def why(self, text: str) -> str:
-        """Where this text is in the prompt, or why it is not. Case and spacing do not matter."""
+        """Say where a text is in the prompt, or why it is not.
+
+        Args:
+            text: Words from a message, slot or chunk, or an item's label. Case and spacing do not matter.
+
+        Returns:
+            A line for each of up to five items that have the text, with those in the prompt first. If no item has
+            it, a sentence that says so.
+
+        Raises:
+            InputError: If `text` is blank, or not a string.
+        """
         wanted = normalized(checks.name("The text to look for", text))
-        found = [
-            item
-            for item in self.items
-            if any(wanted in normalized(t) for t in (item.text, item.sent or "", item.label))
-        ]
-        if not found:
+        answers = [_answer(item, wanted) for item in reversed(self.items) if _mentions(item, wanted)]
+        if not answers:
             return self._not_found(text)
-        answers = sorted((_answer(item, wanted) for item in reversed(found)), key=lambda answer: not answer[0])
-        lines = [line for _, line in answers[:_MATCHES_SHOWN]]
-        more = [f"It is also in {len(found) - len(lines)} other places."] if len(found) > len(lines) else []
-        return legible("\n".join(lines + more))
+        answers.sort(key=lambda answer: not answer.is_in_prompt)
+        lines = [answer.line for answer in answers[:_MATCHES_SHOWN]]
+        if len(answers) > len(lines):
+            lines.append(f"It is also in {len(answers) - len(lines)} other places.")
+        return legible("\n".join(lines))
 
     def to_dict(self) -> dict[str, Any]:
+        """The report's attributes as a JSON-ready dict. It includes the text of every item."""
         return asdict(self)
 
     def to_json(self, *, indent: int | None = None) -> str:
+        """Write the report as JSON.
+
+        Args:
+            indent: Spaces for each level of nesting. With None, it is all on one line.
+
+        Returns:
+            The JSON text of `to_dict()`, which includes the text of every item.
+        """
         return json.dumps(self.to_dict(), indent=indent)
 
     def save(self, path: str | os.PathLike[str]) -> Path:
-        """Write the report's page as one HTML file that needs nothing else."""
+        """Write the report's page as one HTML file that needs nothing else.
+
+        Args:
+            path: Where to write. A file that is already there is replaced.
+
+        Returns:
+            The path of the file.
+
+        Raises:
+            InputError: If the file cannot be written.
+        """
         return save_as_page(self, path, f"Prompt of lens {one_line(self.lens, 60)}")
 
     def runs(self) -> Iterator[list[Item]]:
         """The items, with neighbouring messages that share a fate and a reason taken together."""
         for _, run in groupby(self.items, lambda item: (item.section, item.fate, item.reason)):
             items = list(run)
-            yield from [items] if items[0].position is not None or len(items) > 3 else ([item] for item in items)
+            are_messages = items[0].position is not None
+            if are_messages or len(items) > _MOST_LISTED_SINGLY:
+                yield items
+            else:
+                yield from ([item] for item in items)
 
     def __str__(self) -> str:
         method = f"{'estimated' if self.is_estimate else 'counted'} for {self.counter}"
@@ -112,7 +164,8 @@ class Report(Drawable):
 
 
 def _row(run: list[Item]) -> tuple[str, str, str, str, str]:
-    first, tokens = run[0], sum(item.tokens for item in run)
+    first = run[0]
+    tokens = sum(item.tokens for item in run)
     return first.section, one_line(run_label(run), 36), str(tokens), first.fate, one_line(first.reason, 200)
 
 
@@ -122,10 +175,14 @@ def document_of(chunk: KnowledgeChunk) -> str | None:
 
 
 def noun_of(item: Item) -> str:
-    return _NOUNS.get(item.section, "item") if item.position is None else "message"
+    """What to call the item when counting: a message, a chunk, a slot, a passage or just an item."""
+    if item.position is not None:
+        return "message"
+    return _NOUNS.get(item.section, "item")
 
 
 def run_label(run: list[Item]) -> str:
+    """A name for one of `Report.runs()`, such as "12 messages, 3 to 14"."""
     first, last = run[0], run[-1]
     if len(run) == 1:
         return first.label
@@ -136,13 +193,24 @@ def run_label(run: list[Item]) -> str:
     return f"{len(run):,} messages, {first.position} to {last.position}"
 
 
-def _answer(item: Item, wanted: str) -> tuple[bool, str]:
-    if item.in_prompt and (wanted in normalized(item.shown) or wanted not in normalized(item.text)):
-        reason = f" ({item.reason})" if item.reason else ""
-        return True, f"In the prompt, under {item.section}: {item.label}, {item.fate}{reason}."
-    if item.in_prompt:
-        return False, f"Not in the prompt: only another part of {item.label} is there ({item.reason})."
-    return False, f"Not in the prompt: {item.label} was {item.fate} ({item.reason})."
+class _Answer(NamedTuple):
+    """What `Report.why` says of one item."""
+
+    is_in_prompt: bool
+    line: str
+
+
+def _mentions(item: Item, wanted: str) -> bool:
+    return any(wanted in normalized(text) for text in (item.text, item.sent or "", item.label))
+
+
+def _answer(item: Item, wanted: str) -> _Answer:
+    if not item.in_prompt:
+        return _Answer(False, f"Not in the prompt: {item.label} was {item.fate} ({item.reason}).")
+    if wanted not in normalized(item.shown) and wanted in normalized(item.text):
+        return _Answer(False, f"Not in the prompt: only another part of {item.label} is there ({item.reason}).")
+    reason = f" ({item.reason})" if item.reason else ""
+    return _Answer(True, f"In the prompt, under {item.section}: {item.label}, {item.fate}{reason}.")
 
 
 def normalized(text: str) -> str:

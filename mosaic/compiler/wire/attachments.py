@@ -19,7 +19,8 @@ from mosaic.values.openai_format import media_block
 
 OMITTED = text_block(wording.MEDIA_OMITTED)
 
-_PATCH_PIXELS, _LONGEST_NAME = 32, 100
+_PATCH_PIXELS = 32
+_LONGEST_NAME = 100
 _ANY_TYPE = "application/octet-stream"
 # How each type's data opens in base64. People often hard-code one label for all their uploads, which Claude refuses.
 _OPENINGS = {
@@ -32,7 +33,10 @@ _OPENINGS = {
 
 
 class Attachment(NamedTuple):
-    """Sizes are 0 where the data is not inline. `media_type` is what the data shows, if it does, and else its label."""
+    """What providers' rules ask about an image, a sound or a file.
+
+    Sizes are 0 where the data is not inline. `media_type` is what the data shows, if it does, and else its label.
+    """
 
     kind: str
     media_type: str | None
@@ -45,35 +49,63 @@ class Attachment(NamedTuple):
     @classmethod
     def of(cls, block: Block) -> Attachment:
         media = media_of(block)
-        data, label = media.base64 or "", media.media_type and media.media_type.lower().replace("/jpg", "/jpeg")
-        is_visual = media.kind == "image" or label in (*_OPENINGS.values(), _ANY_TYPE)  # WAV opens as WebP does
-        shown = next((name for opening, name in _OPENINGS.items() if is_visual and data.startswith(opening)), None)
-        media_type = shown or label
-        kind = "image" if (media_type or "").startswith("image/") else "text" if media.text else media.kind
-        pixels = image_size(decoded(data)) if kind == "image" and data else None
+        data = media.base64 or ""
+        label = media.media_type and media.media_type.lower().replace("/jpg", "/jpeg")
+        detected = None
+        if media.kind == "image" or label in (*_OPENINGS.values(), _ANY_TYPE):  # not a sound: WAV opens as WebP does
+            detected = next((name for opening, name in _OPENINGS.items() if data.startswith(opening)), None)
+        media_type = detected or label
+
+        kind: str = media.kind
+        if media_type and media_type.startswith("image/"):
+            kind = "image"
+        elif media.text:
+            kind = "text"
+
+        width = height = 0
+        if kind == "image" and data:
+            width, height = image_size(decoded(data)) or (0, 0)
         is_remote = not data and (media.url or "").startswith("http")
-        is_readable = bool(shown or not data or media_type not in _OPENINGS.values())
-        return cls(kind, media_type, len(data), *(pixels or (0, 0)), is_remote, is_readable)
+        is_readable = bool(detected or not data or media_type not in _OPENINGS.values())
+        return cls(kind, media_type, len(data), width, height, is_remote, is_readable)
+
+
+class _Located(NamedTuple):
+    """An attachment, with the index of its message in the request, and its place among that message's blocks."""
+
+    message_index: int
+    place: int
+    attachment: Attachment
 
 
 def as_taken(block: Block, message: Message, place: int, rules: Rules) -> Block:
     """The attachment at this place in the message, in a form that the provider takes, or else a marker."""
-    media, found = media_of(block), Attachment.of(block)
+    media = media_of(block)
+    attachment = Attachment.of(block)
     if why_refused(block, message, rules):
-        text = text_of_file(media) if message.role != "assistant" else ""
-        return text_block(wording.attached_file(media.filename, text)) if text else OMITTED
-    if found.kind == "file" and media.base64 and rules.needs_file_names:
+        if message.role != "assistant" and (text := text_of_file(media)):
+            return text_block(wording.attached_file(media.filename, text))
+        return OMITTED
+
+    if attachment.kind == "file" and media.base64 and rules.needs_file_names:
         name = _file_name(media.filename, f"{message.id} {place}")
-        named = {"type": "file", "base64": media.base64, "mime_type": found.media_type, "filename": name}
-        return {**block, "title": name} if "block_type" in block else named | _options(block)
+        if "block_type" in block:
+            return {**block, "title": name}
+        named = {"type": "file", "base64": media.base64, "mime_type": attachment.media_type, "filename": name}
+        return named | _options(block)
+
     if media.file_id and type_of(block) == "image" and rules.origins == APIS["responses"].origins:
         return {"type": "input_image", "file_id": media.file_id}
-    is_image_as_file = found.kind == "image" and media.kind == "file"
-    is_mislabelled = media.base64 and media.media_type and (found.media_type != media.media_type or is_image_as_file)
-    is_bare = isinstance(block.get("image_url"), str) and type_of(block) == "image_url" and rules.origins is not None
-    kind: Any = found.kind
-    rewritten = (is_mislabelled or is_bare) and media_block(media._replace(kind=kind, media_type=found.media_type))
-    return {**rewritten, **_options(block)} if rewritten else block
+
+    is_image_as_file = attachment.kind == "image" and media.kind == "file"
+    has_wrong_label = attachment.media_type != media.media_type or is_image_as_file
+    is_mislabelled = media.base64 and media.media_type and has_wrong_label
+    is_bare_url = type_of(block) == "image_url" and isinstance(block.get("image_url"), str)
+    if is_mislabelled or (is_bare_url and rules.origins is not None):
+        kind: Any = attachment.kind
+        if rewritten := media_block(media._replace(kind=kind, media_type=attachment.media_type)):
+            return {**rewritten, **_options(block)}
+    return block
 
 
 def _options(block: Block) -> dict[str, Any]:
@@ -81,15 +113,19 @@ def _options(block: Block) -> dict[str, Any]:
 
 
 def _file_name(given: str | None, place: str) -> str:
-    """With a digest of its place in the chat, so that it is the only one, and the same in every request."""
+    """A plain name that ends in a digest of the file's place in the chat: unique, and the same in every request."""
     words = re.findall("[a-zA-Z0-9]+", given or "")
-    return f"{' '.join(words)[:_LONGEST_NAME].strip() or 'file'} ({zlib.crc32(place.encode(errors='replace')):x})"
+    name = " ".join(words)[:_LONGEST_NAME].strip() or "file"
+    digest = zlib.crc32(place.encode(errors="replace"))
+    return f"{name} ({digest:x})"
 
 
 def why_refused(block: Block, message: Message, rules: Rules) -> str | None:
+    """Why the provider would refuse this attachment on its own, in words for the report. None if it is taken."""
     if message.role == "tool" and rules.needs_text_results:
         return "the provider takes only text from a tool"
-    (kind, media_type, size, width, height, is_remote, _), media = Attachment.of(block), media_of(block)
+    kind, media_type, size, width, height, is_remote, _ = Attachment.of(block)
+    media = media_of(block)
     if message.role == "assistant" and rules.refuses_reply_media and ORIGIN not in message.native:
         return "the provider takes none from the assistant"
     if media.base64 == "":
@@ -108,7 +144,8 @@ def why_refused(block: Block, message: Message, rules: Rules) -> str | None:
         return f"the provider takes no {media_type}"
     patches = math.ceil(width / _PATCH_PIXELS) * math.ceil(height / _PATCH_PIXELS)
     is_too_wide = max(width, height) > rules.image_pixels or patches > rules.image_patches
-    if is_too_wide or size > min(rules.image_size if kind == "image" else rules.file_size, rules.media_size):
+    greatest_size = rules.image_size if kind == "image" else rules.file_size
+    if is_too_wide or size > min(greatest_size, rules.media_size):
         return f"the {kind} is larger than the provider takes"
     return None
 
@@ -120,26 +157,55 @@ def within_limits(
 
     They do so in batches, since each change loses the provider's cache.
     """
-    held = [(index, *pair) for index in indexes if messages[index].blocks for pair in _attachments(messages[index])]
-    images = [part for part in held if part[2].kind == "image"]
-    surplus = _oldest(images, rules.images)
-    large = [n for n, (*_, image) in enumerate(images) if max(image.width, image.height) > rules.large_image_pixels]
-    if large and large[-1] >= len(surplus):  # the lower limit holds only while such an image is sent
-        surplus = max(surplus, _oldest(images, rules.images_if_large)[: large[-1] + 1], key=len)
-    surplus += _oldest([part for part in held if part[2].kind == "file"], rules.files)
-    if rules.refuses_older_media or rules.refuses_unreadable_media:
-        own = {_data_of(block) for block in (question.blocks if question else ()) if kind_of(block) in MEDIA_KINDS}
-        suspects = (part for part in held if rules.refuses_older_media or not part[2].is_readable)
-        surplus += [part for part in suspects if _data_of(messages[part[0]].blocks[part[1]]) not in own]
-    omitted, size = {part[:2] for part in surplus}, 0
-    for index, place, attachment in reversed(held):
-        size += 0 if (index, place) in omitted else attachment.size
-        if size > rules.media_size and attachment.size:
+    attached = [
+        _Located(index, place, attachment)
+        for index in indexes
+        if messages[index].blocks
+        for place, attachment in _attachments(messages[index])
+    ]
+    if not attached:
+        return {}
+    images = [part for part in attached if part.attachment.kind == "image"]
+    files = [part for part in attached if part.attachment.kind == "file"]
+    surplus = _surplus_images(images, rules) + _oldest(files, rules.files)
+    surplus += _refused_older(attached, messages, rules, question)
+    omitted = {(part.message_index, part.place) for part in surplus}
+
+    total_size = 0
+    for index, place, attachment in reversed(attached):
+        if (index, place) not in omitted:
+            total_size += attachment.size
+        if total_size > rules.media_size and attachment.size:
             omitted.add((index, place))
-    places: dict[int, list[int]] = {}
+
+    places_by_message: dict[int, list[int]] = {}
     for index, place in sorted(omitted):
-        places.setdefault(index, []).append(place)
-    return {index: _without(messages[index], tuple(omitted)) for index, omitted in places.items()}
+        places_by_message.setdefault(index, []).append(place)
+    return {index: _without(messages[index], tuple(places)) for index, places in places_by_message.items()}
+
+
+def _surplus_images(images: list[_Located], rules: Rules) -> list[_Located]:
+    """The oldest images beyond the provider's limit, which is lower while any large image is sent."""
+    surplus = _oldest(images, rules.images)
+    sides = [max(image.attachment.width, image.attachment.height) for image in images]
+    large = [number for number, side in enumerate(sides) if side > rules.large_image_pixels]
+    if large and large[-1] >= len(surplus):
+        # Once the newest large image has gone, the lower limit no longer holds.
+        under_lower_limit = _oldest(images, rules.images_if_large)[: large[-1] + 1]
+        return max(surplus, under_lower_limit, key=len)
+    return surplus
+
+
+def _refused_older(
+    attached: list[_Located], messages: Sequence[Message], rules: Rules, question: Message | None
+) -> list[_Located]:
+    """The attachments, other than the question's own, that the rules refuse for being older or unreadable."""
+    if not (rules.refuses_older_media or rules.refuses_unreadable_media):
+        return []
+    question_blocks = question.blocks if question else ()
+    in_question = {_data_of(block) for block in question_blocks if kind_of(block) in MEDIA_KINDS}
+    suspects = (part for part in attached if rules.refuses_older_media or not part.attachment.is_readable)
+    return [part for part in suspects if _data_of(messages[part.message_index].blocks[part.place]) not in in_question]
 
 
 def _data_of(block: Block) -> str | None:
@@ -147,13 +213,14 @@ def _data_of(block: Block) -> str | None:
     return media.base64 or media.url or media.file_id
 
 
-def _oldest(parts: list[tuple[int, int, Attachment]], most: int) -> list[tuple[int, int, Attachment]]:
-    """Those beyond the limit. A batch stops short of the newest message that has any."""
-    batch, surplus = max(most // tuning.ATTACHMENT_BATCHES, 1), len(parts) - most
+def _oldest(parts: list[_Located], most: int) -> list[_Located]:
+    """The attachments beyond the newest `most`, rounded up to a batch that spares the newest message with any."""
+    surplus = len(parts) - most
     if surplus <= 0:
         return []
-    older = sum(part[0] < parts[-1][0] for part in parts)
-    return parts[: max(surplus, min(round_up(surplus, batch), older))]
+    batch = max(most // tuning.ATTACHMENT_BATCHES, 1)
+    in_older_messages = sum(part.message_index < parts[-1].message_index for part in parts)
+    return parts[: max(surplus, min(round_up(surplus, batch), in_older_messages))]
 
 
 def _attachments(message: Message) -> list[tuple[int, Attachment]]:

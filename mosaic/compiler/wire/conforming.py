@@ -29,14 +29,14 @@ from mosaic.values.openai_format import media_block
 from mosaic.values.text import SURROGATE, encodable
 
 _ESCAPED_SURROGATE = re.compile(r"\\ud[89a-f]", re.IGNORECASE)
-_FILE_HOLDERS = {
+_APIS_BY_FILE_PREFIX = {
     "file-": ("openai", "responses"),
     "file_": ("anthropic",),
     "files/": ("gemini",),
     "gs://": ("gemini", "openai"),  # a gateway may pass it on
     "s3://": ("bedrock", "openai"),
 }
-_HOMES = {
+_APIS_BY_BLOCK_TYPE = {
     **dict.fromkeys(("input_text", "output_text", "input_image", "input_file"), ("responses",)),
     "text-plain": ("anthropic",),
     **dict.fromkeys(("citable", "citation", "server_tool_use"), ("anthropic", "bedrock")),
@@ -46,11 +46,13 @@ _HOMES = {
 _RESULT_BLOCK = re.compile(
     r"\w+_(?:result|output|reference|screenshot|state|content)|searchResult|text|json|cache\w*|non_standard"
 )
-_ID_LENGTH, _NAME_LENGTH = 9, 64  # every provider takes these
+# Every provider takes ids and names of these lengths.
+_ID_LENGTH = 9
+_NAME_LENGTH = 64
 
 
 def may_be_refused(messages: Sequence[Message]) -> list[int]:
-    """The indexes of those that are more than plain ASCII text, which is most often few."""
+    """The indexes of the messages that are more than plain ASCII text. Most often they are few."""
     return [
         index
         for index, m in enumerate(messages)
@@ -65,6 +67,7 @@ def may_be_refused(messages: Sequence[Message]) -> list[int]:
 
 
 def conformed(message: Message, rules: Rules) -> Message:
+    """The message in a form that the provider takes. One that needs no change is returned itself."""
     is_text = not (message.blocks or message.tool_calls or message.tool_call_id or message.name or message.fields)
     if is_text and ORIGIN not in message.native and not memoized(message, _has_surrogate, _has_surrogate):
         return message
@@ -76,41 +79,53 @@ def _has_surrogate(message: Message) -> bool:
 
 
 def _changed(given: Message, rules: Rules) -> Message | Literal[False]:
-    """False if the message is fine as it is, so that its memo does not refer back to it."""
-    message = _without_foreign_parts(given, rules) if given.role == "assistant" else given
-    message = _as_text(message) if rules.refuses_calls else message
+    """The conformed message, or False if it is fine as it is, so that its memo does not refer back to it."""
+    message = given
+    if message.role == "assistant":
+        message = _without_foreign_parts(message, rules)
+    if rules.refuses_calls:
+        message = _as_text(message)
     calls = tuple(_legal_call(call, rules) for call in message.tool_calls)
     if calls != message.tool_calls:
         message = with_calls(message, calls)
+
     blocks = tuple(_legal_block(block, message, place, rules) for place, block in enumerate(message.blocks))
-    parts = {
+    legal = {
         "content": encodable(blocks or message.content),
         "fields": encodable(message.fields),
         "name": message.name and _legal_name(message.name, rules.speaker_names),
         "tool_call_id": message.tool_call_id and _legal_id(message.tool_call_id, rules),
     }
-    if list(parts.values()) != [message.blocks or message.content, message.fields, message.name, message.tool_call_id]:
-        message = message.replace(**parts)
+    if list(legal.values()) != [message.blocks or message.content, message.fields, message.name, message.tool_call_id]:
+        message = message.replace(**legal)
+
     if message is given:
         return False
-    return message.replace(content=wording.MEDIA_OMITTED) if is_blank(message) else message
+    if is_blank(message):
+        return message.replace(content=wording.MEDIA_OMITTED)
+    return message
 
 
 def _without_foreign_parts(reply: Message, rules: Rules) -> Message:
     """Another provider's reply keeps its text and its calls. Its reasoning, ids and own tools mean nothing here."""
     origin = reply.native.get(ORIGIN)
     if origin and rules.origins is not None and origin not in rules.origins:
-        has_media = any(kind_of(block) in MEDIA_KINDS for block in reply.blocks)
-        text = f"{reply.content}\n{wording.MEDIA_OMITTED}".lstrip() if has_media else reply.content
+        text = reply.content
+        if any(kind_of(block) in MEDIA_KINDS for block in reply.blocks):
+            text = f"{text}\n{wording.MEDIA_OMITTED}".lstrip()
         calls = [ToolCall(call.id, call.name, call.arguments) for call in reply.tool_calls]
         return Message("assistant", text, tool_calls=calls, name=reply.name)
     kept = [block for block in reply.blocks if not _is_reasoning(block) or _takes_reasoning(block, origin, rules)]
     for place in reversed(range(len(kept))):  # a reasoning item needs the item that followed it, known by its id
-        following = kept[place + 1] if place + 1 < len(kept) else None
-        is_followed = "id" in following or kind_of(following) == "call" if following else bool(reply.tool_calls)
+        if place + 1 < len(kept) and (following := kept[place + 1]):
+            is_followed = "id" in following or kind_of(following) == "call"
+        else:
+            is_followed = bool(reply.tool_calls)
         if is_reasoning_item(kept[place]) and not is_followed and rules.origins is not None:
             del kept[place]
-    return reply if len(kept) == len(reply.blocks) else reply.replace(content=kept or "")
+    if len(kept) == len(reply.blocks):
+        return reply
+    return reply.replace(content=kept or "")
 
 
 def _is_reasoning(block: Block) -> bool:
@@ -118,89 +133,139 @@ def _is_reasoning(block: Block) -> bool:
 
 
 def _takes_reasoning(block: Block, origin: str | None, rules: Rules) -> bool:
-    """Where a reply does not say where it came from, the form of its reasoning does."""
+    """Whether the provider takes this reasoning back. If its `origin` is not known, the block's form tells."""
     if is_signed(block) and origin != "gemini":
-        sources, is_refused = {origin} if origin else {"anthropic", "bedrock"}, rules.refuses_signed
+        is_refused = rules.refuses_signed
+        likely_origins = {"anthropic", "bedrock"}
     else:
-        sources = {origin or ("responses" if is_reasoning_item(block) else NO_ORIGIN)}
         is_refused = rules.refuses_unsigned
-    return not is_refused and (rules.origins is None or not sources.isdisjoint(rules.origins))
+        likely_origins = {"responses" if is_reasoning_item(block) else NO_ORIGIN}
+    if is_refused:
+        return False
+    if rules.origins is None:
+        return True
+    if origin:
+        return origin in rules.origins
+    return not likely_origins.isdisjoint(rules.origins)
 
 
 def _legal_block(block: Block, message: Message, place: int, rules: Rules) -> Block:
-    kind, home = kind_of(block), _home_of(block)
-    if home is None and kind == "unknown" and message.role == "tool" and not _is_a_result_block(block):
-        home = ()  # the tool's data, which no API reads as it is
-    is_foreign = home is not None and rules.origins is not None and rules.origins.isdisjoint(home)
+    """The block in a form that the provider reads, or else its text, or else a marker."""
+    kind = kind_of(block)
+    readers = _only_readers(block)
+    if readers is None and kind == "unknown" and message.role == "tool" and not _is_a_result_block(block):
+        readers = ()  # the tool's data, which no API reads as it is
+    is_foreign = readers is not None and rules.origins is not None and rules.origins.isdisjoint(readers)
+
     if kind in MEDIA_KINDS:
-        if is_foreign and (media := media_of(block)).url and not media.url.startswith("http"):
-            return OMITTED
-        if is_foreign:  # every client reads the blocks of Chat Completions
-            block = media_block(media_of(block)._replace(file_id=None)) or OMITTED
-        block = as_taken(block, message, place, rules) if kind_of(block) in MEDIA_KINDS else block
+        if is_foreign:
+            media = media_of(block)
+            if media.url and not media.url.startswith("http"):
+                return OMITTED
+            # Every client reads the blocks of Chat Completions.
+            block = media_block(media._replace(file_id=None)) or OMITTED
+        if kind_of(block) in MEDIA_KINDS:
+            block = as_taken(block, message, place, rules)
     elif is_foreign or (kind == "unknown" and _is_refused(block, rules)):
-        is_data = message.role == "tool" and "block_type" not in block
-        text = json.dumps(block, ensure_ascii=False) if is_data else _text_in(block)
-        return text_block(wording.escape_tags(text)) if text else OMITTED
+        return _as_text_block(block, message)
+
     if block.keys().isdisjoint(rules.refused_keys):
         return block
     return {key: value for key, value in block.items() if key not in rules.refused_keys}
 
 
+def _as_text_block(block: Block, message: Message) -> Block:
+    """What stands for a block that the provider cannot read: a tool's data as JSON, or any text that is in it."""
+    is_tool_data = message.role == "tool" and "block_type" not in block
+    text = json.dumps(block, ensure_ascii=False) if is_tool_data else _text_in(block)
+    if not text:
+        return OMITTED
+    return text_block(wording.escape_tags(text))
+
+
 def _is_a_result_block(block: Block) -> bool:
-    """Whether it has a type or, as on Bedrock, a key that some API takes in a tool's result."""
-    return any(map(_RESULT_BLOCK.fullmatch, [type_of(block)] if "type" in block else [type_of(block), *block]))
+    """Whether the block has a type or, as on Bedrock, a key that some API takes in a tool's result."""
+    names = [type_of(block)]
+    if "type" not in block:
+        names.extend(block)
+    return any(map(_RESULT_BLOCK.fullmatch, names))
 
 
 def _is_refused(block: Block, rules: Rules) -> bool:
     return rules.refuses_unknown_blocks or not {type_of(block), *block}.isdisjoint(rules.refused_types)
 
 
-def _home_of(block: Block) -> tuple[str, ...] | None:
+def _only_readers(block: Block) -> tuple[str, ...] | None:
     """The APIs that alone read a block, if it is in one's own form or names a file that one holds."""
-    kind, name = kind_of(block), type_of(block)
-    media = media_of(block) if kind in MEDIA_KINDS else None
-    place = (media.file_id or media.url or "") if media else ""
-    if home := next((apis for prefix, apis in _FILE_HOLDERS.items() if place.startswith(prefix)), None):
-        return home
-    if "source" in block and media and "block_type" not in block:
-        return ("anthropic",)
+    kind = kind_of(block)
+    if kind in MEDIA_KINDS:
+        media = media_of(block)
+        location = media.file_id or media.url or ""
+        for prefix, apis in _APIS_BY_FILE_PREFIX.items():
+            if location.startswith(prefix):
+                return apis
+        if "source" in block and "block_type" not in block:
+            return ("anthropic",)
     if any(isinstance(block.get(key), Mapping) and "source" in block[key] for key in ("image", "document", "video")):
         return ("bedrock",)
-    return (
-        _HOMES["server_tool_use"]
-        if kind == "unknown" and "tool_use_id" in block and name != "tool_result"
-        else _HOMES.get(name)
-    )
+    block_type = type_of(block)
+    is_server_tool_result = kind == "unknown" and "tool_use_id" in block and block_type != "tool_result"
+    if is_server_tool_result:
+        return _APIS_BY_BLOCK_TYPE["server_tool_use"]
+    return _APIS_BY_BLOCK_TYPE.get(block_type)
 
 
 def _as_text(message: Message) -> Message:
-    """A call or a result, for a request that offers no tools."""
+    """A call or a result as plain text, for a request that offers no tools."""
     if message.role == "tool":
-        return Message(
-            "user",
-            wording.enclosed("note", f"{wording.TOOL_SAID}\n{message.content or _text_in(list(message.blocks))}"),
-        )
-    return Message("assistant", plain_text(message), name=message.name) if message.tool_calls else message
+        text = message.content or _text_in(list(message.blocks))
+        return Message("user", wording.enclosed("note", f"{wording.TOOL_SAID}\n{text}"))
+    if message.tool_calls:
+        return Message("assistant", plain_text(message), name=message.name)
+    return message
 
 
 def _text_in(value: Any) -> str:
-    if isinstance(value, Mapping):
-        return value["text"] if isinstance(value.get("text"), str) else _text_in(list(value.values()))
-    return "\n".join(filter(None, map(_text_in, value))) if isinstance(value, list) else ""
+    """Every `text` field of a nested value, each on a line."""
+    if isinstance(value, list):
+        return "\n".join(filter(None, map(_text_in, value)))
+    if not isinstance(value, Mapping):
+        return ""
+    text = value.get("text")
+    if isinstance(text, str):
+        return text
+    return _text_in(list(value.values()))
 
 
 def _legal_call(call: ToolCall, rules: Rules) -> ToolCall:
-    arguments = encodable(call.arguments)
-    is_custom = call.fields.get("type") == "custom"
-    if rules.needs_object_arguments or _ESCAPED_SURROGATE.search(arguments):
-        if arguments and (given := arguments_object(arguments)) is not None:
-            arguments = arguments if (mended := encodable(given)) == given else json.dumps(mended, ensure_ascii=False)
-        elif rules.needs_object_arguments:  # the model should still see what it wrote
-            arguments = json.dumps({"input": arguments} if arguments.strip() else {}, ensure_ascii=False)
-    fields = {} if is_custom and rules.needs_object_arguments else call.fields
-    name = _legal_name(call.name, rules.tool_names)
-    return replace(call, id=_legal_id(call.id, rules), name=name, arguments=arguments, fields=fields)
+    fields = call.fields
+    if rules.needs_object_arguments and fields.get("type") == "custom":
+        fields = {}
+    return replace(
+        call,
+        id=_legal_id(call.id, rules),
+        name=_legal_name(call.name, rules.tool_names),
+        arguments=_legal_arguments(call.arguments, rules),
+        fields=fields,
+    )
+
+
+def _legal_arguments(given: str, rules: Rules) -> str:
+    """A call's arguments with no lone surrogate, and as a JSON object if the provider needs one."""
+    arguments: str = encodable(given)
+    if not (rules.needs_object_arguments or _ESCAPED_SURROGATE.search(arguments)):
+        return arguments
+    parsed = arguments_object(arguments) if arguments else None
+    if parsed is not None:
+        mended = encodable(parsed)
+        if mended == parsed:
+            return arguments
+        return json.dumps(mended, ensure_ascii=False)
+    if not rules.needs_object_arguments:
+        return arguments
+    if not arguments.strip():
+        return "{}"
+    return json.dumps({"input": arguments}, ensure_ascii=False)  # the model should still see what it wrote
 
 
 def _matches(text: str, patterns: Sequence[str]) -> bool:
@@ -215,14 +280,17 @@ def _legal_id(given: str, rules: Rules) -> str:
 
 
 def _legal_name(given: str, patterns: Sequence[str]) -> str:
-    return given if _matches(given, patterns) else re.sub("[^a-zA-Z0-9_-]", "_", given)[:_NAME_LENGTH] or "unnamed"
+    if _matches(given, patterns):
+        return given
+    return re.sub("[^a-zA-Z0-9_-]", "_", given)[:_NAME_LENGTH] or "unnamed"
 
 
 def without_surplus_markers(messages: Sequence[Message], indexes: Sequence[int], room: int) -> dict[int, Message]:
     """Replacements for the oldest messages whose own cache markers have added up to more than there is `room` for."""
     marked = [index for index in indexes for block in messages[index].blocks if _is_marker(block)]
-    older = [index for index in marked if messages[index].role != "system"][: max(len(marked) - room, 0)]
-    return {index: memoized(messages[index], _unmarked, _unmarked) for index in older if index < marked[-1]}
+    surplus = max(len(marked) - room, 0)
+    oldest = [index for index in marked if messages[index].role != "system"][:surplus]
+    return {index: memoized(messages[index], _unmarked, _unmarked) for index in oldest if index < marked[-1]}
 
 
 def _is_marker(block: Block) -> bool:
@@ -231,4 +299,5 @@ def _is_marker(block: Block) -> bool:
 
 def _unmarked(message: Message) -> Message:
     blocks = [block for block in message.blocks if "cachePoint" not in block and type_of(block) != "cache"]
-    return message.replace(content=[{k: v for k, v in block.items() if k != "cache_control"} for block in blocks] or "")
+    unmarked = [{key: value for key, value in block.items() if key != "cache_control"} for block in blocks]
+    return message.replace(content=unmarked or "")

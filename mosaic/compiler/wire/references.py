@@ -17,11 +17,14 @@ def without_loose_references(messages: Sequence[Message], indexes: Sequence[int]
         return {}
     answered = {str(block.get("tool_use_id")) for _, block in blocks}
     first_search = next((index for index, block in blocks if type_of(block) == "web_search_tool_result"), len(messages))
-    documents, loose = 0, {}
+    documents = 0
+    loose = {}
     for index in indexes:
-        message, places = messages[index], []
+        message = messages[index]
+        places = []
         for place, block in enumerate(message.blocks):
-            documents += kind_of(block) == "file" or type_of(block) == "web_fetch_tool_result"
+            if kind_of(block) == "file" or type_of(block) == "web_fetch_tool_result":
+                documents += 1
             is_open = type_of(block) == "server_tool_use" and str(block.get("id")) not in answered
             is_over = index < len(messages) - 1 and not message.tool_calls  # or else its result is still to come
             if (is_open and is_over) or _cites_what_is_gone(block, documents, has_searched=index >= first_search):
@@ -32,19 +35,27 @@ def without_loose_references(messages: Sequence[Message], indexes: Sequence[int]
 
 
 def _cites_what_is_gone(block: Block, documents: int, *, has_searched: bool) -> bool:
-    citations = block.get("citations") if kind_of(block) == "text" else None
-    return isinstance(citations, list) and any(
-        ("encrypted_index" in cited and not has_searched)
-        or (isinstance(number := cited.get("document_index"), int) and number >= documents)
-        for cited in citations
-        if isinstance(cited, dict)
-    )
+    """Whether a text cites a web search that is not before it, or a document beyond the `documents` that are."""
+    citations = block.get("citations")
+    if kind_of(block) != "text" or not isinstance(citations, list):
+        return False
+    for citation in citations:
+        if not isinstance(citation, dict):
+            continue
+        if "encrypted_index" in citation and not has_searched:
+            return True
+        number = citation.get("document_index")
+        if isinstance(number, int) and number >= documents:
+            return True
+    return False
 
 
 def _without(places: list[int], reply: Message) -> Message:
-    blocks = [
-        {key: part for key, part in block.items() if key != "citations"} if place in places else block
-        for place, block in enumerate(reply.blocks)
-        if place not in places or kind_of(block) == "text"
-    ]
+    """The reply without the blocks at these places. A text among them stays, and loses only its citations."""
+    blocks = []
+    for place, block in enumerate(reply.blocks):
+        if place not in places:
+            blocks.append(block)
+        elif kind_of(block) == "text":
+            blocks.append({key: value for key, value in block.items() if key != "citations"})
     return reply.replace(content=blocks or wording.NO_REPLY.content)

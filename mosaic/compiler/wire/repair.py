@@ -44,9 +44,10 @@ class CallIds:
     def __init__(self, *earlier: CallIds) -> None:
         self.used: dict[str, int] = {}
         self.earlier = earlier
-        self._horizon: float = math.inf
+        self._earlier_end: float = math.inf  # the ids in `earlier` count as taken only before this position
 
     def unique(self, wanted: str, position: int) -> str:
+        """Take an id for the call at `position`: the wanted one if it is free, or else one made from it."""
         given = wanted
         while not given or self._is_taken(given):
             digest = hashlib.sha256(f"{position} {given!a}".encode()).hexdigest()
@@ -55,12 +56,12 @@ class CallIds:
         return given
 
     def _is_taken(self, call_id: str) -> bool:
-        return call_id in self.used or any(ids.used.get(call_id, math.inf) < self._horizon for ids in self.earlier)
+        return call_id in self.used or any(ids.used.get(call_id, math.inf) < self._earlier_end for ids in self.earlier)
 
     def as_before(self, position: int) -> CallIds:
-        """For repairing a call again, to the same ids."""
+        """The ids as they were before `position`, so that a call that is repaired again gets the same ones."""
         ids = CallIds(self)
-        ids._horizon = position
+        ids._earlier_end = position
         return ids
 
     @property
@@ -68,12 +69,16 @@ class CallIds:
         return bool(self.used)
 
     def forget_from(self, position: int) -> None:
+        """Free the ids of the calls from `position` on."""
         while self.used and next(reversed(self.used.values())) >= position:
             self.used.popitem()
 
 
 def units(messages: Sequence[tuple[int, Message]], lens: MessageFilter, ids: CallIds) -> Iterator[Unit]:
-    """Blank messages and results without a call are left out. A call without a result gets a filler."""
+    """The messages as units that can be sent.
+
+    Blank messages and results without a call are left out. A call without a result gets a filler.
+    """
     index = 0
     while index < len(messages):
         position, message = messages[index]
@@ -84,20 +89,26 @@ def units(messages: Sequence[tuple[int, Message]], lens: MessageFilter, ids: Cal
                 end += 1
             yield _exchange(position, message, messages[index:end], lens, ids)
             # The loop goes on over the results, so that system notes among them come after the unit.
-        elif message.role != "tool" and not is_blank(shown := presentable(lens.clip_once(message))):
-            yield [Entry(position, message, shown)]
+        elif message.role != "tool":
+            shown = presentable(lens.clip_once(message))
+            if not is_blank(shown):
+                yield [Entry(position, message, shown)]
 
 
 def presentable(message: Message) -> Message:
-    """With no blank text block and none of Mosaic's tags; a system message becomes a note from the user's side."""
+    """The message with no blank text block and none of Mosaic's tags. A system message becomes a user's note."""
     if message.blocks or message.role == "system" or len(message.content) > _WORTH_MEMOIZING:
         return memoized(message, "presentable", _changed) or message
-    return (("<" in message.content or message.name is not None) and _changed(message)) or message
+    if "<" in message.content or message.name is not None:
+        return _changed(message) or message
+    return message
 
 
 def without_blank_text(message: Message) -> Message:
     blocks = [block for block in message.blocks if kind_of(block) != "text" or block["text"].strip()]
-    return message if len(blocks) == len(message.blocks) else message.replace(content=blocks)
+    if len(blocks) == len(message.blocks):
+        return message
+    return message.replace(content=blocks)
 
 
 def with_knowledge(message: Message, knowledge: str) -> Message:
@@ -105,19 +116,24 @@ def with_knowledge(message: Message, knowledge: str) -> Message:
     if KNOWLEDGE_MARK not in message.content:
         return message
     filled = without_blank_text(with_substitution(message, KNOWLEDGE_MARK, knowledge))
-    return with_text(filled, wording.NO_KNOWLEDGE) if is_blank(filled) else filled
+    if is_blank(filled):
+        return with_text(filled, wording.NO_KNOWLEDGE)
+    return filled
 
 
 def without_inline_reasoning(message: Message) -> Message:
     """A reply without the `<think>` text that some models open with. No model reads it in a finished turn."""
     found = _INLINE_REASONING.match(message.content)
-    rest = message.content[found.end() :] if found else ""
-    if not (found and (rest or message.tool_calls)):
+    if not found:
+        return message
+    rest = message.content[found.end() :]
+    if not rest and not message.tool_calls:  # nothing would be left to send
         return message
     return memoized(message, "unreasoned", lambda _: without_blank_text(with_text(message, rest)))
 
 
 def without_thinking(message: Message) -> Message:
+    """The message without its blocks of signed thinking."""
     if not any(map(is_signed, message.blocks)):
         return message
     unsigned = [block for block in message.blocks if not is_signed(block)]
@@ -127,7 +143,9 @@ def without_thinking(message: Message) -> Message:
 def _changed(message: Message) -> Message | Literal[False]:
     """The presentable form, or False if the message is fine as it is, so that its memo does not refer back to it."""
     if message.role == "system":
-        return bool(message.content.strip()) and Message("user", wording.enclosed("note", message.content))
+        if not message.content.strip():
+            return False
+        return Message("user", wording.enclosed("note", message.content))
     escape = str if message.role == "assistant" else wording.escape_tags
     blocks = [
         {**block, "text": escape(block["text"])} if kind_of(block) == "text" else block
@@ -138,13 +156,18 @@ def _changed(message: Message) -> Message | Literal[False]:
         blocks = wording.escape_split_tags(blocks)
     content = tuple(blocks) if message.blocks else escape(message.content)
     name = message.name and wording.escape_tags(message.name)
-    is_same = (content, name) == (message.blocks or message.content, message.name)
-    return False if is_same else message.replace(content=content, name=name)
+    if content == (message.blocks or message.content) and name == message.name:
+        return False
+    return message.replace(content=content, name=name)
 
 
 def _is_sendable(block: Block, message: Message) -> bool:
     kind = kind_of(block)
-    return bool(block["text"].strip()) if kind == "text" else kind != "call" or bool(message.tool_calls)
+    if kind == "text":
+        return bool(block["text"].strip())
+    if kind == "call":
+        return bool(message.tool_calls)
+    return True
 
 
 def _exchange(
@@ -154,6 +177,7 @@ def _exchange(
     lens: MessageFilter,
     ids: CallIds,
 ) -> Unit:
+    """A message that calls tools, with exactly one result for each call, under ids that are unique."""
     given = tuple(ids.unique(call.id, position) for call in request.tool_calls)
     shown = presentable(lens.clip_once(request))
     if given != tuple(call.id for call in request.tool_calls):
@@ -166,7 +190,8 @@ def _exchange(
     unit = [Entry(position, request, shown)]
     for place, result in following:
         if result.role == "tool" and (new_ids := waiting.get(result.tool_call_id or "")):
-            unit.append(Entry(place, result, _as_result(presentable(lens.clip_once(result)), new_ids.pop(0))))
+            shown_result = _as_result(presentable(lens.clip_once(result)), new_ids.pop(0))
+            unit.append(Entry(place, result, shown_result))
     last = unit[-1].position
     unanswered = [new_id for new_ids in waiting.values() for new_id in new_ids]
     return unit + [Entry(last, None, Message("tool", wording.NO_RESULT, tool_call_id=new_id)) for new_id in unanswered]
@@ -188,80 +213,114 @@ def with_calls(message: Message, calls: Sequence[ToolCall]) -> Message:
     """The message with other ids or arguments for its calls, in the blocks that repeat them too."""
     pending = list(zip(message.tool_calls, calls, strict=True))
     blocks = [_restated(block, pending) if kind_of(block) == "call" else block for block in message.blocks]
-    return message.replace(content=blocks or (message.content.strip() and message.content), tool_calls=calls)
+    text = message.content if message.content.strip() else ""
+    return message.replace(content=blocks or text, tool_calls=calls)
 
 
 def _restated(block: Block, pending: list[tuple[ToolCall, ToolCall]]) -> Block:
-    key = next((key for key in ("call_id", "tool_call_id") if key in block), "id")
-    for index, (old, new) in enumerate(pending):
-        if old.id == block.get(key):
-            del pending[index]
-            held = [name for name in _ARGUMENT_KEYS if name in block and new.arguments != old.arguments]
-            stated = {
-                name: new.arguments if isinstance(block[name], str) else json.loads(new.arguments) for name in held
-            }
-            named = {name: new.name for name in ("name", "tool_name") if name in block}
-            return {**block, key: new.id, **stated, **named}
-    return block
+    """A block that repeats a call, changed as that call was. Its (old, new) pair is taken out of `pending`."""
+    id_key = next((key for key in ("call_id", "tool_call_id") if key in block), "id")
+    index = next((index for index, (old, _) in enumerate(pending) if old.id == block.get(id_key)), None)
+    if index is None:
+        return block
+    old, new = pending.pop(index)
+    restated = {**block, id_key: new.id}
+    if new.arguments != old.arguments:
+        for key in block.keys() & _ARGUMENT_KEYS:
+            restated[key] = new.arguments if isinstance(block[key], str) else json.loads(new.arguments)
+    for key in block.keys() & ("name", "tool_name"):
+        restated[key] = new.name
+    return restated
 
 
 def needs_joining(before: Message, after: Message) -> bool:
-    """Two of one role become one message, and a user may not speak straight after a tool."""
-    return after.role == "user" if before.role == "tool" else before.role == after.role
+    """Whether two messages may not be neighbours: they have one role, or a user speaks straight after a tool."""
+    if before.role == "tool":
+        return after.role == "user"
+    return before.role == after.role
 
 
 def merged(run: Sequence[Message]) -> Message:
     """Messages of one role as one. Where their names differ, each text says whose it is."""
     if len(run) == 1:
         return run[0]
-    named = len({message.name for message in run}) > 1
-    parts = [
-        with_text(part, f"{wording.escape_tags(part.name)}: {part.content}") if named and part.name else part
-        for part in run
-    ]
-    texts = [text_block(f"{part.content}\n\n") for part in parts if part.content]
-    content: str | list[Block] = "".join(block["text"] for block in wording.escape_split_tags(texts))[:-2]
-    if any(part.blocks for part in parts):
-        content = wording.escape_split_tags([block for part in parts for block in blocks_of(part)])
+    name = run[-1].name
+    if any(message.name != name for message in run):
+        run = [_with_name_in_text(message) for message in run]
+        name = None
+
+    content: str | list[Block]
+    if any(message.blocks for message in run):
+        content = wording.escape_split_tags([block for message in run for block in blocks_of(message)])
+    else:
+        paragraphs = [text_block(f"{message.content}\n\n") for message in run if message.content]
+        content = "".join(block["text"] for block in wording.escape_split_tags(paragraphs)).removesuffix("\n\n")
     # Only the last can have tool calls, since results follow them.
-    return run[-1].replace(content=content, name=None if named else run[-1].name)
+    return run[-1].replace(content=content, name=name)
+
+
+def _with_name_in_text(message: Message) -> Message:
+    if not message.name:
+        return message
+    return with_text(message, f"{wording.escape_tags(message.name)}: {message.content}")
 
 
 def blocks_of(message: Message) -> Sequence[Block]:
-    return message.blocks or ([text_block(message.content)] if message.content else [])
+    """The message's content as blocks, even if it is plain text."""
+    if message.blocks:
+        return message.blocks
+    return [text_block(message.content)] if message.content else []
 
 
 def prefixed(message: Message, text: str) -> Message:
-    return message.replace(content=[text_block(text), *message.blocks] if message.blocks else text + message.content)
+    if message.blocks:
+        return message.replace(content=[text_block(text), *message.blocks])
+    return message.replace(content=text + message.content)
 
 
 def suffixed(message: Message, text: str) -> Message:
-    return message.replace(
-        content=[*message.blocks, text_block(text)] if message.blocks else f"{message.content}\n{text}"
-    )
+    if message.blocks:
+        return message.replace(content=[*message.blocks, text_block(text)])
+    return message.replace(content=f"{message.content}\n{text}")
 
 
 class Joiner:
-    """Joins messages at their seams. It remembers the last request's merges, so that they are counted once."""
+    """Mends the places where two messages may not be neighbours.
+
+    It remembers the last request's merged messages, so that their tokens are counted once.
+    """
 
     def __init__(self) -> None:
+        # The key is the originals' `id()`s. The value holds on to them, so that no other object can get those.
         self._merges: dict[tuple[int, ...], tuple[Sequence[Message], Message]] = {}
 
     def join(self, messages: list[Message], seams: Sequence[int]) -> list[tuple[int, int, Message]]:
-        """Edits, as (start, stop, replacement), for the indexes in `seams` whose message needs joining."""
-        spans: list[list[int]] = []
-        for seam in seams:
-            if messages[seam - 1].role == "tool":
-                spans.append([seam, seam])
-            elif spans and spans[-1][0] < spans[-1][1] == seam:
-                spans[-1][1] += 1
-            else:
-                spans.append([seam - 1, seam + 1])
-        earlier, self._merges = self._merges, {}
+        """Edits, as (start, stop, replacement). `seams` are the indexes of messages that clash with the one before."""
+        earlier = self._merges
+        self._merges = {}
         edits = []
-        for start, stop in spans:
-            run = messages[start:stop]
+        for span in _spans_to_replace(messages, seams):
+            run = messages[span.start : span.stop]
             key = tuple(map(id, run))
-            self._merges[key] = earlier.get(key) or (run, merged(run) if run else wording.NO_REPLY)
-            edits.append((start, stop, self._merges[key][1]))
+            if key in earlier:
+                _, replacement = earlier[key]
+            elif run:
+                replacement = merged(run)
+            else:
+                replacement = wording.NO_REPLY
+            self._merges[key] = (run, replacement)
+            edits.append((span.start, span.stop, replacement))
         return edits
+
+
+def _spans_to_replace(messages: list[Message], seams: Sequence[int]) -> list[range]:
+    """Each run of one role, which is merged, and an empty span after a tool's result, where a reply is put in."""
+    spans: list[range] = []
+    for seam in seams:
+        if messages[seam - 1].role == "tool":
+            spans.append(range(seam, seam))
+        elif spans and seam - 1 in spans[-1]:
+            spans[-1] = range(spans[-1].start, seam + 1)
+        else:
+            spans.append(range(seam - 1, seam + 1))
+    return spans
