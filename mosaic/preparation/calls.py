@@ -19,29 +19,42 @@ from mosaic.values.messages import Message
 from mosaic.values.text import encodable, rough_tokens
 
 _LEAST_WINDOW = 2048
-_carriers: list[Callable[[Context], None]] = []
+_context_fillers: list[Callable[[Context], None]] = []
 
 
 def on_side_call(carry: Callable[[Context], None]) -> Callable[[Context], None]:
-    """Have `carry` fill the new context of each such call. It runs in the caller's."""
-    _carriers.append(carry)
+    """Register a function that copies what is safe into the new context of each call to a summarizer or embedder.
+
+    Args:
+        carry: It gets the new, empty `contextvars.Context`, and runs in the caller's own context.
+
+    Returns:
+        `carry` itself, so that this works as a decorator.
+    """
+    _context_fillers.append(carry)
     return carry
 
 
 async def call_model(io: Io, model: Any, method: str | None, argument: Any) -> Any:
     """Call a function, or a model's method. Both frameworks name a method's async form with a leading `a`."""
     argument = encodable(argument)
-    function, fresh = getattr(model, method) if method else model, Context()
-    for carry in _carriers:
+    function = getattr(model, method) if method else model
+    fresh = Context()
+    for carry in _context_fillers:
         carry(fresh)
 
     async def in_task() -> Any:
-        own = getattr(model, f"a{method}", None)
-        result = own(argument) if own else await asyncio.to_thread(function, argument)
-        return await result if inspect.isawaitable(result) else result
+        if async_method := getattr(model, f"a{method}", None):
+            result = async_method(argument)
+        else:
+            result = await asyncio.to_thread(function, argument)
+        if inspect.isawaitable(result):
+            return await result
+        return result
 
     def in_place() -> Any:
-        if not inspect.iscoroutine(result := fresh.run(function, argument)):
+        result = fresh.run(function, argument)
+        if not inspect.iscoroutine(result):
             return result
         with ThreadPoolExecutor(1) as thread:  # this thread may be running a loop already, as in a notebook
             return thread.submit(fresh.run, asyncio.run, result).result()
@@ -53,7 +66,8 @@ async def ask_for_text(io: Io, model: Any, request: str) -> str:
     """The reply of a chat model of either framework, or of a function from text to text."""
     method = next((name for name in ("invoke", "complete") if hasattr(model, name)), None)
     if getattr(model, "num_ctx", 0) is None:  # Ollama would cut it to a few thousand tokens, and say nothing
-        model = model.model_copy(update={"num_ctx": 1 << (2 * rough_tokens(request) + _LEAST_WINDOW).bit_length()})
+        needed = 2 * rough_tokens(request) + _LEAST_WINDOW
+        model = model.model_copy(update={"num_ctx": 2 ** needed.bit_length()})
     if getattr(model, "track_previous_responses", False):  # OpenAI would add the last caller's request to it
         model = model.model_copy(
             update={"additional_kwargs": {**model.additional_kwargs, "previous_response_id": None}}

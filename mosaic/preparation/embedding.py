@@ -22,39 +22,37 @@ from mosaic.compiler.knowledge.passages import similarities
 from mosaic.cutting.parts import parts_of
 from mosaic.preparation.calls import call_model
 from mosaic.search.index import Index
-from mosaic.search.vectors import Vectors, key_for, packed
+from mosaic.search.vectors import OF_THE_QUESTION, QuestionVector, Vectors, cosines_with, key_for, packed, unpacked
 from mosaic.values.messages import digest_of
 
 _BATCH = 64
 _MOST_SENTENCES = 512  # of the best chunks
-_DEEPEST, _MOST_ITEMS = 4, 64
+# How far the values that an embedder is bound to are followed, to give it a name.
+_DEEPEST = 4
+_MOST_ITEMS = 64
 _NOT_IDENTIFYING = re.compile("key|token|secret|password|^_(?!model)")
 _names: BoundedCache[object, str] = BoundedCache(16)
 # A method for a batch of passages, and one for a question: LangChain's and LlamaIndex's.
-_METHODS = (("embed_documents", "embed_query"), ("get_text_embedding_batch", "get_query_embedding"))
+_METHODS = {"embed_documents": "embed_query", "get_text_embedding_batch": "get_query_embedding"}
 
 
 async def embed_passages(io: Io, inputs: Inputs, apply: Callable[[Change], object]) -> None:
-    state, question, model = inputs.state, inputs.query, inputs.options.embed
-
-    def in_step() -> tuple[Inputs, Index]:
-        """Another turn may have moved the chat's caches during a call."""
-        now = Inputs(state, inputs.request)
-        vectors_of(now)
-        return now, index_of(now.transcript)
-
+    """Embed the question and the chat's passages that have no vector, and store the new vectors through `apply`."""
+    state = inputs.state
+    model = inputs.options.embed
     with state.cache.lock:
         vectors = vectors_of(inputs)
-    asked = vectors.questions.get(question)
-    if asked is None or not asked[0].startswith(embedder_name(model)):
-        asked = await _embed_question(io, vectors, question, model, state.cache.lock)
+    asked = vectors.questions.get(inputs.query)
+    if asked is None or not asked.embedder.startswith(embedder_name(model)):
+        asked = await _embed_question(io, vectors, inputs)
     with state.cache.lock:
-        now, index = in_step()
-        missing = vectors.missing(index, asked, index.first_passage[now.first])
+        current, index = _refreshed(inputs)
+        missing = vectors.missing(index, asked, index.first_passage[current.first])
+
     keys: list[str] = []
     try:
         for keys in _batches(missing, vectors.failures):
-            embedded = packed(await _embed(io, model, [missing[key] for key in keys]), len(keys))
+            embedded = await _embed(io, model, [missing[key] for key in keys])
             with state.cache.lock:
                 vectors.learn(keys, embedded)
     except Exception:
@@ -62,56 +60,81 @@ async def embed_passages(io: Io, inputs: Inputs, apply: Callable[[Change], objec
         raise
     finally:  # what was paid for is kept, even if a later batch fails
         with state.cache.lock:
-            now, index = in_step()
-            entries, stored_question = now.transcript.entries, not inputs.request.question and now.selection.question
-            new = [
-                Embedding(key, vectors.known[key], digest_of(source))
-                for key, entry in vectors.unstored(index, asked, question).items()
-                if (source := entries[entry].source if entry >= 0 else stored_question and stored_question[1])
-            ]
+            new = _unstored_embeddings(inputs, vectors, asked)
         if new:
             apply(StoreEmbeddings(new, state.embeddings.end))
 
 
+def _refreshed(inputs: Inputs) -> tuple[Inputs, Index]:
+    """The request's inputs and index anew, since another turn may move the chat's caches while a model is called."""
+    current = Inputs(inputs.state, inputs.request)
+    vectors_of(current)
+    return current, index_of(current.transcript)
+
+
+def _unstored_embeddings(inputs: Inputs, vectors: Vectors, asked: QuestionVector) -> list[Embedding]:
+    """The vectors that the chat has not stored yet, each with a digest of the stored message that it is of."""
+    current, index = _refreshed(inputs)
+    stored_question = None
+    if current.selection.question and not inputs.request.question:
+        stored_question = current.selection.question.message
+    embeddings = []
+    for key, document in vectors.unstored(index, asked, inputs.query).items():
+        source = stored_question if document == OF_THE_QUESTION else current.transcript.entries[document].source
+        if source:
+            embeddings.append(Embedding(key, vectors.known[key], digest_of(source)))
+    return embeddings
+
+
 async def embed_sentences(io: Io, inputs: Inputs, texts: list[str]) -> None:
     """Compare the sentences of this turn's knowledge with the question. They are not stored, since it expires."""
-    state, question, model = inputs.state, inputs.query, inputs.options.embed
+    question = inputs.query
     known = similarities(inputs).get(question) or {}
-    sentences = list(dict.fromkeys(part.content for part in parts_of(texts) if part.content.strip()))[:_MOST_SENTENCES]
-    if not (new := [sentence for sentence in sentences if sentence not in known]):
+    distinct = dict.fromkeys(part.content for part in parts_of(texts) if part.content.strip())
+    new = [sentence for sentence in islice(distinct, _MOST_SENTENCES) if sentence not in known]
+    if not new:
         return
-    with state.cache.lock:
+    with inputs.state.cache.lock:
         vectors = vectors_of(inputs)
-    asked = vectors.questions.get(question) or await _embed_question(io, vectors, question, model, state.cache.lock)
+    asked = vectors.questions.get(question) or await _embed_question(io, vectors, inputs)
     for batch in _batches(new, Counter()):
-        rows = np.frombuffer(b"".join(packed(await _embed(io, model, batch), len(batch))), "<f2").reshape(
-            len(batch), -1
-        )
-        cosines = rows.astype(np.float32) @ np.frombuffer(asked[1], "<f2").astype(np.float32)
-        known = similarities(inputs).put(question, {**known, **dict(zip(batch, cosines.tolist(), strict=True))})
+        embedded = await _embed(io, inputs.options.embed, batch)
+        cosines = cosines_with(asked, unpacked(embedded)).tolist()
+        known = similarities(inputs).put(question, {**known, **dict(zip(batch, cosines, strict=True))})
 
 
 def _batches(keys: Iterable[str], failures: Counter[str]) -> Iterator[list[str]]:
-    """What failed before comes last, in ever smaller batches, so that one refused text holds up no other for long."""
+    """The keys in batches.
+
+    What failed before comes last, in ever smaller batches, so that one refused text holds up no other for long.
+    """
     for failed, group in groupby(sorted(keys, key=failures.__getitem__), failures.__getitem__):
-        waiting, size = list(group), max(_BATCH >> 2 * failed, 1)
+        waiting = list(group)
+        size = max(_BATCH // 4**failed, 1)
         yield from (waiting[start : start + size] for start in range(0, len(waiting), size))
 
 
-async def _embed_question(io: Io, vectors: Vectors, question: str, model: Any, lock: Any) -> tuple[str, bytes]:
-    method = next((query for batch, query in _METHODS if hasattr(model, batch)), None)
-    result = [await call_model(io, model, method, question)] if method else await _embed(io, model, [question])
-    (vector,) = packed(result, 1)
-    name = f"{embedder_name(model)}{len(vector) // 2}"
+async def _embed_question(io: Io, vectors: Vectors, inputs: Inputs) -> QuestionVector:
+    """Embed the request's question, and keep its vector among the latest questions'."""
+    model = inputs.options.embed
+    question = inputs.query
+    method = next((query for batch, query in _METHODS.items() if hasattr(model, batch)), None)
+    if method:
+        (vector,) = packed([await call_model(io, model, method, question)], 1)
+    else:
+        (vector,) = await _embed(io, model, [question])
+    dimensions = len(vector) // 2
+    name = f"{embedder_name(model)}{dimensions}"
     if not method:  # a function embeds questions and passages alike, so this serves the stored question too
-        with lock:
+        with inputs.state.cache.lock:
             vectors.learn([key_for(name, question)], [vector])
-    return vectors.questions.put(question, (name, vector))
+    return vectors.questions.put(question, QuestionVector(name, vector))
 
 
-async def _embed(io: Io, model: Any, texts: list[str]) -> Any:
-    method = next((name for name in (*dict(_METHODS), "encode") if hasattr(model, name)), None)
-    return await call_model(io, model, method, texts)
+async def _embed(io: Io, model: Any, texts: list[str]) -> list[bytes]:
+    """The texts' vectors, in their stored form."""
+    method = next((name for name in (*_METHODS, "encode") if hasattr(model, name)), None)
+    return packed(await call_model(io, model, method, texts), len(texts))
 
 
 def embedder_name(model: Any) -> str:
@@ -122,38 +145,55 @@ def embedder_name(model: Any) -> str:
 
 
 def _name(model: Any, depth: int = 0) -> str:
-    """A model is known by its class and its own name, and a function by its name and the values that it is bound to."""
+    """A model's class and its own name, or a function's name and a digest of the values that it is bound to.
+
+    Stored vectors are found by this name, so a change to its form has every chat embedded again.
+    """
     owner = getattr(model, "__self__", model)
-    card = getattr(getattr(owner, "model_card_data", None), "base_model", None)
-    names = [
-        *(getattr(owner, attribute, None) for attribute in ("azure_deployment", "model", "model_name", "model_id")),
-        card,
-    ]
     kind = getattr(model, "__qualname__", type(model).__qualname__)
-    if name := next((name for name in names if isinstance(name, str)), None):
+    if name := _own_name(owner):
         deployment = getattr(owner, "deployment", None)  # on Azure, `model` may be only the class's default
-        return f"{kind}/{name}/" + (f"{deployment}/" if "Azure" in kind and isinstance(deployment, str) else "")
-    bound = [_described(value, depth + 1) for value in _bound_values(owner)] if depth < _DEEPEST else []
-    return f"{kind}/{key_for('', ascii(bound)) if any(bound) else ''}/"
+        if "Azure" in kind and isinstance(deployment, str):
+            return f"{kind}/{name}/{deployment}/"
+        return f"{kind}/{name}/"
+    digest = ""
+    if depth < _DEEPEST:
+        bound = [_described(value, depth + 1) for value in _bound_values(owner)]
+        if any(bound):
+            digest = key_for("", ascii(bound))
+    return f"{kind}/{digest}/"
+
+
+def _own_name(model: Any) -> str | None:
+    """The name that a framework's embedder, or a sentence-transformers model, gives itself."""
+    names = [getattr(model, attribute, None) for attribute in ("azure_deployment", "model", "model_name", "model_id")]
+    card = getattr(model, "model_card_data", None)
+    names.append(getattr(card, "base_model", None))
+    return next((name for name in names if isinstance(name, str)), None)
 
 
 def _bound_values(model: Any) -> list[Any]:
+    """What may tell two embedders of one name apart: a partial's arguments, a closure, or an object's settings."""
     if isinstance(model, partial):
         return [model.func, *model.args, model.keywords]
     if isinstance(model, FunctionType):
         values = [*(model.__defaults__ or ()), *(cell.cell_contents for cell in model.__closure__ or ())]
-        code = [model.__code__.co_consts, model.__code__.co_names] if model.__name__ == "<lambda>" else []
-        return [*code, *values, model.__kwdefaults__]
-    attributes = {} if isinstance(model, ModuleType | type) else getattr(model, "__dict__", {})
+        if model.__name__ == "<lambda>":  # all lambdas have one name, so only their code tells them apart
+            values = [model.__code__.co_consts, model.__code__.co_names, *values]
+        return [*values, model.__kwdefaults__]
+    if isinstance(model, ModuleType | type):
+        return []
+    attributes = getattr(model, "__dict__", {})
     return [value for name, value in attributes.items() if not _NOT_IDENTIFYING.search(name) and _identifies(value)]
 
 
 def _identifies(attribute: Any) -> bool:
     """Whether an object's attribute is a setting or an inner embedder, and not what it has counted or cached."""
-    return isinstance(attribute, str) or callable(attribute) or any(hasattr(attribute, name) for name, _ in _METHODS)
+    return isinstance(attribute, str) or callable(attribute) or any(hasattr(attribute, name) for name in _METHODS)
 
 
 def _described(value: Any, depth: int) -> Any:
+    """A value in a form whose `ascii()` is the same in every process: with no address, and with sets in order."""
     if value is None or isinstance(value, str | bytes | int | float):
         return value
     if isinstance(value, np.ndarray):

@@ -22,7 +22,7 @@ _logger = logging.getLogger("mosaic.prepare")
 
 
 async def prepare(io: Io, state: ChatState, request: Request, apply: Callable[[Change], object]) -> None:
-    """No lock is held while a model is called."""
+    """Embed and summarize what the request needs, and store it through `apply`. No lock is held during a call."""
 
     def planned() -> Plan:
         plan = Plan(Inputs(state, request), is_preparing=True)
@@ -32,25 +32,28 @@ async def prepare(io: Io, state: ChatState, request: Request, apply: Callable[[C
     if request.options.embed is not None and request.options.recall:
         with state.cache.lock:
             plan = planned()
-        if plan.inputs.query and plan[HistorySection].window.mask_end > plan.inputs.first:
-            with _forgiving("The embedder failed, so recall goes on by words alone"):
+        is_history_cut = plan[HistorySection].window.mask_end > plan.inputs.first
+        if plan.inputs.query and is_history_cut:
+            with _logging_failure("The embedder failed, so recall goes on by words alone"):
                 await embed_passages(io, plan.inputs, apply)
     if request.options.embed is not None and state.knowledge:
         with state.cache.lock:
             plan = planned()
-        if plan.inputs.query and plan[KnowledgeSection].overflows and (passages := plan[KnowledgeSection].passages):
-            with _forgiving("The embedder failed, so excerpts are chosen by words alone"):
-                await embed_sentences(io, plan.inputs, [chunk.content for chunk in passages.candidates])
+        knowledge = plan[KnowledgeSection]
+        if plan.inputs.query and knowledge.overflows and knowledge.passages:
+            with _logging_failure("The embedder failed, so excerpts are chosen by words alone"):
+                await embed_sentences(io, plan.inputs, [chunk.content for chunk in knowledge.passages.candidates])
     if request.options.summarizer is not None:
         with state.cache.lock:  # planned after embedding, which can change what is recalled and so the window
             renewing = renewal(io, planned())
         if renewing:
-            with _forgiving("The summarizer failed, so the summary stays as it was"):
+            with _logging_failure("The summarizer failed, so the summary stays as it was"):
                 apply(StoreSummary(summary_key(request.lens), await renewing))
 
 
 @contextmanager
-def _forgiving(consequence: str) -> Iterator[None]:
+def _logging_failure(consequence: str) -> Iterator[None]:
+    """Log any error as a warning that names its `consequence`, and go on."""
     try:
         yield
     except Exception as error:

@@ -44,24 +44,33 @@ class _Progress:
     """What a failed renewal leaves for the next one. It is not stored, so that a failure changes nothing."""
 
     summary: Summary | None = None
+    """The summary as far as the renewal got."""
     attempt: tuple[int, int] | None = None
+    """Which question the latest renewal was for, and the position that it was to reach."""
 
 
 def renewal(io: Io, plan: Plan) -> Awaitable[Summary] | None:
     """The flow that extends the summary over all that is evicted or masked, if any. Call with the cache's lock."""
-    inputs, stop, cap = plan.inputs, _cut_before(plan), plan.summary.room
-    key, known = summary_key(inputs.lens), usable_summary(inputs)
+    inputs = plan.inputs
+    stop = _cut_before(plan)
+    cap = plan.summary.room
+    key = summary_key(inputs.lens)
+    known = usable_summary(inputs)
     progress = inputs.state.cache.shared((_Progress, key), _Progress)
     if cap < tuning.SMALLEST_SUMMARY or not _uncovered(plan, known, stop):
         return None
     # An agent prepares before every step, and must not wait for a broken summarizer each time.
-    if progress.attempt == (attempt := (inputs.state.messages.past_question(), stop)) and plan[ToolLoopSection].cost:
+    attempt = (inputs.state.messages.past_question(), stop)
+    if progress.attempt == attempt and plan[ToolLoopSection].cost:
         return None
-    progress.attempt, begun = attempt, progress.summary
-    if begun and is_usable(begun, inputs) and begun.holds_for(inputs.state.messages):
-        known = begun if _uncovered(plan, begun, stop) else known
+    progress.attempt = attempt
+
+    begun = progress.summary
+    if begun and is_usable(begun, inputs) and begun.holds_for(inputs.state.messages) and _uncovered(plan, begun, stop):
+        known = begun
     evicted = _uncovered(plan, known, stop)
-    if not known and (old := inputs.state.derived.summaries.get(key)) and old.first < evicted[0].position:
+    outdated = inputs.state.derived.summaries.get(key)
+    if not known and outdated and outdated.first < evicted[0].position:
         del evicted[: len(evicted) // 2]  # the lens slides: without what it will soon pass, this summary lasts
     so_far = known or Summary(evicted[0].position, evicted[0].position, "", 0, "")
     return _summarize(io, inputs, so_far, evicted, cap, progress)
@@ -69,16 +78,23 @@ def renewal(io: Io, plan: Plan) -> Awaitable[Summary] | None:
 
 def _cut_before(plan: Plan) -> int:
     """The position after the newest stored message that is evicted or masked, in the tool loop or else in history."""
-    inputs, in_loop = plan.inputs, plan[ToolLoopSection].older.whole_from
-    cut = inputs.loop.entries if in_loop else inputs.transcript.entries
-    stop = in_loop or plan[HistorySection].window.mask_end
-    return min(cut[stop - 1].position + 1, inputs.state.messages.end) if stop else 0
+    inputs = plan.inputs
+    cut_in_loop = plan[ToolLoopSection].older.whole_from
+    if cut_in_loop:
+        newest_cut = inputs.loop.entries[cut_in_loop - 1]
+    elif cut_in_history := plan[HistorySection].window.mask_end:
+        newest_cut = inputs.transcript.entries[cut_in_history - 1]
+    else:
+        return 0
+    return min(newest_cut.position + 1, inputs.state.messages.end)
 
 
 def _uncovered(plan: Plan, summary: Summary | None, stop: int) -> list[Entry]:
     """The entries after the summary and before position `stop`."""
-    inputs, start = plan.inputs, summary.end if summary else 0
-    history, loop = inputs.transcript, inputs.loop
+    inputs = plan.inputs
+    start = summary.end if summary else 0
+    history = inputs.transcript
+    loop = inputs.loop
     return [
         *history.entries[max(inputs.first, history.index_of(start)) : history.index_of(stop)],
         *(entry for entry in plan[QuestionSection].entries() if start <= entry.position < stop),
@@ -89,10 +105,13 @@ def _uncovered(plan: Plan, summary: Summary | None, stop: int) -> list[Entry]:
 async def _summarize(
     io: Io, inputs: Inputs, summary: Summary, evicted: Sequence[Entry], cap: int, progress: _Progress
 ) -> Summary:
-    count, text, summarizer = inputs.meter.text, summary.text, inputs.options.summarizer
+    """Extend `summary` over the evicted entries, a piece at a time, aiming for at most `cap` tokens."""
+    count = inputs.meter.text
+    text = summary.text
     request = wording.SUMMARY_REQUEST.format(words=int(cap * tuning.SUMMARY_WORDS_PER_TOKEN))
 
     def through(entry: Entry) -> Summary:
+        """The summary with the text so far, as covering everything up to and including this entry."""
         end = entry.position + 1
         digest = (summary.digest + inputs.state.messages.digest(summary.end, end)) % DIGEST_MODULUS
         return Summary(summary.first, end, selection_digest(inputs, summary.first, end), digest, text)
@@ -101,20 +120,23 @@ async def _summarize(
     least, most = tuning.SUMMARY_PIECE_TOKENS
     room = min(max(inputs.budget - 2 * cap - count(request), least), most)
     for piece, finished in _pieces(evicted, room, count):
-        prompt = (
-            request + (wording.enclosed("summary", text) if text else "") + wording.section(wording.TO_SUMMARIZE, piece)
-        )
-        reply = await ask_for_text(io, summarizer, prompt)
+        so_far = wording.enclosed("summary", text) if text else ""
+        prompt = request + so_far + wording.section(wording.TO_SUMMARIZE, piece)
+        reply = await ask_for_text(io, inputs.options.summarizer, prompt)
         if request in reply or _says_nothing(reply, text):
             raise ValueError(f"it returned no summary, but {checks.brief(reply)}")
-        text = reply if count(reply) <= 2 * cap else cut_to_fit(reply, count, cap) or ""
+        text = reply
+        if count(reply) > 2 * cap:
+            text = cut_to_fit(reply, count, cap) or ""
         if finished:
-            progress.summary = summary = through(finished)
+            summary = through(finished)
+            progress.summary = summary
     progress.summary = None
     return through(evicted[-1])
 
 
 def _says_nothing(reply: str, previous: str) -> bool:
+    """Whether a summarizer's reply is empty, an error or a refusal, or far too short to replace the `previous` one."""
     words = "".join(filter(str.isalnum, reply.casefold()))
     return (
         words in _NON_ANSWERS
@@ -128,22 +150,31 @@ def _pieces(
 ) -> Iterator[tuple[list[str], Entry | None]]:
     """Lines that fit `room`, each time with the newest entry that is whole in them or in earlier ones."""
     piece: list[str] = []
-    used, finished = 0, None
+    used = 0
+    finished = None
     for entry in evicted:
         for line in _lines(entry, room, count):
             tokens = count(line)
             if piece and used + tokens > room:
                 yield piece, finished
-                piece, used = [], 0
+                piece = []
+                used = 0
             piece.append(line)
             used += tokens
-        finished = entry if entry.source else finished
+        if entry.source:
+            finished = entry
     if piece:
         yield piece, finished
 
 
 def _lines(entry: Entry, room: int, count: Callable[[str], int]) -> Iterator[str]:
-    _, source, shown, _ = entry
-    if source and (text := wording.quotable(source, shown)):
-        size = max(int(len(text) * room * 0.8 / max(count(text), 1)), 2)
-        yield from (wording.entry(wording.speaker(source), text[start:end]) for start, end in split(text, size))
+    """An entry's text under its speaker's name, in as many lines as it takes for each to fit `room`."""
+    if entry.source is None:
+        return
+    text = wording.quotable(entry.source, entry.message)
+    if not text:
+        return
+    # Tokens are not spread evenly over a text, so a line aims below the room.
+    line_characters = max(int(len(text) * room * 0.8 / max(count(text), 1)), 2)
+    for start, end in split(text, line_characters):
+        yield wording.entry(wording.speaker(entry.source), text[start:end])

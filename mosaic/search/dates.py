@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import calendar
 import re
-from contextlib import suppress
 from datetime import date
 
 Period = tuple[int, int]
@@ -37,7 +36,8 @@ _IN_ENGLISH = {words: english for english, listed in _FOREIGN_DAYS.items() for w
 _FOREIGN = re.compile(f"(?<![a-zа-я])(?:{'|'.join(_IN_ENGLISH)})(?![a-zа-я])")
 _DAYS = {"day": 1, "week": 7, "month": 30, "year": 365}
 
-_WORD, _FIGURES = re.compile(r"\w+"), re.compile(r"\d[-/.月]\d")
+_WORD = re.compile(r"\w+")
+_FIGURES = re.compile(r"\d[-/.月]\d")
 _ORDINAL = r"(?:st|nd|rd|th|er|\.)?"
 _IN_WORDS = re.compile(
     rf"\b(?:(\d\d?){_ORDINAL} (?:of |de )?|(in|during|last|this|since|of) )?({'|'.join(_MONTHS)})\b\.?"
@@ -57,43 +57,91 @@ _RELATIVE = re.compile(
 
 def periods_in(text: str, today: date) -> list[Period]:
     """Each reading of each date in the text. One without a year is the latest such day up to today."""
-    text, periods = _FOREIGN.sub(lambda found: f" {_IN_ENGLISH[found[0]]} ", text.casefold()), []
+    text = _FOREIGN.sub(lambda found: f" {_IN_ENGLISH[found[0]]} ", text.casefold())
     text = _HYPHENATED.sub(r"\1 \2 ", text)
-    words, has_figures = set(_WORD.findall(text)), _FIGURES.search(text)  # most texts need none of the slow patterns
-    for before, lead, month, after, year in _IN_WORDS.findall(text) if words & _MONTHS.keys() else ():
-        if before or after or year or lead:  # "may" and "march" alone are other words
-            found = _period(year, _MONTHS[month], before or after, today)
-            periods += [(first, today.toordinal() if lead == "since" else last) for first, last in found]
-    for year, month, day, bare_month, bare_day in _YEAR_FIRST.findall(text) if has_figures else ():
+    periods = []
+    # Most texts need none of the slow patterns, so a quick test comes before each.
+    if not _MONTHS.keys().isdisjoint(_WORD.findall(text)):
+        periods += _dates_in_words(text, today)
+    if _FIGURES.search(text):
+        periods += _dates_in_figures(text, today)
+    for count, unit, yesterday, which, named in _RELATIVE.findall(f" {text}"):
+        if yesterday:
+            days_back = 2 if "before" in yesterday else 1
+            day = today.toordinal() - days_back
+            periods.append((day, day))
+        elif unit:
+            periods.append(_time_ago(count, unit, today))
+        else:
+            periods.append(_named_period(which, named, today))
+    return periods
+
+
+def _dates_in_words(text: str, today: date) -> list[Period]:
+    """The periods of dates such as "3 May", "May 3rd, 2024" and "since May"."""
+    periods = []
+    for day_before, preposition, month, day_after, year in _IN_WORDS.findall(text):
+        day = day_before or day_after
+        if not (day or year or preposition):  # "may" and "march" alone are other words
+            continue
+        for first, last in _period(year, _MONTHS[month], day, today):
+            periods.append((first, today.toordinal() if preposition == "since" else last))
+    return periods
+
+
+def _dates_in_figures(text: str, today: date) -> list[Period]:
+    """The periods of dates such as "2024-05-03" and "3/5/24". The second is read with day and month both ways."""
+    periods = []
+    for year, month, day, bare_month, bare_day in _YEAR_FIRST.findall(text):
         periods += _period(year, int(month or bare_month), day or bare_day, today)
-    for first, second, year in _YEAR_LAST.findall(text) if has_figures else ():
-        year = f"20{year}" if len(year) == 2 else year
-        periods += _period(year, int(second), first, today) + _period(year, int(first), second, today)
-    return periods + [_counting_back(today, *parts) for parts in _RELATIVE.findall(f" {text}")]
+    for first, second, year in _YEAR_LAST.findall(text):
+        full_year = f"20{year}" if len(year) == 2 else year
+        periods += _period(full_year, int(second), first, today)
+        periods += _period(full_year, int(first), second, today)
+    return periods
 
 
 def _period(year: str, month: int, day: str, today: date) -> list[Period]:
-    with suppress(ValueError):  # no such day
-        start = date(
-            int(year or today.year - ((month, int(day or 1)) > (today.month, today.day))), month, int(day or 1)
-        )
-        return [(start.toordinal(), start.toordinal() + (0 if day else calendar.monthrange(start.year, month)[1] - 1))]
-    return []
+    """One day, or with no `day` the whole month. The list is empty if there is no such date."""
+    first_day = int(day or 1)
+    if year:
+        year_number = int(year)
+    elif (month, first_day) > (today.month, today.day):
+        year_number = today.year - 1
+    else:
+        year_number = today.year
+    try:
+        start = date(year_number, month, first_day).toordinal()
+    except ValueError:
+        return []
+    if day:
+        return [(start, start)]
+    _, days_in_month = calendar.monthrange(year_number, month)
+    return [(start, start + days_in_month - 1)]
 
 
-def _counting_back(today: date, count: str, unit: str, yesterday: str, which: str, named: str) -> Period:
-    now, monday = today.toordinal(), today.toordinal() - today.weekday()
-    if yesterday:
-        return (now - 1 - ("before" in yesterday),) * 2
-    if unit:  # people round, so "two weeks ago" is give or take half a week
-        middle = now - (_NUMBERS.get(count) or int(count)) * _DAYS[unit]
-        return middle - _DAYS[unit] // 2, middle + _DAYS[unit] // 2
+def _time_ago(count: str, unit: str, today: date) -> Period:
+    """The period of words such as "two weeks ago". People round, so that is give or take half a week."""
+    number = _NUMBERS.get(count) or int(count)
+    middle = today.toordinal() - number * _DAYS[unit]
+    leeway = _DAYS[unit] // 2
+    return middle - leeway, middle + leeway
+
+
+def _named_period(which: str, named: str, today: date) -> Period:
+    """The period of two words such as "on friday", "last weekend", "this month" or "past year"."""
+    now = today.toordinal()
     if named in _WEEKDAYS:
-        day = now - ((today.weekday() - _WEEKDAYS.index(named)) % 7 or 7)
-        return day, day
+        days_back = (today.weekday() - _WEEKDAYS.index(named)) % 7 or 7
+        return now - days_back, now - days_back
+    monday = now - today.weekday()
     if named == "weekend":
         return monday - 2, monday - 1
-    start = {"week": monday, "month": now - today.day + 1, "year": today.replace(month=1, day=1).toordinal()}[named]
+    if which == "past":
+        return now - _DAYS[named], now
+    starts = {"week": monday, "month": now - today.day + 1, "year": today.replace(month=1, day=1).toordinal()}
+    start = starts[named]
     if which == "last":
-        return start - _DAYS[named] - (named == "month"), start - 1
-    return (now - _DAYS[named] if which == "past" else start), now
+        length = 31 if named == "month" else _DAYS[named]  # enough for the longest month
+        return start - length, start - 1
+    return start, now

@@ -14,6 +14,7 @@ from mosaic.search.index import Index, Numbers, picked
 Flags = NDArray[np.bool_]
 
 REACH = len(tuning.NEIGHBOUR_LIFT) // 2
+"""How many messages on each side a match lifts."""
 LONG_MESSAGE_DAMPING = np.arange(tuning.MANY_PASSAGES + 1, dtype=np.float32) ** tuning.LONG_MESSAGE_EXPONENT
 """What a passage's score is divided by, for each number of passages that its message may have."""
 
@@ -21,6 +22,7 @@ _QUICKLY_SORTED = 100
 
 
 def is_ranked_whole(index: Index) -> bool:
+    """Whether the index is small enough to rank every passage, with no shortlist."""
     return len(index) <= tuning.FULLY_RANKED_PASSAGES
 
 
@@ -30,15 +32,19 @@ def around_best_matches(
     """The passages of the messages that match best at a first look from number `start` on, and of their neighbours."""
     numbers, scores = index.first_look(query, start, tuning.FIRST_LOOK_MATCHES)
     documents = picked(index.document, numbers).astype(np.intp)
-    matching, best_of = _distinct(documents), np.empty(len(index.texts))
+    matching = _distinct(documents)
+    best_of = np.empty(len(index.texts))  # by message; only the matching ones are set, so that the cost stays flat
     best_of[matching] = 0
     worth = _unhidden(np.square(scores) * reply_weights(index, numbers, reply_weight), numbers, hidden)
     np.maximum.at(best_of, documents, worth)
-    damping = LONG_MESSAGE_DAMPING.take(_extents(index, matching)[1], mode="clip")
+    _, passage_counts = _extents(index, matching)
+    damping = LONG_MESSAGE_DAMPING.take(passage_counts, mode="clip")
     best = matching[best_places(best_of[matching] / damping, tuning.PROMISING_MESSAGES)]
     around = np.add.outer(best, range(-REACH, REACH + 1)).clip(0, len(index.texts) - 1)
     firsts, sizes = _extents(index, _distinct(around))
-    passages: Numbers = np.arange(sizes.sum()) + (firsts + sizes - sizes.cumsum()).repeat(sizes)
+    # Each message's range of passages, end to end, with no loop in Python.
+    starts_in_result = sizes.cumsum() - sizes
+    passages: Numbers = np.arange(sizes.sum()) + (firsts - starts_in_result).repeat(sizes)
     return passages
 
 
@@ -50,12 +56,14 @@ def best_statements(index: Index, query: Mapping[str, float], start: int, hidden
 
 
 def best_places(scores: NDArray[np.floating[Any]], count: int) -> NDArray[np.intp]:
-    """Where up to `count` scores are that stand well beside the best one: the best first, and of equals the last."""
-    places: NDArray[np.intp] = (scores > scores.max(initial=0) * tuning.LEAST_SHARE_OF_BEST).nonzero()[0]
+    """The indexes of up to `count` scores that are not far below the best: the best first, and of equals the last."""
+    least = scores.max(initial=0) * tuning.LEAST_SHARE_OF_BEST
+    places: NDArray[np.intp] = (scores > least).nonzero()[0]
     if len(places) > max(count, _QUICKLY_SORTED):
         chosen = scores[places]
         places = places[chosen >= np.partition(chosen, -count)[-count]]
-    return places[scores[places].argsort(kind="stable")[: -count - 1 : -1]]
+    ascending = scores[places].argsort(kind="stable")
+    return places[ascending[: -count - 1 : -1]]
 
 
 def reply_weights(index: Index, passages: Numbers, weight: float) -> NDArray[np.float64]:
@@ -64,16 +72,19 @@ def reply_weights(index: Index, passages: Numbers, weight: float) -> NDArray[np.
 
 
 def _extents(index: Index, documents: Numbers) -> tuple[Numbers, Numbers]:
-    """The first passage of each, and how many it has."""
+    """For each of the documents, the number of its first passage, and how many passages it has."""
     firsts = picked(index.first_passage, documents).astype(np.intp)
     return firsts, picked(index.first_passage, documents + 1) - firsts
 
 
 def _unhidden(scores: NDArray[np.float64], numbers: Numbers, hidden: Flags | None) -> NDArray[np.float64]:
-    return scores if hidden is None else scores * ~hidden[numbers]
+    """The scores of the numbered passages, with 0 for the hidden ones."""
+    if hidden is None:
+        return scores
+    return scores * ~hidden[numbers]
 
 
 def _distinct(numbers: Numbers) -> Numbers:
-    """In order. It is several times faster than `np.unique`."""
+    """The numbers in order, each once. This is several times faster than `np.unique`."""
     ordered = np.sort(numbers, None)
     return np.concatenate([ordered[:1], ordered[1:][ordered[1:] != ordered[:-1]]])

@@ -59,10 +59,16 @@ _SEPARATORS = string.punctuation.translate(str.maketrans("", "", "-_.")) + strin
 _FOLDED = bytes.maketrans(
     (string.ascii_uppercase + _SEPARATORS).encode(), (string.ascii_lowercase + " " * len(_SEPARATORS)).encode()
 )
-_MARKS = re.compile("[\u0300-\u036f\u0591-\u05c7\u064b-\u065f]")
+_ACCENTS = re.compile("[\u0300-\u036f\u0591-\u05c7\u064b-\u065f]")
 
-_BY_SCRIPT = {"CYRILLIC": "russian", "GREEK": "greek", "ARABIC": "arabic", "DEVANAGARI": "hindi"}
-_BY_SCRIPT |= {"ARMENIAN": "armenian", "TAMIL": "tamil"}
+_LANGUAGE_BY_SCRIPT = {
+    "CYRILLIC": "russian",
+    "GREEK": "greek",
+    "ARABIC": "arabic",
+    "DEVANAGARI": "hindi",
+    "ARMENIAN": "armenian",
+    "TAMIL": "tamil",
+}
 # Languages in Latin script are told apart by their commonest words, which are also their stop words.
 _COMMON_WORDS = {
     "spanish": "el la los las un una es que de y en con por para mi mis del qué cuál cuándo dónde cómo muy tengo está",
@@ -83,25 +89,36 @@ _COMMON_WORDS = {
     "catalan": "el els una és que amb per meu meva quin quina tinc molt",
     "indonesian": "yang dan saya tidak ini itu dengan untuk di apa ada dari",
 }
-_SPOKEN = {language: frozenset(words.split()) for language, words in _COMMON_WORDS.items()}
-_FOREIGN = frozenset[str]().union(*_SPOKEN.values()) - _STOP_WORDS
-_SPOKEN = {ENGLISH: _STOP_WORDS, **_SPOKEN}
-LANGUAGES = tuple(_SPOKEN)
+_STOP_WORDS_BY_LANGUAGE = {
+    ENGLISH: _STOP_WORDS,
+    **{language: frozenset(words.split()) for language, words in _COMMON_WORDS.items()},
+}
+_FOREIGN = frozenset[str]().union(*_STOP_WORDS_BY_LANGUAGE.values()) - _STOP_WORDS
+LANGUAGES = tuple(_STOP_WORDS_BY_LANGUAGE)
 _LEAST_SIGNS = 2
 _JUDGED_WORDS = 60
 _stemming = Guarded()
 
 
 def terms(text: str, language: str = ENGLISH) -> list[str]:
+    """The text's search terms, in order: stems without stop words, and pairs of characters in unspaced scripts."""
     return list(chain.from_iterable(map(_vocabulary(language).__getitem__, _words(text))))
 
 
 def terms_of_speaker(name: str, text: str, language: str) -> list[str]:
-    """The terms of a message's `name`, or of a label such as "Marit:" that opens its text, each also as `said_by`."""
+    """The terms that tell who wrote a message.
+
+    A `name` gives its terms both plain and as `said_by`. Without one, a label such as "Marit:" that opens the text
+    gives its terms as `said_by`.
+    """
     if name:
-        return [form for term in terms(name, language) for form in (term, said_by(term))] or [said_by(name.lower())]
-    label = _LABEL.match(text)
-    return list(map(said_by, terms(label[0], language))) if label else []
+        name_terms = terms(name, language)
+        if not name_terms:  # a name such as "Will" is a stop word
+            return [said_by(name.lower())]
+        return [form for term in name_terms for form in (term, said_by(term))]
+    if label := _LABEL.match(text):
+        return list(map(said_by, terms(label[0], language)))
+    return []
 
 
 def said_by(term: str) -> str:
@@ -120,19 +137,29 @@ def language_of(text: str, otherwise: str) -> str:
     words = set(text[: _JUDGED_WORDS * 6].lower().replace("'", " ").replace("¿", " ").split())
     if otherwise == ENGLISH and words.isdisjoint(_FOREIGN):
         return otherwise
-    signs = {language: len(words & common) for language, common in _SPOKEN.items()}
+    signs = {language: len(words & common) for language, common in _STOP_WORDS_BY_LANGUAGE.items()}
     best = max(signs, key=signs.__getitem__)
-    return best if signs[best] >= max(_LEAST_SIGNS, signs[otherwise] + 1) else otherwise
+    if signs[best] >= _LEAST_SIGNS and signs[best] > signs[otherwise]:
+        return best
+    return otherwise
 
 
 def refers_back(text: str) -> bool:
     """Whether the text has a word, such as "it", that leans on what was said before. "She" after a name does not."""
-    name = _NAME.search(text := text.lstrip())
-    return any(not (word["person"] and name and name.start() < word.start()) for word in _REFERENCE.finditer(text))
+    text = text.lstrip()
+    name = _NAME.search(text)
+    for word in _REFERENCE.finditer(text):
+        means_the_name = word["person"] and name and name.start() < word.start()
+        if not means_the_name:
+            return True
+    return False
 
 
 def _words(text: str) -> list[bytes]:
-    """Capitals and most punctuation go in one pass, so that nearly every word is one that was seen before."""
+    """The text's words, as bytes.
+
+    Capitals and most punctuation go in one pass, so that nearly every word is one that was seen before.
+    """
     return f"{text} ".encode(errors="surrogatepass").translate(_FOLDED).replace(b". ", b" ").split()
 
 
@@ -157,17 +184,18 @@ _vocabulary = cache(_Vocabulary)
 
 
 def _analyse(language: str, word: str) -> list[str]:
+    """The terms of one of `_words`: none for a stop word, and several for a compound or an unspaced script."""
     if word.isascii() and word.isalpha() and len(word) <= _LONGEST_TERM:
-        return [] if word in _SPOKEN[language] else [_stem(word, language)]
+        return [] if word in _STOP_WORDS_BY_LANGUAGE[language] else [_stem(word, language)]
     if not word.isascii():
         word = unicodedata.normalize("NFKC", word)
     found: list[str] = []
-    for unspaced, compound in _PIECES.findall(_MARKS.sub("", word.casefold().replace("\u2010", "-"))):
-        if unspaced:
+    for unspaced, compound in _PIECES.findall(_ACCENTS.sub("", word.casefold().replace("\u2010", "-"))):
+        if unspaced:  # its words are not known, so each pair of characters is a term, and each Han character too
             found += [*map("".join, pairwise(unspaced)), *_IS_HAN.findall(unspaced)]
             continue
         parts = _PARTS.findall(compound[:_LONGEST_TERM])
-        found += [_stem(part, language) for part in parts if part not in _SPOKEN[language]]
+        found += [_stem(part, language) for part in parts if part not in _STOP_WORDS_BY_LANGUAGE[language]]
         if len(parts) > 1:  # MX-500, mx500 and MX_500 are one identifier
             found.append(_stem("".join(parts), language))
     return found
@@ -175,8 +203,8 @@ def _analyse(language: str, word: str) -> list[str]:
 
 def _stem(word: str, language: str) -> str:
     """The stem, without accents, since people often leave them out."""
-    script = "LATIN" if "a" <= word[0] <= "z" else unicodedata.name(word[0], "").partition(" ")[0]
-    stemmer = _stemmer(language if script == "LATIN" else _BY_SCRIPT.get(script))
+    script = _script_of(word[0])
+    stemmer = _stemmer(language if script == "LATIN" else _LANGUAGE_BY_SCRIPT.get(script))
     if language == ENGLISH and script == "LATIN":
         word = _IRREGULAR.get(word) or _unaccented(word)
     with _stemming._lock:
@@ -189,8 +217,17 @@ def _stem(word: str, language: str) -> str:
     return stem
 
 
+def _script_of(character: str) -> str:
+    """The first word of the character's name in Unicode, such as "LATIN" or "CYRILLIC"."""
+    if "a" <= character <= "z":
+        return "LATIN"
+    return unicodedata.name(character, "").partition(" ")[0]
+
+
 def _unaccented(word: str) -> str:
-    return word if word.isascii() else unicodedata.normalize("NFC", _MARKS.sub("", unicodedata.normalize("NFD", word)))
+    if word.isascii():
+        return word
+    return unicodedata.normalize("NFC", _ACCENTS.sub("", unicodedata.normalize("NFD", word)))
 
 
 @cache

@@ -18,13 +18,23 @@ from mosaic.search.shortlist import Flags, best_places, is_ranked_whole
 from mosaic.search.terms import terms
 
 _DIGIT = re.compile(r"\d")
-# Such as an order's. Only ASCII continues one, since some scripts put no space around it.
+# An identifier, such as an order's. Only ASCII continues one, since some scripts put no space around it.
 _CODE = re.compile(r"(?a:\b)(?:[A-Za-z]++[_-]?+\d{3}[A-Za-z\d_-]*+|[A-Z]++\d[A-Z\d]{3,}+)|(?<![A-Za-z\d_])\d{5,}+")
 
 
 @dataclass
 class Updates:
-    """For one question. Scores are of the `passages`, of which the `hidden` ones may not be shown."""
+    """Finds the passages that may correct those that a search found for one question.
+
+    Attributes:
+        index: The index that was searched.
+        passages: The numbers of the passages that the search ranked.
+        hidden: For each passage of the index, whether it may not be shown.
+        asked: The question's terms.
+        language: The question's language.
+        need: From 0 to 1, how far the question asks about the past.
+        is_asking: Whether any sentence of the question asks something.
+    """
 
     index: Index
     passages: Numbers
@@ -35,26 +45,29 @@ class Updates:
     is_asking: bool
 
     def insert(self, ranked: list[int], scores: Scores, room: int, is_wanted: Callable[[int], bool]) -> set[int]:
-        """Put beside each of the best passages those that may correct it, and give all of these."""
+        """Insert into `ranked`, beside each of the best passages, those that may correct it. Return what was added."""
         if not len(scores):
             return set()
-        index, among, count = self.index, self.passages[: len(scores)], math.ceil(tuning.CHECKED_STATEMENTS * self.need)
+        index = self.index
+        among = self.passages[: len(scores)]
+        count = math.ceil(tuning.CHECKED_STATEMENTS * self.need)
         added = set()
         for statement in reversed(among[best_places(scores * picked(index.from_user, among), count)].tolist()):
             place = ranked.index(statement) + 1 if statement in ranked else min(len(ranked), 1)
             ranked[place:place] = later = list(filter(is_wanted, self._said_after(statement, room)))
             added.update(later)
         likely = among[best_places(scores, tuning.CHECKED_FOR_CODES * count)].tolist()
-        found = ((best, latest) for best in likely if (latest := self._latest_on_its_codes(best)))
+        found = ((best, latest) for best in likely if (latest := self._latest_with_same_codes(best)))
         for best, latest in reversed(list(islice(found, count))):
             place = ranked.index(best) if best in ranked else 0  # if only one of them fits, it is the newer
             ranked[place:place] = later = list(filter(is_wanted, latest))
             added.update(later)
         return added
 
-    def _latest_on_its_codes(self, number: int) -> list[int]:
-        """The newest passages that have one of its identifiers, whoever wrote them. A tool may have moved an order."""
-        index, start = self.index, self.index.first_passage[self.index.document[number] + 1]
+    def _latest_with_same_codes(self, number: int) -> list[int]:
+        """The newest passages that share an identifier with this one, whoever wrote them: a tool may move an order."""
+        index = self.index
+        start = self._next_message_start(number)
         text = index.passage(number)
         codes = [terms(code)[-1] for code in _CODE.findall(text)] if _DIGIT.search(text) else []
         rare = {code: 1.0 for code in codes if 1 < index.frequency(code) <= tuning.RARE_CODE_FREQUENCY}
@@ -67,10 +80,12 @@ class Updates:
         A correction may share no word with it. So the short statements that tell of any change come too, since they
         cost little.
         """
-        index, start = self.index, self.index.first_passage[self.index.document[number] + 1]
+        index = self.index
+        start = self._next_message_start(number)
         if start == len(index):
             return []
-        own, common = set(index.terms_of(number)), index.common
+        own = set(index.terms_of(number))
+        common = index.common
         rare = {term: 1.0 for term in index.rarest(own, tuning.QUERY_TERMS) if 1 < index.frequency(term) <= common}
         rare |= {term: tuning.ASKED_TERM_WEIGHT for term in own & self.asked if 1 < index.frequency(term) <= common}
         own |= self.asked
@@ -95,7 +110,12 @@ class Updates:
             later += [other for other in among[brief].tolist() if other not in later]
         return later
 
+    def _next_message_start(self, number: int) -> int:
+        """The number of the first passage after this passage's message."""
+        return self.index.first_passage[self.index.document[number] + 1]
+
     def _has_change(self, among: Numbers | None) -> Scores:
+        """From 0 to 1, how clearly each of these passages, or with None of all, tells of a change."""
         capped: Scores = np.minimum(self.index.match(_change_terms(self.language), among) / tuning.ONE_RARE_MATCH, 1)
         return capped
 
