@@ -43,7 +43,8 @@ _SLOT_COLUMNS = ("Slot", "Value", "Type", "Kind", "Owner", "Last writer")
 
 
 def context_page(context: ContextManager) -> Html:
-    state, declared = context._state, dict(context._declared)
+    state = context._state
+    declared = dict(context._declared)
     names = {name: name for name in {**declared, **state.slots}}
     return page(
         "Context",
@@ -55,7 +56,9 @@ def context_page(context: ContextManager) -> Html:
 
 
 def view_page(view: View) -> Html:
-    state, messages, chunks = view._state, view.messages, view.knowledge
+    state = view._state
+    messages = view.messages
+    chunks = view.knowledge
     names = view.lens.slot_names(state.slots)
     return page(
         ["Lens", words(view.lens.name, most=60)],
@@ -81,19 +84,45 @@ def _slots(state: ChatState, names: Mapping[str, str], declared: Mapping[str, Sl
 
 
 def _slot(label: str, entry: SlotEntry, slot: Slot[Any] | None) -> Html:
-    kind = (entry.persistence or "not declared") + f", {entry.lifecycle}" * (entry.lifecycle != "persistent")
-    kind += ", the user's" * (entry.scope == "user")
-    owners = "not declared" if slot is None else "anyone" if slot.owners is None else ", ".join(slot.owners) or "no one"
-    writer = "none" if entry.turn is None else f"{entry.writer or 'the context'}, turn {entry.turn}"
-    facts = (slot.type_name if slot else "not declared", kind, owners, writer)
-    cells = (tag("td", "", words(fact, most=60), data_name=n) for n, fact in zip(_SLOT_COLUMNS[2:], facts, strict=True))
+    """One row of the slots' table. `slot` is None if this context has not declared it."""
+    type_name = slot.type_name if slot else "not declared"
+    facts = (type_name, _kind(entry), _owners(slot), _last_writer(entry))
+    columns = zip(_SLOT_COLUMNS[2:], facts, strict=True)
+    cells = (tag("td", "", words(fact, most=60), data_name=column) for column, fact in columns)
     return tag("tr", "", tag("th", "", words(label, most=60), scope="row"), tag("td", "mo-value", _value(entry)), cells)
 
 
+def _kind(entry: SlotEntry) -> str:
+    parts: list[str] = [entry.persistence or "not declared"]
+    if entry.lifecycle != "persistent":
+        parts.append(str(entry.lifecycle))
+    if entry.scope == "user":
+        parts.append("the user's")
+    return ", ".join(parts)
+
+
+def _owners(slot: Slot[Any] | None) -> str:
+    if slot is None:
+        return "not declared"
+    if slot.owners is None:
+        return "anyone"
+    return ", ".join(slot.owners) or "no one"
+
+
+def _last_writer(entry: SlotEntry) -> str:
+    if entry.turn is None:
+        return "none"
+    return f"{entry.writer or 'the context'}, turn {entry.turn}"
+
+
 def _value(entry: SlotEntry) -> Html:
-    if entry.present and entry.visible:
-        return words("None" if entry.text is None else entry.text or '""', "mo-code", 200)
-    return tag("i", "mo-soft", "hidden" if entry.present else "not set")
+    if not entry.present:
+        return tag("i", "mo-soft", "not set")
+    if not entry.visible:
+        return tag("i", "mo-soft", "hidden")
+    if entry.text is None:
+        return words("None", "mo-code", 200)
+    return words(entry.text or '""', "mo-code", 200)
 
 
 def _chunks(chunks: Sequence[KnowledgeChunk], detail: str) -> Node:
@@ -101,18 +130,22 @@ def _chunks(chunks: Sequence[KnowledgeChunk], detail: str) -> Node:
 
 
 def _chunk(chunk: KnowledgeChunk) -> Html:
-    label = f"{chunk.source}: {document}" if (document := document_of(chunk)) else chunk.source
+    label = chunk.source
+    if document := document_of(chunk):
+        label += f": {document}"
     score = None if chunk.score is None else tag("span", "mo-soft", f"score {chunk.score:.3g}")
     return row(None, label, chunk.content, passage(chunk.content, _CHARACTERS), end=score)
 
 
 def _messages(messages: Sequence[Message], detail: str) -> Node:
-    """The newest, after what still bears on them: pinned messages, and the question of a long tool loop."""
+    """The newest messages, after what still bears on them: pinned ones, and the question of a long tool loop."""
     start = max(len(messages) - _MOST_MESSAGES, 0)
     pins = [index for index in range(start) if messages[index].pinned][-_MOST_PINS:]
     asked = next((index for index in reversed(range(len(messages))) if messages[index].role == "user"), start)
     shown = sorted({*pins, min(asked, start), *range(start, len(messages))}) if messages else []
-    parts, end = [heading("Turns", detail)], 0
+    parts = [heading("Turns", detail)]
+    end = 0
+    # A run is messages of one turn with no gap: their index less their place in `shown` is the same.
     for _, run in groupby(enumerate(shown), lambda pair: (pair[1] - pair[0], messages[pair[1]].turn)):
         indexes = [index for _, index in run]
         if skipped := indexes[0] - end:

@@ -8,15 +8,13 @@ from dataclasses import dataclass
 from functools import partial
 from numbers import Integral
 from pathlib import Path
-from typing import Generic, TypeVar, Unpack, cast
+from typing import Generic, TypeVar, Unpack
 
 from mosaic.compiler.prompt import Prompt
 from mosaic.context.manager import ContextManager
 from mosaic.context.requests import CompileKeywords
 from mosaic.display.comparison_page import comparison_page, losses, sections_in
-from mosaic.display.markup import (
-    save_page,
-)
+from mosaic.display.markup import save_page
 from mosaic.errors import BudgetError, InputError
 from mosaic.lenses import LensLike, as_lens
 from mosaic.values import checks
@@ -28,19 +26,46 @@ _NO_LIMIT = 10**9
 
 @dataclass(frozen=True, repr=False)
 class Comparison(Generic[K]):
-    """`prompts` by lens name or by limit. Where the required parts do not fit, `errors` has the entry instead."""
+    """One chat compiled several ways, as `compare` and `sweep` return it. Print it, or show it in a notebook.
+
+    Attributes:
+        title: The heading of its page.
+        prompts: Each `Prompt`, by its lens's name (from `compare`) or by its limit (from `sweep`).
+        errors: Under the same kind of key, the `BudgetError` of each way whose required parts did not fit. Such a way
+            is not in `prompts`.
+    """
 
     title: str
     prompts: dict[K, Prompt]
     errors: dict[K, BudgetError]
 
     def why(self, text: str) -> str:
-        """For each prompt, where this text is, or why it is not there."""
+        """Say for each prompt where a text is, or why it is not there.
+
+        Args:
+            text: Words from a message, slot or chunk. Case and spacing do not matter.
+
+        Returns:
+            A line for each prompt: its key, and the first line of its `Report.why`.
+
+        Raises:
+            InputError: If `text` is blank, or not a string.
+        """
         answers = ((key, prompt.report.why(text).splitlines()[0]) for key, prompt in self.prompts.items())
         return "\n".join(f"{key}: {answer}" for key, answer in answers)
 
     def save(self, path: str | os.PathLike[str]) -> Path:
-        """Write the page as one HTML file that needs nothing else."""
+        """Write the page as one HTML file that needs nothing else.
+
+        Args:
+            path: Where to write. A file that is already there is replaced.
+
+        Returns:
+            The path of the file.
+
+        Raises:
+            InputError: If the file cannot be written.
+        """
         return save_page(path, self.title, self._repr_html_())
 
     def __str__(self) -> str:
@@ -63,26 +88,61 @@ class Comparison(Generic[K]):
 def compare(
     context: ContextManager, *lenses: LensLike | None, limit: int | None = None, **keywords: Unpack[CompileKeywords]
 ) -> Comparison[str]:
-    """What each lens would send, side by side. With no `limit`, only the lenses cut. `None` selects everything."""
+    """Show what each lens would send, side by side.
+
+    Args:
+        context: The chat to compile. It does not change.
+        *lenses: The lenses, or dicts with their keys. `None` stands for the default lens.
+        limit: The tokens that each request may use. With none, only the lenses cut.
+        **keywords: `system`, `question`, `tools`, `response_format`, `reserve`, `model`, `counter`, `shares`, `recall`,
+            `embed`, `summarizer` and `keep_results`, which `ContextManager.compile` explains.
+
+    Returns:
+        The prompts by lens name. A name that repeats gets its lens's number, as in "chat (2)". A lens whose required
+        parts do not fit is in `errors`.
+
+    Raises:
+        InputError: If there is no lens, or an argument is not usable.
+    """
     if not lenses:
         raise InputError("There is nothing to compare. Pass the lenses after the context: compare(ctx, first, second).")
     compile_with = partial(_checked(context).compile, limit=_NO_LIMIT if limit is None else limit, **keywords)
     ways: dict[str, Callable[[], Prompt]] = {}
     for number, lens in enumerate(map(as_lens, lenses), 1):
-        ways[f"{lens.name} ({number})" if lens.name in ways else lens.name] = partial(compile_with, lens)
-    return _compiled("Lenses compared" if limit is None else f"Lenses compared at {limit} tokens", ways)
+        name = lens.name
+        if name in ways:
+            name = f"{name} ({number})"
+        ways[name] = partial(compile_with, lens)
+    title = "Lenses compared"
+    if limit is not None:
+        title += f" at {limit} tokens"
+    return _compiled(title, ways)
 
 
 def sweep(
     context: ContextManager, limits: Iterable[int], lens: LensLike | None = None, **keywords: Unpack[CompileKeywords]
 ) -> Comparison[int]:
-    """One lens under each limit, from the greatest down, which shows what goes first."""
+    """Compile one lens under several limits, which shows what goes first.
+
+    Args:
+        context: The chat to compile. It does not change.
+        limits: The limits to try, in tokens, in any order.
+        lens: What the requests may see. The default is everything but internal slots.
+        **keywords: `system`, `question`, `tools`, `response_format`, `reserve`, `model`, `counter`, `shares`, `recall`,
+            `embed`, `summarizer` and `keep_results`, which `ContextManager.compile` explains.
+
+    Returns:
+        The prompts by limit, from the greatest down. A limit that is too small for the required parts is in `errors`.
+
+    Raises:
+        InputError: If there is no limit, or an argument is not usable.
+    """
     compile_with = partial(_checked(context).compile, lens, **keywords)
     return _compiled("Sweep over limits", {n: partial(compile_with, limit=n) for n in as_limits(limits)[::-1]})
 
 
 def as_limits(limits: Iterable[int]) -> list[int]:
-    """Each once, from the least up."""
+    """The limits, checked: each once, from the least up."""
     given = list(limits) if isinstance(limits, Iterable) else []
     if not given:
         raise InputError(f"Expected a list of limits, such as [4000, 2000, 1000]. Got {checks.brief(limits)}.")
@@ -90,9 +150,10 @@ def as_limits(limits: Iterable[int]) -> list[int]:
 
 
 def as_limit(limit: object) -> int:
-    """numpy's and pandas's whole numbers count too."""
-    is_whole = isinstance(limit, Integral) and not isinstance(limit, bool)
-    return checks.whole_number("A limit", int(cast(int, limit)) if is_whole else limit)
+    """A checked limit as a plain `int`. The whole numbers of numpy and pandas are taken too."""
+    if isinstance(limit, Integral) and not isinstance(limit, bool):
+        return checks.whole_number("A limit", int(limit))
+    return checks.whole_number("A limit", limit)
 
 
 def _checked(context: ContextManager) -> ContextManager:

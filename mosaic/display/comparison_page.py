@@ -42,30 +42,32 @@ _TINT_OPACITY = "44"
 _QUOTING = ("earlier", "recall", "steps")
 
 
-class _Track(NamedTuple):
+class _ItemRow(NamedTuple):
     """An item, and what it is in each report that has it."""
 
     item: Item
     cells: list[Item | None]
 
     @property
-    def home(self) -> str:
+    def section(self) -> str:
         """The section that it is listed under. A quoted message stays among its neighbours, unless it is pinned."""
         sections = [cell.section for cell in self.cells if cell]
-        return "pinned" if "pinned" in sections else next((s for s in sections if s not in _QUOTING), "history")
+        if "pinned" in sections:
+            return "pinned"
+        return next((section for section in sections if section not in _QUOTING), "history")
 
 
 def comparison_page(title: str, prompts: Mapping[Any, Prompt], errors: Mapping[Any, BudgetError]) -> Html:
     keys = _evenly_spaced(list(prompts))
     reports = [prompts[key].report for key in keys]
-    tracks = _tracks(reports)
+    item_rows = _item_rows(reports)
     failures = abridged(list(errors), _MOST_ERRORS, lambda key: _entry(key, words(str(errors[key]), most=300)), "error")
     return page(
         title,
         [_whole_chat(reports), f"{len(keys)} of {len(prompts):,} are shown" if len(keys) < len(prompts) else ""],
         tag("div", "mo-bars", _bars(keys, reports), failures),
         legend((chip(LOOKS[name]), name) for name in sections_in(reports)),
-        _matrix(keys, tracks) if tracks else None,
+        _matrix(keys, item_rows) if item_rows else None,
     )
 
 
@@ -80,16 +82,16 @@ def _evenly_spaced(keys: list[Any]) -> list[Any]:
     return [keys[round(step * (len(keys) - 1) / (_MOST_COLUMNS - 1))] for step in range(_MOST_COLUMNS)]
 
 
-def _tracks(reports: list[Report]) -> list[_Track]:
-    tracks: dict[tuple[str, str, int], _Track] = {}
+def _item_rows(reports: list[Report]) -> list[_ItemRow]:
+    item_rows: dict[tuple[str, str, int], _ItemRow] = {}
     for column, report in enumerate(reports):
         repeats: Counter[tuple[str, str]] = Counter()
         for item in report.items:
             repeats[item.label, item.text] += 1
             key = (item.label, item.text, repeats[item.label, item.text])
-            tracks.setdefault(key, _Track(item, [None] * len(reports))).cells[column] = item
+            item_rows.setdefault(key, _ItemRow(item, [None] * len(reports))).cells[column] = item
     order = list(LOOKS)
-    return sorted(tracks.values(), key=lambda track: (order.index(track.home), track.item.position or 0))
+    return sorted(item_rows.values(), key=lambda item_row: (order.index(item_row.section), item_row.item.position or 0))
 
 
 def losses(report: Report) -> str:
@@ -126,11 +128,11 @@ def _name(key: object) -> Html:
     return name_of(f"{key:,}" if isinstance(key, int) else str(key), 30)
 
 
-def _matrix(keys: list[Any], tracks: list[_Track]) -> Node:
+def _matrix(keys: list[Any], item_rows: list[_ItemRow]) -> Node:
     """Each section has its own rows, so that a long history does not crowd out the chunks."""
-    sections = (_groups(list(part)) for _, part in groupby(tracks, lambda track: track.home))
+    sections = (_groups(list(part)) for _, part in groupby(item_rows, lambda item_row: item_row.section))
     rows = [abridged(groups, _MOST_ROWS, _matrix_row, "row", table_gap(len(keys) + 1)) for groups in sections]
-    fates = {cell.fate for track in tracks for cell in track.cells if cell}
+    fates = {cell.fate for item_row in item_rows for cell in item_row.cells if cell}
     return [
         heading("Item by item"),
         table("mo-matrix", ["", *map(_name, keys)], rows),
@@ -138,20 +140,24 @@ def _matrix(keys: list[Any], tracks: list[_Track]) -> Node:
     ]
 
 
-def _groups(tracks: list[_Track]) -> list[list[_Track]]:
-    """Neighbours that fare alike share a row, or all that do if that still makes many. A few chunks keep their own."""
-    if tracks[0].item.position is None:
-        return grouped(tracks, _pattern, MOST_NAMED_CHUNKS if tracks[0].home == "knowledge" else _FEW_SLOTS)
-    runs = [list(run) for _, run in groupby(tracks, _pattern)]
-    return runs if len(runs) <= _MOST_ROWS else grouped(tracks, _pattern, few=1)
+def _groups(item_rows: list[_ItemRow]) -> list[list[_ItemRow]]:
+    """Neighbours that fare alike share a row, or all alike do if rows are still many. A few chunks keep their own."""
+    if item_rows[0].item.position is None:
+        few = MOST_NAMED_CHUNKS if item_rows[0].section == "knowledge" else _FEW_SLOTS
+        return grouped(item_rows, _fates, few)
+    runs = [list(run) for _, run in groupby(item_rows, _fates)]
+    if len(runs) <= _MOST_ROWS:
+        return runs
+    return grouped(item_rows, _fates, few=1)
 
 
-def _pattern(track: _Track) -> tuple[str | None, ...]:
-    return tuple(cell.fate if cell else None for cell in track.cells)
+def _fates(item_row: _ItemRow) -> tuple[str | None, ...]:
+    return tuple(cell.fate if cell else None for cell in item_row.cells)
 
 
-def _matrix_row(group: list[_Track]) -> Html:
-    items, look = [track.item for track in group], LOOKS[group[0].home]
+def _matrix_row(group: list[_ItemRow]) -> Html:
+    items = [item_row.item for item_row in group]
+    look = LOOKS[group[0].section]
     preview = words(preview_of([replace(items[0], sent=None), *items[1:]]), "mo-preview mo-soft", 80)
     name = tag("th", "", tag("span", "mo-line", chip(look), name_of(run_label(items)), preview), scope="row")
     return tag("tr", "", name, (_cell(cell, look) for cell in group[0].cells))
@@ -160,6 +166,7 @@ def _matrix_row(group: list[_Track]) -> Html:
 def _cell(item: Item | None, look: Look) -> Html:
     if item is None:
         return tag("td")
-    look = LOOKS["recall"] if item.fate == "recalled" and item.section in _QUOTING else look
+    if item.fate == "recalled" and item.section in _QUOTING:
+        look = LOOKS["recall"]
     tint = f"background-color:{look.colour}{_TINT_OPACITY}" if item.in_prompt else None
     return tag("td", "", sign(item.fate, item.fate), style=tint)

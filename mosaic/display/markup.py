@@ -47,6 +47,7 @@ Node = str | Iterable["Node"] | None
 
 
 def tag(name: str, classes: str = "", *children: Node, **attributes: str | None) -> Html:
+    """An HTML element. Children that are not `Html` are escaped, and attributes with no value are left out."""
     pairs = {"class": classes, **attributes}.items()
     written = "".join(f' {key.replace("_", "-")}="{_escaped(value)}"' for key, value in pairs if value)
     return Html(f"<{name}{written}>{_joined(children)}</{name}>")
@@ -59,6 +60,7 @@ def page(title: Node, facts: Iterable[str], *body: Node) -> Html:
 
 
 def save_page(path: str | os.PathLike[str], title: str, body: str) -> Path:
+    """Write `body` as a whole HTML document, and return its path. Raises `InputError` if it cannot be written."""
     try:
         target = Path(path).expanduser()
         target.write_text(_DOCUMENT.format(title=tag("title", "", title), body=body), encoding="utf-8")

@@ -61,8 +61,9 @@ def prompt_page(report: Report) -> Html:
 
 
 def _pin_caption(report: Report) -> str:
-    """Within a tool loop, a cache reuses more than the next turn can."""
-    return "end of what the next turn repeats" if "tool loop" in report.sections else "end of the cacheable prefix"
+    if "tool loop" in report.sections:  # within a loop, a cache reuses more than the next turn can
+        return "end of what the next turn repeats"
+    return "end of the cacheable prefix"
 
 
 def sections_of(report: Report) -> dict[Look, int]:
@@ -70,16 +71,23 @@ def sections_of(report: Report) -> dict[Look, int]:
 
 
 def _tiles(report: Report, section: str, sent: list[Item]) -> Iterator[Tile]:
-    """A section's items share its tokens, some of which are the delimiters around them."""
+    """One section's tiles. Its items share its tokens, some of which are the delimiters around them."""
     items = [item for item in sent if item.section == section and item.tokens]
-    size, total = report.sections[section], sum(item.tokens for item in items)
+    size = report.sections[section]
+    total = sum(item.tokens for item in items)
     if not items:
         yield Tile(LOOKS[section], size, section, f"{section}: {counted(size, 'token')}")
-    is_crowded = len(sent) > _MOST_TILES and not (section == "knowledge" and len(items) <= _MOST_CHUNK_TILES)
-    for batch in _batches(items, report.tokens * _LEAST_TILE_SHARE if is_crowded else 0):
-        own, first = sum(item.tokens for item in batch), batch[0]
+    are_few_chunks = section == "knowledge" and len(items) <= _MOST_CHUNK_TILES
+    least_tokens = 0.0
+    if len(sent) > _MOST_TILES and not are_few_chunks:
+        least_tokens = report.tokens * _LEAST_TILE_SHARE
+    for batch in _batches(items, least_tokens):
+        own = sum(item.tokens for item in batch)
+        first = batch[0]
         label = run_label(batch)
-        face = first.shown if len(batch) == 1 and first.position is not None and first.shown else label
+        face = label
+        if len(batch) == 1 and first.position is not None and first.shown:  # a single message shows its text
+            face = first.shown
         shortened = 2 * sum(item.tokens for item in batch if item.fate == "shortened") > own
         yield Tile(LOOKS[section], size * own / total, face, f"{label}: {counted(own, 'token')}", shortened)
 
@@ -90,7 +98,10 @@ def _batches(items: list[Item], least: float) -> Iterator[list[Item]]:
     if len(runs) > _MOST_RUNS:
         runs = [list(run) for _, run in groupby(items, lambda item: item.tokens < least)]
     for run in runs:
-        yield from [run] if run[0].tokens < least else ([item] for item in run)
+        if run[0].tokens < least:
+            yield run
+        else:
+            yield from ([item] for item in run)
 
 
 def _listing(title: str, items: list[Item]) -> Node:
@@ -110,16 +121,21 @@ def _groups(items: list[Item]) -> list[list[Item]]:
     groups = grouped(items, attrgetter("fate", "reason"))
     if len(groups) > _MOST_SECTION_ROWS:
         groups = grouped(items, attrgetter("fate", "reason"), few=1)
-    # Each recalled message may have a reason of its own.
-    return groups if len(groups) <= _MOST_SECTION_ROWS else grouped(items, attrgetter("fate"), few=1)
+    if len(groups) > _MOST_SECTION_ROWS:  # each recalled message may have a reason of its own
+        groups = grouped(items, attrgetter("fate"), few=1)
+    return groups
 
 
 def _group(items: list[Item], most: int, characters: int) -> Html:
     first = items[0]
     reasons = {item.reason for item in items}
-    reason = first.reason + f", and {counted(len(reasons) - 1, 'other reason')}" * (len(reasons) > 1)
+    reason = first.reason
+    if len(reasons) > 1:
+        reason += f", and {counted(len(reasons) - 1, 'other reason')}"
     body = abridged(items, most, lambda item: _item(item, characters, len(items) > 1, len(reasons) > 1), "item")
-    word, sentence = ("", reason) if " " in reason else (reason, "")
+    # A reason of one word fits in the badge.
+    word = "" if " " in reason else reason
+    sentence = "" if word else reason
     size = sum(item.tokens for item in items)
     end = badge(first.fate, word), tokens(size) if size else tag("span", "mo-tokens")
     return row(chip(LOOKS[first.section]), run_label(items), preview_of(items), body, reason=sentence, end=end)
@@ -127,16 +143,24 @@ def _group(items: list[Item], most: int, characters: int) -> Html:
 
 def preview_of(items: Sequence[Item]) -> str:
     """Several chunks or slots go by their names, and anything else by its first text."""
-    is_named = len(items) > 1 and items[0].section in ("knowledge", "state")
-    return "; ".join(item.label for item in items[:MOST_NAMED_CHUNKS]) if is_named else items[0].shown
+    if len(items) > 1 and items[0].section in ("knowledge", "state"):
+        return "; ".join(item.label for item in items[:MOST_NAMED_CHUNKS])
+    return items[0].shown
 
 
 def _item(item: Item, characters: int, named: bool, with_reason: bool) -> Node:
-    facts = [words(item.label, most=60), f"· {counted(item.tokens, 'token')}" if item.tokens else None]
-    caption = _caption(facts, words(f"· {item.reason}") if with_reason else None) if named else None
+    caption = None
+    if named:
+        facts: list[Node] = [words(item.label, most=60)]
+        if item.tokens:
+            facts.append(f"· {counted(item.tokens, 'token')}")
+        if with_reason:
+            facts.append(words(f"· {item.reason}"))
+        caption = _caption(facts)
     if item.sent is None:
         return caption, passage(item.text, characters)
-    sent, original = passage(item.sent, characters // 2, is_sent=True), passage(item.text, characters // 2)
+    sent = passage(item.sent, characters // 2, is_sent=True)
+    original = passage(item.text, characters // 2)
     return caption, _caption("As sent"), sent, _caption("As stored"), original
 
 
@@ -164,8 +188,10 @@ def budget_page(result: BudgetResult) -> Html:
 
 def _sizes(result: BudgetResult, looks: list[Look]) -> dict[Look, int]:
     sizes = [(look, size) for look in looks if (size := result.section_usage.get(look.name))]
-    rest = sum(size for _, size in sizes[_MOST_SECTIONS:])
-    return dict(sizes[:_MOST_SECTIONS]) | ({Look("other sections", "…", NEUTRAL): rest} if rest else {})
+    shown = dict(sizes[:_MOST_SECTIONS])
+    if rest := sum(size for _, size in sizes[_MOST_SECTIONS:]):
+        shown[Look("other sections", "…", NEUTRAL)] = rest
+    return shown
 
 
 def _fate(result: BudgetResult, name: str) -> str:
@@ -176,7 +202,8 @@ def _fate(result: BudgetResult, name: str) -> str:
 
 def _section(result: BudgetResult, look: Look, most: int) -> Html:
     texts = result.sections.get(look.name, [])
-    used, wanted = result.section_usage.get(look.name, 0), result.requested[look.name]
+    used = result.section_usage.get(look.name, 0)
+    wanted = result.requested[look.name]
     reason = f"it asked for {counted(wanted, 'token')}" if used < wanted else ""
     characters = allowance(min(sum(map(len, result.sections.values())), _MOST_BUDGET_TEXTS))
     body = abridged(texts, most, lambda text: passage(text, characters), "item") or note("Nothing of it was kept.")

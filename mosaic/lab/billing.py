@@ -21,10 +21,19 @@ _on_the_wire = attrgetter("role", "content", "blocks", "tool_calls", "tool_call_
 
 @dataclass(frozen=True, slots=True)
 class Prices:
-    """A provider's prices for a million tokens, and the terms of its cache.
+    """A provider's prices for a million tokens, in any currency, and the terms of its cache.
 
-    `cached` is a tenth of `input` unless given. Give `cache_write` for a provider that caches only up to a marker, and
-    charges for it. With `cache_minutes`, a longer pause between two dated replies empties the cache.
+    Args:
+        input: The price of input that is not cached.
+        cached: The price of input that is read from the cache. By default, a tenth of `input`.
+        output: The price of the reply.
+        cache_write: The price of input that is written to the cache. Give it for a provider that caches only up to a
+            marker, such as Claude.
+        shortest_cached: The tokens below which a prefix is not cached.
+        cache_minutes: A longer pause between two dated replies empties the cache. By default it never expires.
+
+    Raises:
+        InputError: If a value is negative or not a finite number, or `input` is 0.
     """
 
     input: float
@@ -69,30 +78,42 @@ class Bill:
     """Charges one chat's requests in order. The cache holds the previous request, and matches whole messages."""
 
     def __init__(self, prices: Prices | None) -> None:
-        self._is_priced, self._prices = prices is not None, prices or Prices(1)
+        self._is_priced = prices is not None
+        self._prices = prices or Prices(1)
         self._previous: Sent | None = None
         self._replied: datetime | None = None
         self._totals: list[int] = []  # the raw tokens before each message of the previous request, and after its last
-        self._marks: set[int] = set()
+        self._markers: set[int] = set()
 
     @property
     def nothing(self) -> Charge:
         return Charge(0, 0, 0.0, 0, 0.0 if self._is_priced else None)
 
     def charge(self, sent: Sent, reply: Message) -> Charge:
-        prices, is_warm = self._prices, self._previous is not None and not self._has_expired(reply)
-        shared = _shared_messages(self._previous, sent) if self._previous and is_warm else 0
+        """What the chat's next request and its reply are charged."""
+        prices = self._prices
+        shared = 0
+        is_warm = False
+        if self._previous and not self._has_expired(reply):
+            shared = _shared_messages(self._previous, sent)
+            is_warm = True
         self._count(sent, shared)
-        self._previous, self._replied = sent, None if reply.undated else reply.timestamp
+        self._previous = sent
+        self._replied = None if reply.undated else reply.timestamp
+
+        write_surcharge = 0.0
         if prices.cache_write is None:
-            cached, extra = self._cacheable(sent, shared) * is_warm, 0.0
+            cached = self._cacheable(sent, shared) if is_warm else 0
         else:
-            held = {mark for mark in self._marks if mark <= shared and is_warm}
-            self._marks = held | _marks(sent)
+            held = {mark for mark in self._markers if mark <= shared and is_warm}
+            self._markers = held | _markers(sent)
             cached = self._cacheable(sent, max(held)) if held else 0
-            extra = (self._cacheable(sent, max(self._marks)) - cached) * (prices.cache_write / prices.input - 1)
-        share = _USUAL_CACHED_SHARE if prices.cached is None else prices.cached / prices.input
-        billed, output = sent.tokens - cached * (1 - share) + extra, int(sent.meter.message(reply) * sent.margin)
+            written = self._cacheable(sent, max(self._markers)) - cached
+            write_surcharge = written * (prices.cache_write / prices.input - 1)
+
+        cached_share = _USUAL_CACHED_SHARE if prices.cached is None else prices.cached / prices.input
+        billed = sent.tokens - cached * (1 - cached_share) + write_surcharge
+        output = int(sent.meter.message(reply) * sent.margin)
         cost = (billed * prices.input + output * prices.output) / _PRICED_TOKENS
         return Charge(sent.tokens, cached, billed, output, cost if self._is_priced else None)
 
@@ -113,13 +134,13 @@ class Bill:
 
 
 def _shared_messages(before: Sent, after: Sent) -> int:
-    """Most are the very same objects, which is quick to see."""
+    """How many messages two requests start with alike. Most are the very same objects, which is quick to see."""
     others = compress(count(), map(is_not, before.messages, after.messages))
     changed = (at for at in others if _on_the_wire(before.messages[at]) != _on_the_wire(after.messages[at]))
     return next(changed, min(len(before.messages), len(after.messages)))
 
 
-def _marks(sent: Sent) -> set[int]:
-    """After the system text, after the stable prefix and, in a tool loop, after the last message."""
+def _markers(sent: Sent) -> set[int]:
+    """Where cache markers stand: after the system text, the stable prefix and, in a tool loop, the last message."""
     is_in_loop = sent.messages[-1].role == "tool"
     return {len(leading_system(sent.messages)), sent.stable_prefix, len(sent.messages) if is_in_loop else 0}

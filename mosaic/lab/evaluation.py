@@ -48,15 +48,42 @@ def evaluate(
     progress: bool = True,
     **options: Unpack[CompileKeywords],
 ) -> Evaluation:
-    """Replay the chats at each limit, with each combination of the `grid`'s options, and with plain trimming.
+    """Measure what each setting remembers and is billed, and find the cheapest one that is good enough.
 
-    A probe is remembered if its text reaches the request. With no `probes`, a tool call is remembered if the request
-    before it has every value that the call took from earlier in the chat. With an `answerer`, `target` is the share of
-    answers that must be right.
+    The chats are replayed at each limit, with each combination of the `grid`'s options, and with plain trimming. They
+    do not change.
+
+    Args:
+        chats: One context, or several.
+        probes: Questions to ask at a chat's end: `{question: text}`, or a list of `Probe` objects. A probe is
+            remembered if its text reaches the request. With none, tool calls are scored: one is remembered if the
+            request before it has every value that it took from earlier in the chat.
+        limits: The limits to try, in tokens. By default up to eight, ending with one that holds the longest chat, or
+            with 128,000.
+        grid: Lists of values to combine with each limit, by option, such as `{"recall": [True, False]}`.
+        target: The share, from 0 to 1, that must be remembered or, with an `answerer`, answered rightly.
+        lens: What the requests may see. The default is everything but internal slots.
+        prices: A `Prices`, or a dict with its keys. Without them, rows have no cost.
+        on_question: A function that gets the chat once for each question or probe, and may add knowledge or set slots.
+        answerer: A LangChain chat model, or a function from OpenAI-style messages to text. It is asked every probe
+            under every setting.
+        judge: What grades the answers: a model of either framework, or a function `(question, expected, answer)` that
+            gives a bool or a score from 0 to 1. By default an answer is right if it contains what is expected.
+        progress: Whether to show a progress bar.
+        **options: `system`, `tools`, `response_format`, `reserve`, `model`, `counter`, `shares`, `recall`, `embed`,
+            `summarizer` and `keep_results`, which `ContextManager.compile` explains. They hold in every setting.
+
+    Returns:
+        An `Evaluation`, with a row for each setting. A request that does not fit is counted there as refused.
+
+    Raises:
+        InputError: If an argument is not usable, no chat has a probe's text, or there is nothing to score or to bill.
     """
     from tqdm import tqdm
 
-    listed, target, priced = _as_chats(chats), _checked_target(target), as_prices(prices)
+    listed = _as_chats(chats)
+    target = _checked_target(target)
+    priced = as_prices(prices)
     examiner = None if answerer is None and judge is None else Examiner(answerer, judge)
     asked, values = _needs(listed, probes, examiner)
     tallies = [Tally(setting, priced, examiner) for setting in settings_for(listed, limits, grid, lens, options)]
@@ -76,10 +103,20 @@ def evaluate(
 
 
 class Evaluation(Result):
-    """`rows` has a dict for each setting, and `outcomes` one for each probe or tool call under each setting."""
+    """What each setting remembers and costs, as `evaluate` returns it. Print it, or show it in a notebook.
+
+    Attributes:
+        rows: A dict for each setting: `method`, `limit`, the grid's values, `remembered`, `correct` if there was an
+            answerer, the mean `tokens`, `cached` and `billed` of a call, the `cost` of all calls, and how many
+            requests were `refused`.
+        outcomes: A dict for each probe or tool call under each setting, with what was `missing`.
+        target: The share that a setting must reach to be `best`.
+    """
 
     def __init__(self, tallies: Sequence[Tally], target: float, facts: list[str]) -> None:
-        self._tallies, self._counts, self.target = tallies, facts, target
+        self._tallies = tallies
+        self._counts = facts
+        self.target = target
         self.rows = [tally.row() for tally in tallies]
         self.outcomes = [outcome for tally in tallies for outcome in tally.outcomes]
         self._score = "correct" if "correct" in self.rows[0] else "remembered"
@@ -90,7 +127,17 @@ class Evaluation(Result):
         return self.cheapest(self.target)
 
     def cheapest(self, target: float) -> dict[str, Any] | None:
-        """`best`, for another target."""
+        """Find Mosaic's cheapest setting that meets a target and refuses no call.
+
+        Args:
+            target: The share, from 0 to 1, that must be remembered or, with an answerer, answered rightly.
+
+        Returns:
+            That setting's dict from `rows`, or None if there is none.
+
+        Raises:
+            InputError: If `target` is not a number from 0 to 1.
+        """
         index = self._cheapest(MOSAIC, _checked_target(target))
         return None if index is None else self.rows[index]
 
@@ -147,9 +194,11 @@ class Evaluation(Result):
         if (index := self._closest(method)) is None:
             last = next(tally for tally in reversed(self._tallies) if tally.setting.method == method)
             return f"{name} refuses calls under every setting. {last.error}"
-        row, figures = self.rows[index], self._described(index)
+        row = self.rows[index]
+        figures = self._described(index)
         reached = f"{percent(row[self._score])} {self._score}"
-        reached += "" if self._cheapest(method, self.target) == index else " at most"
+        if index != self._cheapest(method, self.target):
+            reached += " at most"
         return f"{name}: {reached} with {figures}, for {row['billed']:,.0f} billed tokens a call."
 
     def _table(self) -> list[list[str]]:

@@ -17,7 +17,8 @@ from mosaic.values import checks
 from mosaic.values.messages import Message, leading_system, plain_text
 from mosaic.values.text import one_line, rough_tokens
 
-MOSAIC, TRIMMING = "Mosaic", "plain trimming"
+MOSAIC = "Mosaic"
+TRIMMING = "plain trimming"
 
 _USUAL_LIMITS = sorted([250 * 2**step for step in range(10)] + [375 * 2**step for step in range(9)])  # up to 128,000
 _MOST_USUAL_LIMITS = 8
@@ -63,12 +64,13 @@ def settings_for(
     tried = _usual_limits(chats, options) if limits is None else as_limits(limits)
     choices = {key: _labelled(key, values) for key, values in varied.items()}
     shared = {key: values for key, values in choices.items() if key in _SHARED_WITH_TRIMMING}
-    return [
-        Setting(method, limit, labels, fixed | {key: own[key][label] for key, label in labels.items()})
-        for method, own in ((MOSAIC, choices), (TRIMMING, shared))
-        for labels in (dict(zip(own, chosen, strict=True)) for chosen in product(*own.values()))
-        for limit in tried
-    ]
+    settings = []
+    for method, own_choices in ((MOSAIC, choices), (TRIMMING, shared)):
+        for combination in product(*own_choices.values()):
+            labels = dict(zip(own_choices, combination, strict=True))
+            chosen = {key: own_choices[key][label] for key, label in labels.items()}
+            settings += [Setting(method, limit, labels, fixed | chosen) for limit in tried]
+    return settings
 
 
 def _labelled(key: str, values: Iterable[Any]) -> dict[Any, Any]:
@@ -95,7 +97,8 @@ def _usual_limits(chats: Sequence[ContextManager], options: Mapping[str, Any]) -
     """Round numbers, from a little above what every request needs up to the first that holds the longest chat."""
     given = {key: value for key, value in options.items() if key in _SHARED_WITH_TRIMMING}
     longest = max(chats, key=lambda chat: _rough_size(chat._state.messages))
-    (bare := ContextManager()).add_messages(leading_system(longest._state.messages))
+    bare = ContextManager()
+    bare.add_messages(leading_system(longest._state.messages))
     least, whole = (
         chat.compile(limit=10**9, question="?", recall=False, **given).tokens + given.get("reserve", 0)
         for chat in (bare, longest)
@@ -103,7 +106,9 @@ def _usual_limits(chats: Sequence[ContextManager], options: Mapping[str, Any]) -
     top = next((limit for limit in _USUAL_LIMITS if limit >= whole), _USUAL_LIMITS[-1])
     floor = least + max(min(whole, top) - least, 0) * _LEAST_SHARE_OF_CHAT
     limits = [limit for limit in _USUAL_LIMITS if floor < limit <= top] or [whole]
-    return limits if len(limits) <= _MOST_USUAL_LIMITS else limits[::-2][::-1]
+    if len(limits) > _MOST_USUAL_LIMITS:
+        return sorted(limits[::-2])  # every other one, with the greatest among them
+    return limits
 
 
 def _rough_size(messages: Iterable[Message]) -> int:

@@ -47,9 +47,8 @@ def departures(rows: Sequence[Mapping[str, Any]], left: Mapping[int, int], messa
         return row(None, label, plain_text(messages[positions[0]]), body, end=end)
 
     detail = f"{len(left):,} of {counted(len(messages), 'message')}, which may still be quoted or shortened"
-    return heading("Left the window", detail if left else "nothing"), abridged(
-        sorted(by_call), _MOST_MOVES, move, "call"
-    )
+    moves = abridged(sorted(by_call), _MOST_MOVES, move, "call")
+    return heading("Left the window", detail if left else "nothing"), moves
 
 
 def settings_table(lines: Sequence[Sequence[str]], best: int | None) -> Node:
@@ -57,11 +56,14 @@ def settings_table(lines: Sequence[Sequence[str]], best: int | None) -> Node:
 
     def setting(index: int) -> Html:
         name, *figures = settings[index]
-        label = tag("th", "", words(name, most=100), "← cheapest" * (index == best), scope="row")
-        return tag("tr", "mo-best" * (index == best), label, (tag("td", "", figure) for figure in figures))
+        is_best = index == best
+        label = tag("th", "", words(name, most=100), "← cheapest" if is_best else None, scope="row")
+        return tag("tr", "mo-best" if is_best else "", label, (tag("td", "", figure) for figure in figures))
 
     rows = abridged(range(len(settings)), _MOST_SETTINGS, setting, "setting", table_gap(len(header)))
-    detail = "tokens are means for a call" + ", and the cost is for all calls" * ("cost" in header)
+    detail = "tokens are means for a call"
+    if "cost" in header:
+        detail += ", and the cost is for all calls"
     return heading("Settings", detail), table("mo-figures", header, rows)
 
 

@@ -24,10 +24,17 @@ _HOW_TO_WRITE = "Give them as {'a question': 'the text that must reach the promp
 
 @dataclass(frozen=True, slots=True)
 class Probe:
-    """A question to ask at the end of a chat, and the text, or texts, that it `needs` in the request.
+    """A question to ask at the end of a chat, and the text that its answer needs in the request.
 
-    `answer` is what a right answer says, if not that text. `chat` is the index of the chat to ask; by default, it is
-    each one that has the text.
+    Args:
+        question: What to ask.
+        needs: The text, or texts, that must reach the request. Case and spacing do not matter. With several, the
+            score is the share that is sent. It is kept as a tuple.
+        answer: What a right answer says, if that is not the text in `needs`.
+        chat: The index of the one chat to ask. By default, each chat that has the text is asked.
+
+    Raises:
+        InputError: If an argument is not usable, or the question itself says all that it needs.
     """
 
     question: str
@@ -49,7 +56,7 @@ class Probe:
             )
 
     def missing(self, text: str) -> list[str]:
-        """What it needs that a `normalized` text lacks."""
+        """The needed texts that are not in `text`, which must be `normalized` already."""
         return [needed for needed in self.needs if normalized(needed) not in text]
 
 
@@ -57,7 +64,12 @@ ProbesLike = Mapping[str, str | Sequence[str]] | Iterable[Probe | Mapping[str, A
 
 
 def probes_by_chat(probes: ProbesLike, chats: Sequence[ContextManager]) -> list[list[Probe]]:
-    listed = list(probes.items() if isinstance(probes, Mapping) else probes if isinstance(probes, Iterable) else ())
+    """For each chat, the probes to ask of it."""
+    listed: list[object] = []
+    if isinstance(probes, Mapping):
+        listed = list(probes.items())
+    elif isinstance(probes, Iterable):
+        listed = list(probes)
     if not listed:
         raise InputError(f"There are no probes in {checks.brief(probes)}. {_HOW_TO_WRITE}")
     text_of_chat = cache(lambda index: normalized(_all_text(chats[index])))
@@ -65,8 +77,11 @@ def probes_by_chat(probes: ProbesLike, chats: Sequence[ContextManager]) -> list[
     for probe in map(_as_probe, listed):
         if probe.chat is not None and probe.chat >= len(chats):
             raise InputError(f"A probe names chat {probe.chat}, but the chats are 0 to {len(chats) - 1}.")
-        found = (index for index in range(len(chats)) if not probe.missing(text_of_chat(index)))
-        if not (indexes := list(found) if probe.chat is None else [probe.chat]):
+        if probe.chat is None:
+            indexes = [index for index in range(len(chats)) if not probe.missing(text_of_chat(index))]
+        else:
+            indexes = [probe.chat]
+        if not indexes:
             raise InputError(
                 f"No chat has {checks.brief(list(probe.needs))}, which the probe {checks.brief(probe.question)} needs. "
                 "Copy the text from a message. If it comes from elsewhere, name the chat: Probe(..., chat=0)."
@@ -83,7 +98,9 @@ def text_of(messages: Iterable[Message]) -> str:
 def values_needed(messages: Sequence[Message]) -> dict[int, list[list[str]]]:
     """By a message's index, for each of its tool calls, the values that it took from earlier in the chat."""
     start = len(leading_system(messages))
-    first_place, offset, needed = cache(text_of(messages[start:]).find), 0, {}
+    first_place = cache(text_of(messages[start:]).find)
+    offset = 0  # where the message starts in the chat's text
+    needed = {}
     for index, message in enumerate(messages[start:], start):
         calls = (values_in(call.arguments) for call in message.tool_calls)
         taken = ([value for value in sorted(values) if 0 <= first_place(value) < offset] for values in calls)
@@ -100,9 +117,12 @@ def values_in(arguments: str) -> set[str]:
 
 
 def _values(data: Any, key: str) -> Iterator[str]:
-    if isinstance(data, dict | list):
-        for name, item in data.items() if isinstance(data, dict) else ((key, item) for item in data):
+    if isinstance(data, dict):
+        for name, item in data.items():
             yield from _values(item, name)
+    elif isinstance(data, list):
+        for item in data:
+            yield from _values(item, key)
     elif isinstance(data, str) and key in _COMMAND_KEYS:
         yield from (word.strip(".") for word in _IN_A_COMMAND.findall(data) if _COMPOUND.search(word))
     elif isinstance(data, str) and len(data) >= _SHORTEST_VALUE and " " not in data:

@@ -33,14 +33,15 @@ class Recording:
 
     def __init__(self, chat: ContextManager, on_question: OnQuestion | None = None) -> None:
         checks.function("on_question", on_question)
-        source, self._on_question = checked_chat(chat)._state, on_question
+        source = checked_chat(chat)._state
+        self._on_question = on_question
         self.blank = chat._copy(ChatState.empty())
         """A context with the chat's declared slots, and no retention."""
         self.blank._max_messages = 0
         self.messages = list(source.messages.for_readers())
         self.calls: list[Call] = []
         self.embeddings = source.embeddings
-        """All that any pass has paid for."""
+        """The vectors that any pass over the recording has paid for."""
         self._end = self._record(source)
 
     def asking(self, question: str) -> ChatState:
@@ -69,7 +70,9 @@ class Recording:
                 if is_asked and self._on_question:
                     self._on_question(context)
                 self.calls.append(Call(context._state, message))
-            is_asked = message.role == "user" or (is_asked and message.role != "assistant")
+                is_asked = False
+            elif message.role == "user":
+                is_asked = True
             context.add_messages([message])
         _go_to_turn(context, source.turn)
         return context._apply(*(change for changes in late.values() for change in changes))

@@ -22,13 +22,30 @@ class Result(ABC):
     rows: list[dict[str, Any]]
 
     def plot(self) -> Plot:
-        """The page's plot, as a matplotlib figure."""
+        """Draw the page's plot.
+
+        Returns:
+            A matplotlib figure.
+
+        Raises:
+            ModuleNotFoundError: If matplotlib is not installed.
+        """
         if not find_spec("matplotlib"):
             raise ModuleNotFoundError(NEEDS_MATPLOTLIB, name="matplotlib")
         return self._plot()
 
     def save(self, path: str | os.PathLike[str]) -> Path:
-        """Write the page as one HTML file that needs nothing else."""
+        """Write the page as one HTML file that needs nothing else.
+
+        Args:
+            path: Where to write. A file that is already there is replaced.
+
+        Returns:
+            The path of the file.
+
+        Raises:
+            InputError: If the file cannot be written.
+        """
         return save_page(path, self._title, self._repr_html_())
 
     def _repr_html_(self) -> str:
@@ -59,10 +76,13 @@ class Result(ABC):
 
 
 def money(amount: float) -> str:
-    """With no currency, since the prices name none."""
-    return f"{amount:,.2f}" if amount >= 1 or not amount else f"{amount:.{2 - math.floor(math.log10(amount))}f}"
+    """An amount with two decimals, or three significant digits if it is below 1. The prices name no currency."""
+    if amount >= 1 or not amount:
+        return f"{amount:,.2f}"
+    decimals = 2 - math.floor(math.log10(amount))
+    return f"{amount:.{decimals}f}"
 
 
 def percent(share: float) -> str:
-    """Rounded down, so that nothing seems to meet a target that it misses."""
+    """A share as a percentage, rounded down, so that nothing seems to meet a target that it misses."""
     return f"{math.floor(share * 1000 + 1e-6) / 10:g}%"

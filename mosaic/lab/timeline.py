@@ -37,24 +37,46 @@ def replay(
 ) -> Replay:
     """Compile the request before each of the chat's replies, as if it had run under this lens and limit.
 
-    `on_question` gets the chat each time a question is about to be answered, and may add knowledge or set slots.
-    No model is called but `embed` and `summarizer`, and `context` does not change.
+    No model is called but `embed` and `summarizer`.
+
+    Args:
+        context: The chat to play. It does not change.
+        lens: What the requests may see. The default is everything but internal slots.
+        limit: The tokens that each request may use.
+        prices: A `Prices`, or a dict with its keys. Without them, rows have no cost.
+        on_question: A function that gets the chat each time a question is about to be answered, and may add knowledge
+            or set slots.
+        **options: `system`, `tools`, `response_format`, `reserve`, `model`, `counter`, `shares`, `recall`, `embed`,
+            `summarizer` and `keep_results`, which `ContextManager.compile` explains.
+
+    Returns:
+        A `Replay`, with a row for each model call. A call that does not fit has an `error` there.
+
+    Raises:
+        InputError: If the chat has no assistant message, or an argument is not usable.
+        BudgetError: If no call at all fits the limit.
     """
-    bill, recording = Bill(as_prices(prices)), Recording(context, on_question)
+    bill = Bill(as_prices(prices))
+    recording = Recording(context, on_question)
     if not recording.calls:
         raise InputError("This chat has no assistant message, so it has no model call to replay. Use compile.")
     return Replay(recording, Compiler(recording, lens, limit, options), bill)
 
 
 class Replay(Result):
-    """`rows` has a dict for each model call.
+    """A chat played call by call, as `replay` returns it. Print it, or show its timeline in a notebook.
 
-    `left` says when each message left the window for good: by its index in the chat, the first call from which on it
-    was not sent whole. It may still be quoted or shortened.
+    Attributes:
+        rows: A dict for each model call: its number (`call`), its `turn`, the index of its reply (`message`), `tokens`,
+            `cached`, `billed`, `output`, `cost`, whether the window `moved`, any `error`, and each section's tokens.
+        left: When each message left the window for good: by its index in the chat, the first call from which on it
+            was not sent whole. It may still be quoted or shortened.
+        limit: The tokens that each request could use: the limit, less the reply's reserve.
     """
 
     def __init__(self, recording: Recording, compiler: Compiler, bill: Bill) -> None:
-        self._recording, self._compiler = recording, compiler
+        self._recording = recording
+        self._compiler = compiler
         self._summaries: list[Mapping[str, Summary]] = []
         self.rows: list[dict[str, Any]] = []
         self.left: dict[int, int] = {}
@@ -62,14 +84,35 @@ class Replay(Result):
         self._play(bill)
 
     def prompt(self, call: int) -> Prompt:
-        """The request of one call, with its report. It is compiled anew, since all of them would take much room."""
+        """Compile the request of one call again. They are not kept, since all of them would take much room.
+
+        Args:
+            call: The call's index in `rows`. A negative one counts from the end.
+
+        Returns:
+            The call's `Prompt`, with its report.
+
+        Raises:
+            InputError: If there is no such call.
+            BudgetError: If that call did not fit.
+        """
         if not isinstance(call, Integral) or not -len(self.rows) <= call < len(self.rows):
             raise InputError(f"This replay's calls are 0 to {len(self.rows) - 1}. Got {checks.brief(call)}.")
         self._compiler.summaries = self._summaries[call]
         return self._compiler.compile(self._recording.calls[call].state)
 
     def total(self, column: str) -> Any:
-        """The sum of one column of `rows`, such as "cost"."""
+        """Add up one column of `rows`.
+
+        Args:
+            column: Any key of a row but "error", such as "cost".
+
+        Returns:
+            The sum, in which None counts as 0.
+
+        Raises:
+            InputError: If there is no such column.
+        """
         checks.one_of("column", column, [name for name in self.rows[0] if name != "error"])
         return sum(row[column] or 0 for row in self.rows)
 
@@ -123,8 +166,10 @@ class Replay(Result):
                 sections.append({})
                 row |= bill.nothing._asdict() | {"moved": False, "error": str(error)}
             else:
-                before, whole = whole, prompt._plan.shown_whole()
-                new, seen = range(seen, state.messages.end), state.messages.end
+                before = whole
+                whole = prompt._plan.shown_whole()
+                new = range(seen, state.messages.end)
+                seen = state.messages.end
                 self._note_leaving(call, before.union(new) - whole, whole - before)
                 sections.append(prompt._layout.section_tokens)
                 row |= bill.charge(Sent.of(prompt), reply)._asdict() | {"moved": not before <= whole, "error": None}

@@ -25,15 +25,38 @@ _logger = logging.getLogger("mosaic.loading")
 
 
 def load_transcript(path: str | os.PathLike[str], *, chat: int | None = None) -> ContextManager:
-    """A context with the file's messages, in which a new turn starts whenever the user speaks again.
+    """Read one chat from an export, a log or saved messages. The format is told from the content.
 
-    If the file holds several chats, `chat` picks one, counting from 0. What is left out is named in a logged warning.
+    Whatever cannot be read is named in a warning on the `mosaic.loading` logger.
+
+    Args:
+        path: A file of JSON or JSON Lines in UTF-8, or the zip of an export.
+        chat: Which chat to read, counting from 0. It is needed only if the file holds several.
+
+    Returns:
+        A context with the chat's messages, in which a new turn starts whenever the user speaks again.
+
+    Raises:
+        InputError: If the file cannot be read or has no messages, or if `chat` does not pick one of its chats.
     """
     return _load(path, lambda chats: [_chosen(chats, chat)])[0]
 
 
 def load_transcripts(path: str | os.PathLike[str]) -> list[ContextManager]:
-    """A context for each chat of the file, numbered as for `load_transcript`. A chat without messages is empty."""
+    """Read every chat from an export, a log or saved messages. The format is told from the content.
+
+    Whatever cannot be read is named in a warning on the `mosaic.loading` logger.
+
+    Args:
+        path: A file of JSON or JSON Lines in UTF-8, or the zip of an export.
+
+    Returns:
+        A context for each chat, in the order in which `load_transcript` numbers them. A chat without messages gives
+        an empty context.
+
+    Raises:
+        InputError: If the file cannot be read, or has no messages at all.
+    """
     return _load(path, lambda chats: list(range(len(chats))))
 
 
@@ -47,7 +70,8 @@ def _load(path: str | os.PathLike[str], pick: Callable[[list[Chat]], list[int]])
         raise InputError(
             f"A transcript is loaded from a file's path. Got {checks.brief(path)}; for a list, use add_messages."
         )
-    name, losses = os.fspath(path)[:200], Counter[str]()
+    name = os.fspath(path)[:200]
+    losses: Counter[str] = Counter()
     try:
         chats = chats_in(records_in(path))
         contexts = contexts_of(chats, pick(chats), losses)

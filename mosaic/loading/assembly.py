@@ -14,24 +14,29 @@ from mosaic.values import checks
 from mosaic.values.messages import Message, ToolCall
 from mosaic.values.openai_format import read_message
 
-_MADE_UP = "call_loaded_"
+_MADE_UP_ID = "call_loaded_"
 _DATES = "dates like"
 
 
 def contexts_of(chats: list[Chat], numbers: list[int], losses: Counter[str]) -> list[ContextManager]:
     """A context for each of the numbered chats. What they leave out is added to `losses`."""
-    contexts, is_empty = [], True
+    contexts = []
+    is_empty = True
     for number in numbers:
-        chat, context = chats[number], ContextManager()
+        chat = chats[number]
+        context = ContextManager()
         try:
             if chat.read:
                 _add_turns(context, _Sequence(chat.read(chat.data), losses).messages())
             else:
                 context.restore(chat.data)
         except (InputError, SnapshotError) as error:
-            where = [f"Read as {chat.format}. "] * bool(chat.format) + [f"Chat {number}: "] * (len(chats) > 1)
-            raise InputError(f"{''.join(where)}{error}") from error
-        is_empty = is_empty and bool(chat.read) and not context.all_messages()
+            where = f"Read as {chat.format}. " if chat.format else ""
+            if len(chats) > 1:
+                where += f"Chat {number}: "
+            raise InputError(f"{where}{error}") from error
+        if not chat.read or context.all_messages():  # a snapshot may rightly have no messages
+            is_empty = False
         contexts.append(context)
     if is_empty:
         raise InputError("It has no messages" + (f", only {'; '.join(losses)}." if losses else "."))
@@ -46,7 +51,8 @@ def _add_turns(context: ContextManager, messages: Iterable[Message]) -> None:
             context.add_messages(turn)
             context.next_turn()
             turn = []
-        is_answered = message.role != "user" and (is_answered or message.role != "system")
+        if message.role != "system":
+            is_answered = message.role != "user"
         turn.append(message)
     context.add_messages(turn)
 
@@ -85,7 +91,8 @@ class _Sequence:
             elif isinstance(piece, Entry):
                 if run:
                     self._add(replace(entry, pieces=run))
-                run, metadata = [], entry.metadata | piece.metadata
+                run = []
+                metadata = entry.metadata | piece.metadata
                 self._split(replace(piece, time=piece.time or entry.time, metadata=metadata, place=entry.place))
             else:
                 run.append(piece)
@@ -103,22 +110,25 @@ class _Sequence:
             step[-1].pieces += self._with_call_ids(entry.pieces, step)
             step[-1].metadata = step[-1].metadata | entry.metadata
         else:
-            self._steps.append(step := [entry])
+            step = [entry]
+            self._steps.append(step)
             self._unanswered = {}
             entry.pieces = self._with_call_ids(entry.pieces, step)
 
     def _with_call_ids(self, pieces: list[Piece], step: list[Entry]) -> list[Piece]:
         for index, piece in enumerate(pieces):
             if isinstance(piece, ToolCall):
-                pieces[index] = call = replace(piece, id=piece.id or f"{_MADE_UP}{len(self._step_of_call)}")
-                self._step_of_call[call.id], self._unanswered[call.id] = step, call
+                call = replace(piece, id=piece.id or f"{_MADE_UP_ID}{len(self._step_of_call)}")
+                pieces[index] = call
+                self._step_of_call[call.id] = step
+                self._unanswered[call.id] = call
         return pieces
 
     def _call_answered_by(self, result: Entry) -> str | None:
-        """Where an id is missing on either side, a result answers its tool's first open call."""
+        """The id of the call that a result answers. Where an id is missing, that is its tool's first open call."""
         call_id = result.sent.get("tool_call_id")
         if not (isinstance(call_id, str) and call_id in self._step_of_call):
-            calls = [call for call in self._unanswered.values() if not call_id or call.id.startswith(_MADE_UP)]
+            calls = [call for call in self._unanswered.values() if not call_id or call.id.startswith(_MADE_UP_ID)]
             if not calls:
                 self._lose(Loss("the calls of tool results, which are stored but cannot be sent without one"))
                 return None
@@ -130,7 +140,9 @@ class _Sequence:
         calls = [piece for piece in entry.pieces if isinstance(piece, ToolCall)]
         thoughts = [piece.text for piece in entry.pieces if isinstance(piece, Thought) and piece.text]
         parts = [piece for piece in entry.pieces if isinstance(piece, str | dict) and piece]
-        content = parts[0] if len(parts) == 1 and isinstance(parts[0], str) else parts or ""
+        content: object = parts or ""
+        if len(parts) == 1 and isinstance(parts[0], str):
+            content = parts[0]
         time = time_of(entry.time)
         if time is None and entry.time not in (None, ""):
             example = f"{_DATES} {checks.brief(entry.time)}, which name no certain day, as YYYY-MM-DD would"

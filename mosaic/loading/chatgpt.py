@@ -25,24 +25,34 @@ def read(chat: Record) -> Entries:
     parents = {key: text(node, "parent") for key, node in nodes.items()}
     said = {key: message for key, node in nodes.items() if (message := child(node, "message"))}
     leaf = text(chat, "current_node")
-    branch = [said[key] for key in branch_to(leaf if leaf in nodes else _newest(parents, said), parents) if key in said]
+    if leaf not in nodes:
+        leaf = _newest_leaf(parents, said)
+    branch = [said[key] for key in branch_to(leaf, parents) if key in said]
     yield off_branch(len(said) - len(branch))
     yield from _with_calls(each("Message", branch, lambda message: _entries(message, picked(chat, "title"))))
 
 
-def _newest(parents: dict[str, str], said: dict[str, Record]) -> str:
+def _newest_leaf(parents: dict[str, str], said: dict[str, Record]) -> str:
+    def created(key: str) -> float:
+        time = said.get(key, {}).get("create_time")
+        return time if isinstance(time, int | float) else 0
+
     inner = set(parents.values())
-    times = {key: said.get(key, {}).get("create_time") for key in reversed(parents) if key not in inner}
-    return max(times, key=lambda key: time if isinstance(time := times[key], int | float) else 0, default="")
+    leaves = [key for key in reversed(parents) if key not in inner]
+    return max(leaves, key=created, default="")
 
 
 def _entries(message: Record, labels: Record) -> Entries:
-    author, content, details = child(message, "author"), child(message, "content"), child(message, "metadata")
+    author = child(message, "author")
+    content = child(message, "content")
+    details = child(message, "metadata")
     role = "system" if content.get("content_type") in _INSTRUCTIONS else text(author, "role")
     pieces = [piece for piece in _pieces(content) if piece != ""]
     shown = "".join(text(part, "asset_pointer") for part in items(content, "parts") if isinstance(part, dict))
     for file in children(details, "attachments"):
-        pieces += [] if text(file, "id") and text(file, "id") in shown else absent(text(file, "name"))
+        file_id = text(file, "id")
+        if not file_id or file_id not in shown:
+            pieces += absent(text(file, "name"))
     if role == "assistant" and (tool := text(message, "recipient")) not in ("", "all"):
         written = "\n".join(piece for piece in pieces if isinstance(piece, str))
         pieces = [*(piece for piece in pieces if not isinstance(piece, str)), call("", tool, _arguments(written))]
@@ -54,7 +64,10 @@ def _entries(message: Record, labels: Record) -> Entries:
 def _pieces(content: Record) -> Iterator[Piece]:
     kind = text(content, "content_type") or "text"
     for part in items(content, "parts"):
-        yield from [part or ""] if isinstance(part, str | None) else _pieces(as_record(part))
+        if isinstance(part, str | None):
+            yield part or ""
+        else:
+            yield from _pieces(as_record(part))
     if kind == "thoughts":
         yield from (Thought(text(thought, "content")) for thought in children(content, "thoughts"))
     elif kind.endswith("asset_pointer"):
@@ -86,6 +99,7 @@ def _with_calls(entries: Entries) -> Entries:
             asked: list[Piece] = [] if is_asked else [call("", run[0].tool or "tool", None)]
             pieces = [*asked, result("", run[0].tool, output)]
             yield Entry("assistant", pieces, run[0].time, run[0].metadata, is_partial=True, place=run[0].place)
-        run, is_asked = [], isinstance(entry, Entry) and isinstance(entry.pieces[-1], ToolCall)
+        run = []
+        is_asked = isinstance(entry, Entry) and isinstance(entry.pieces[-1], ToolCall)
         if entry:
             yield entry

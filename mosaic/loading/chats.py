@@ -38,9 +38,12 @@ def read(chat: Record) -> Entries:
         if rest.get(key) and isinstance(rest[key], list if key == "output" else str | dict | list):
             records = sharegpt.with_reply(records, rest.pop(key))
     entries = list(each("Message", records, messages.read))
-    if key := next((key for key in _SYSTEM_KEYS if records and rest.get(key)), ""):
-        system = rest.pop(key)
-        entries[:0] = messages.read({**(system if has(system, "parts") else {"content": system}), "role": "system"})
+    system_key = next((key for key in _SYSTEM_KEYS if rest.get(key)), None)
+    if records and system_key:
+        system = rest.pop(system_key)
+        if not has(system, "parts"):  # Gemini's is a message already
+            system = {"content": system}
+        entries[:0] = messages.read({**system, "role": "system"})
     for entry in entries:
         if isinstance(entry, Entry) and entry.time is None:
             entry.time = first(chat, *TIME_KEYS)

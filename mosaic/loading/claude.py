@@ -25,7 +25,10 @@ def read(chat: Record) -> Entries:
 
 
 def _current_branch(said: list[Record], leaf: str) -> list[Record]:
-    """Older exports name no parents, and there each message follows the one before."""
+    """The messages on the way to `leaf`, or else to the newest leaf.
+
+    Older exports name no parents, and there each message follows the one before.
+    """
     by_id = {text(message, "uuid") or f"#{place}": message for place, message in enumerate(said)}
     parents = {}
     for before, (key, message) in zip([_ROOT, *by_id], by_id.items(), strict=False):
@@ -44,10 +47,12 @@ def _entry(message: Record, labels: Record) -> Entry:
         pieces.append(f"{text(file, 'file_name')}\n{text(file, 'extracted_content')}".lstrip())
     extracted = {text(file, "file_name") for file in attachments}
     for name in (text(file, "file_name") for file in children(message, "files")):
-        pieces += [] if name in extracted else absent(name)
+        if name not in extracted:
+            pieces += absent(name)
     # Beside `content`, `text` is only what the app shows, with notices in the place of calls.
     pieces += _pieces(message.get("content") or text(message, "text"))
-    role = "user" if (sender := text(message, "sender")) == "human" else sender
+    sender = text(message, "sender")
+    role = "user" if sender == "human" else sender
     return Entry(role, pieces, message.get("created_at"), labels | picked(message, "uuid"))
 
 

@@ -12,26 +12,29 @@ _BOOKKEEPING = ("summary", "file-history-snapshot", "progress", "queue-operation
 
 
 def is_log(records: list[Any]) -> bool:
-    return any(has(record, "message") and has(record["message"], "content") for record in records) and not any(
-        has(record, "role", "content") or has(record, "messages") for record in records
-    )
+    if not any(has(record, "message") and has(record["message"], "content") for record in records):
+        return False
+    return not any(has(record, "role", "content") or has(record, "messages") for record in records)
 
 
 def read(lines: list[Any]) -> Entries:
     records = [as_record(line) for line in lines]
-    has_main = any(_is_said(record) and not _is_subagents(record) for record in records)
-    rewound = _rewound([record for record in records if record.get("uuid") and not _is_subagents(record)])
+    has_main = any(_has_message(record) and not _is_from_subagent(record) for record in records)
+    rewound = _rewound([record for record in records if record.get("uuid") and not _is_from_subagent(record)])
     seen: set[str] = set()
     replies: dict[str, Entry] = {}
 
     def read_record(record: Record) -> Entries:
-        uuid, kind = text(record, "uuid"), text(record, "type")
+        uuid = text(record, "uuid")
+        kind = text(record, "type")
         if uuid and uuid in seen:  # a resumed session repeats earlier records
             return
         seen.add(uuid)
-        if not (message := _message(record)):
-            yield from [] if kind in _BOOKKEEPING else [unknown("records", kind)]
-        elif has_main and _is_subagents(record):
+        message = _message(record)
+        if not message:
+            if kind not in _BOOKKEEPING:
+                yield unknown("records", kind)
+        elif has_main and _is_from_subagent(record):
             yield Loss("messages of subagents")
         elif uuid in rewound:
             yield off_branch(1)
@@ -58,18 +61,19 @@ def _joined(message: Record, replies: dict[str, Entry]) -> Entries:
         yield entry
 
 
-def _is_said(record: Record) -> bool:
+def _has_message(record: Record) -> bool:
     return isinstance(record.get("message"), dict)
 
 
-def _is_subagents(record: Record) -> bool:
+def _is_from_subagent(record: Record) -> bool:
     return bool(record.get("isSidechain") or record.get("parent_tool_use_id"))
 
 
 def _message(record: Record) -> Record:
-    if (attached := child(record, "attachment")).get("type") == "queued_command":  # typed while the agent worked
+    attached = child(record, "attachment")
+    if attached.get("type") == "queued_command":  # typed while the agent worked
         return {"role": "user", "content": attached.get("prompt")}
-    if _is_said(record) or record.get("type") in ("user", "assistant"):
+    if _has_message(record) or record.get("type") in ("user", "assistant"):
         return {"role": text(record, "role", "type"), **child(record, "message")}
     return {}
 
@@ -78,7 +82,7 @@ def _rewound(records: list[Record]) -> set[str]:
     """The records from each prompt on that another prompt replaced. Other forks come of parallel calls and hooks."""
     parents = {text(r, "uuid"): text(r, "parentUuid", "logicalParentUuid") for r in reversed(records)}
     prompts = {text(record, "uuid") for record in records if _is_prompt(record)}
-    last = next((text(record, "uuid") for record in reversed(records) if _is_said(record)), "")
+    last = next((text(record, "uuid") for record in reversed(records) if _has_message(record)), "")
     current = set(branch_to(last, parents))
     forks = {parents[uuid] for uuid in prompts & current} - {""}
     rewound = {uuid for uuid in prompts - current if parents[uuid] in forks}

@@ -25,8 +25,10 @@ def read(lines: list[Any]) -> Entries:
     prompts: list[int] = []
 
     def read_line(line: Any) -> Entries:
-        kind, payload = text(as_record(line), "type"), child(line, "payload")
-        if kind == "response_item" or ((kind or "role" in line) and not payload):  # early versions wrote bare items
+        kind = text(as_record(line), "type")
+        payload = child(line, "payload")
+        is_bare_item = (kind or "role" in line) and not payload  # as early versions wrote them
+        if kind == "response_item" or is_bare_item:
             item = (payload or line) | picked(line, "timestamp")
             yield from messages.read(item) if "role" in item else responses.read(item)
         elif payload.get("type") == "thread_rolled_back" and prompts and (turns := integer(payload, "num_turns")) > 0:
@@ -34,7 +36,8 @@ def read(lines: list[Any]) -> Entries:
             yield off_branch(len(kept) - start)
             del kept[start:], prompts[-turns:]
         elif instructions := text(child(payload, "base_instructions"), "text") or text(line, "instructions"):
-            yield from [] if kept else [Entry("system", [instructions], line.get("timestamp"))]
+            if not kept:
+                yield Entry("system", [instructions], line.get("timestamp"))
         elif kind == "compacted":
             yield Loss("summaries of messages that are loaded whole")
         elif kind and kind not in _BOOKKEEPING:
@@ -44,11 +47,12 @@ def read(lines: list[Any]) -> Entries:
         if isinstance(entry, Loss):
             yield entry
         else:
-            prompts += [len(kept)] if _is_prompt(entry) else []
+            if _is_prompt(entry):
+                prompts.append(len(kept))
             kept.append(entry)
     yield from kept
 
 
 def _is_prompt(entry: Entry) -> bool:
-    """Codex also writes in the user's role, to describe the project and the shell."""
+    """Whether the user typed this. Codex also writes in the user's role, to describe the project and the shell."""
     return entry.role == "user" and not all(isinstance(p, str) and _INJECTED.fullmatch(p) for p in entry.pieces)

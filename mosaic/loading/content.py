@@ -19,7 +19,10 @@ _IMAGE_TYPES = {"iVBORw0K": "png", "/9j/4": "jpeg", "R0lGOD": "gif", "UklGR": "w
 
 
 def pieces_of(content: Any, *, has_calls: bool = False) -> list[Piece]:
-    """With `has_calls`, the message lists its calls beside its content, so blocks that repeat them stay blocks."""
+    """The pieces of a message's content.
+
+    With `has_calls`, the message lists its calls beside its content, so blocks that repeat them stay blocks.
+    """
     if not isinstance(content, str | list | dict | None):
         raise InputError(f"A message's content must be a string or a list of blocks. Got {checks.brief(content)}.")
     return [piece for block in as_list(content) for piece in _read_block(block, has_calls)]
@@ -44,8 +47,10 @@ def read_call(entry: Any) -> ToolCall:
 def attachment(kind: str, source: Any, name: str = "") -> list[Piece]:
     """Media that is given as a URL or as data. A path is never opened, since a file could name any of the user's."""
     source = source if isinstance(source, str) else ""
-    if image_type := next((image_type for start, image_type in _IMAGE_TYPES.items() if source.startswith(start)), None):
-        source = f"data:image/{image_type};base64,{source}"
+    for start, image_type in _IMAGE_TYPES.items():
+        if source.startswith(start):
+            source = f"data:image/{image_type};base64,{source}"
+            break
     if not source.startswith(("http://", "https://", "data:")):
         return absent(name or source[:200])
     if kind == "image":
@@ -57,7 +62,8 @@ def _read_block(block: Any, has_calls: bool) -> Iterator[Piece]:
     if isinstance(block, str):
         yield block
         return
-    kind, name = kind_of(as_record(block)), type_of(block)
+    kind = kind_of(as_record(block))
+    name = type_of(block)
     is_untyped = not block.get("type") and not block.get("block_type")
     if name == "tool_result":
         output = output_of(block.get("content"))
@@ -84,7 +90,8 @@ def _has_source(block: Record) -> bool:
 
 def _text_of(block: Record) -> str:
     value = first(block, *_TEXT_KEYS)
-    value = value["value"] if has(value, "value") else value  # OpenAI's Assistants
+    if has(value, "value"):  # OpenAI's Assistants
+        value = value["value"]
     if not isinstance(value, str):
         raise InputError(f"It has a block that cannot be read, {checks.brief(block)}. Give it a 'type' and a 'text'.")
     return value

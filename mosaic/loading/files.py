@@ -51,7 +51,8 @@ def _records(text: str) -> list[Any]:
 
 
 def _values(text: str) -> Iterator[Any]:
-    decoder, end = json.JSONDecoder(parse_constant=lambda _: None, strict=False), 0
+    decoder = json.JSONDecoder(parse_constant=lambda _: None, strict=False)
+    end = 0
     while start := _NOT_BLANK.search(text, end):
         try:
             value, end = decoder.raw_decode(text, start.start())

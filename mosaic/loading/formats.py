@@ -44,4 +44,6 @@ def _chats_of(record: Any) -> list[Chat]:
         return [Chat("a snapshot", None, record)]
     # An object may list chats where others list messages.
     is_wrapper = any(isinstance(item, dict) and "role" not in item for item in chat["messages"][:1])
-    return (is_wrapper and _chats_among(chat["messages"])) or [Chat("", chats.read, chat)]
+    if is_wrapper and (inner := _chats_among(chat["messages"])):
+        return inner
+    return [Chat("", chats.read, chat)]

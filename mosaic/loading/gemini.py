@@ -16,7 +16,13 @@ _NOT_CONTENT = {"thought", "thoughtSignature", "thought_signature"}
 
 
 def pieces_of(parts: Any) -> list[Piece]:
-    return [piece for part in as_list(parts) for piece in ([part] if isinstance(part, str) else _read(as_record(part)))]
+    pieces: list[Piece] = []
+    for part in as_list(parts):
+        if isinstance(part, str):
+            pieces.append(part)
+        else:
+            pieces.extend(_read(as_record(part)))
+    return pieces
 
 
 def _read(part: Record) -> Iterator[Piece]:
@@ -44,6 +50,9 @@ def _read(part: Record) -> Iterator[Piece]:
 
 
 def _output(response: Any) -> str:
-    """The API wants an object, so clients wrap a tool's text in one."""
-    is_wrapped = isinstance(response, dict) and list(response) in (["output"], ["result"])
-    return "" if response is None else as_text(next(iter(response.values())) if is_wrapped else response)
+    """A tool's response as text. The API wants an object, so clients wrap plain text in one."""
+    if response is None:
+        return ""
+    if isinstance(response, dict) and list(response) in (["output"], ["result"]):
+        (response,) = response.values()
+    return as_text(response)

@@ -26,7 +26,8 @@ def read(lines: list[Any]) -> Entries:
 
 def _apply(line: Record, said: dict[str, Record]) -> Entries:
     """Change the messages as the CLI does when it resumes a session. A repeated id is a newer version."""
-    before, changed = len(said), child(line, "$set") or line
+    before = len(said)
+    changed = child(line, "$set") or line
     if (target := text(line, "$rewindTo")) in said:
         while said.popitem()[0] != target:
             pass
@@ -72,8 +73,9 @@ def _entries(message: Record, answered: set[str]) -> Entries:
 
 
 def _result(asked: Record) -> Entry:
-    """Its `result` may hold the results of the other calls of its step too."""
-    call_id, output = text(asked, "id"), list[Piece]()
+    """The result of one call. The call's `result` field may hold those of the other calls of its step too."""
+    call_id = text(asked, "id")
+    output: list[Piece] = []
     for piece in gemini.pieces_of(asked["result"]):
         if not isinstance(piece, Entry):
             output.append(piece)

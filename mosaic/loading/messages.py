@@ -24,7 +24,7 @@ _ROLE_NAMES = {
 
 
 def read(record: Any) -> Entries:
-    """Keys that no provider would be sent, such as ids and dates, become metadata."""
+    """The entries of one saved message. Keys that no provider would be sent, such as dates, become metadata."""
     if not isinstance(record, dict):
         raise InputError(f"Expected an object with 'role' and 'content'. Got {checks.brief(record)}.")
     if responses.is_item(record):
@@ -32,10 +32,12 @@ def read(record: Any) -> Entries:
         return
     rest = langchain.unwrapped({key.strip().lower(): value for key, value in record.items()})
     calls = _taken_calls(rest)
-    role_key, content_key = _key_in(rest, _ROLE_KEYS), _key_in(rest, _CONTENT_KEYS)
+    role_key = _key_in(rest, _ROLE_KEYS)
+    content_key = _key_in(rest, _CONTENT_KEYS)
     if not (role_key or content_key == "parts") or not (content_key or calls):
         raise InputError(f"It needs a 'role' and a 'content', and has the keys {checks.brief(list(record))}.")
-    speaker, content = str(rest.pop(role_key, "user")).strip().lower(), rest.pop(content_key, None)
+    speaker = str(rest.pop(role_key, "user")).strip().lower()
+    content = rest.pop(content_key, None)
     role = _ROLE_NAMES.get(speaker, speaker)
     if role != "developer":
         checks.one_of("role", role, ROLES)
@@ -43,8 +45,10 @@ def read(record: Any) -> Entries:
         pieces = sharegpt.calls_in(content)
     elif content_key == "parts":
         pieces = gemini.pieces_of(content)
+    elif role == "tool":
+        pieces = output_of(content)
     else:
-        pieces = output_of(content) if role == "tool" else pieces_of(content, has_calls=bool(calls))
+        pieces = pieces_of(content, has_calls=bool(calls))
     pieces += [piece for image in as_list(rest.get("images")) for piece in attachment("image", image)]
     sent = {key: value for key in _SENT_KEYS if (value := rest.pop(key, None))}
     tool = text(sent, "name") or str(rest.get("tool_name"))
@@ -54,9 +58,10 @@ def read(record: Any) -> Entries:
 def _key_in(fields: Record, keys: tuple[str, ...]) -> str:
     """The first of the keys that has text or a list, or else the first that is there."""
     present = [key for key in keys if key in fields]
-    return next(
-        (key for key in present if fields[key] and isinstance(fields[key], str | list)), present[0] if present else ""
-    )
+    for key in present:
+        if fields[key] and isinstance(fields[key], str | list):
+            return key
+    return present[0] if present else ""
 
 
 def _taken_calls(fields: Record) -> list[Piece]:

@@ -21,18 +21,24 @@ def read(chat: Record) -> Entries:
 
 
 def _entries(message: Record) -> Entries:
-    info, pieces, results = child(message, "info"), list[Piece](), list[Piece]()
+    info = child(message, "info")
+    pieces: list[Piece] = []
+    results: list[Piece] = []
     if info.get("summary") is True:
         yield Loss("summaries of messages that are loaded whole")
         return
     for part in children(message, "parts"):
         kind = text(part, "type")
-        if kind in ("text", "reasoning"):
-            pieces.append(text(part, "text") if kind == "text" else Thought(text(part, "text")))
+        if kind == "text":
+            pieces.append(text(part, "text"))
+        elif kind == "reasoning":
+            pieces.append(Thought(text(part, "text")))
         elif kind == "file":
             pieces += _file(part)
         elif kind == "tool":
-            state, call_id, tool = child(part, "state"), text(part, "callID"), text(part, "tool")
+            state = child(part, "state")
+            call_id = text(part, "callID")
+            tool = text(part, "tool")
             pieces.append(call(call_id, tool, state.get("input")))
             files = [piece for file in children(state, "attachments") for piece in _file(file)]
             if state.keys() & {"output", "error"}:

@@ -52,11 +52,15 @@ def children(record: Record, *keys: str) -> list[Record]:
 
 
 def picked(record: Record, *keys: str) -> Record:
+    """The part of the record under these keys, without empty values."""
     return {key: record[key] for key in keys if record.get(key)}
 
 
 def as_list(value: Any) -> list[Any]:
-    return value if isinstance(value, list) else [] if value is None else [value]
+    """A list as it is, None as an empty one, and any other value as a list of one."""
+    if value is None:
+        return []
+    return value if isinstance(value, list) else [value]
 
 
 def as_text(value: Any) -> str:

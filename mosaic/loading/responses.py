@@ -20,7 +20,8 @@ def is_item(record: Record) -> bool:
 
 def read(item: Record) -> Entries:
     """A reply is several items in a row: its reasoning, its text and its calls."""
-    kind, time = text(item, "type"), first(item, *TIME_KEYS)
+    kind = text(item, "type")
+    time = first(item, *TIME_KEYS)
     if kind == "reasoning":
         yield Entry("assistant", [_reasoning(item)], time, is_partial=True)
     elif kind.endswith("_call"):
@@ -33,7 +34,7 @@ def read(item: Record) -> Entries:
 
 
 def _reasoning(item: Record) -> Piece:
-    """Only sealed reasoning can be sent again. It goes without its id, which would tie it to other items' ids."""
+    """Only encrypted reasoning can be sent again. It goes without its id, which would tie it to other items' ids."""
     if item.get("encrypted_content"):
         return {"summary": []} | picked(item, "type", "summary", "encrypted_content")
     parts = [item, *children(item, "summary"), *children(item, "content")]
@@ -41,7 +42,8 @@ def _reasoning(item: Record) -> Piece:
 
 
 def _call(kind: str, item: Record) -> list[Piece]:
-    call_id, name = text(item, "call_id", "id"), text(item, "name") or kind.removesuffix("_call")
+    call_id = text(item, "call_id", "id")
+    name = text(item, "name") or kind.removesuffix("_call")
     if kind == "custom_tool_call":
         return [ToolCall(call_id, name, text(item, "input"), {"type": "custom"})]
     details = {key: value for key, value in item.items() if key not in (*_LABELS, *_OUTPUT_KEYS, "name", "result")}
@@ -49,7 +51,10 @@ def _call(kind: str, item: Record) -> list[Piece]:
     if item.get("call_id") or kind in ("function_call", "tool_search_call"):
         return [asked]
     # The provider ran this tool itself, so the one item has the outcome too.
-    return [asked, result(call_id, name, _output(item)), Loss("generated images", bool(item.get("result")))]
+    pieces: list[Piece] = [asked, result(call_id, name, _output(item))]
+    if item.get("result"):
+        pieces.append(Loss("generated images"))
+    return pieces
 
 
 def _output(item: Record) -> list[Piece]:
