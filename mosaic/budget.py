@@ -29,17 +29,29 @@ _PRIORITIES = get_args(Priority)
 
 @dataclass(frozen=True, slots=True)
 class Usage:
+    """How many tokens of a budget's `limit` were `used`."""
+
     used: int
     limit: int
 
     @property
     def utilization(self) -> float:
+        """The used share of the limit, from 0 to 1."""
         return self.used / self.limit if self.limit else 0.0
 
 
 @dataclass(frozen=True, slots=True, repr=False)
 class BudgetResult(Drawable):
-    """What fits. A dropped section is absent from `sections`; `requested` has every section's full size."""
+    """What `TokenBudget.compile` kept.
+
+    Attributes:
+        sections: The texts of each section that was kept, by name, in the order in which they were reserved.
+        dropped: The names of the sections that were left out, and so are absent from `sections`.
+        shrunk: The names of the sections that were kept in part.
+        usage: The total, as `used`, `limit` and `utilization`.
+        section_usage: The tokens that each kept section uses.
+        requested: The tokens that each section would need in full, dropped ones included.
+    """
 
     sections: dict[str, list[str]]
     dropped: list[str]
@@ -74,32 +86,55 @@ class _Section:
         if self.strategy is not None:
             checks.one_of("strategy", self.strategy, get_args(Strategy))
         if self.priority == "fixed":
-            self.strategy, self.droppable = None, False
+            self.strategy = None
+            self.droppable = False
         self.texts = [_text_of(item) for item in self.items]
         _ranked(self.items)  # refuses a faulty score now, not on the first overflow
 
     def least(self, count: Count) -> int:
-        """The fewest tokens that it can be shrunk to: whole items, up to `min_tokens`."""
+        """The fewest tokens that the section can shrink to: `min_tokens`, in whole items unless it truncates."""
         need = sum(map(count, self.texts))
-        if self.strategy in (None, "truncate") or not self.min_tokens:
-            return need if self.strategy is None else min(need, self.min_tokens)
+        if self.strategy is None:
+            return need
+        if self.strategy == "truncate" or not self.min_tokens:
+            return min(need, self.min_tokens)
         order = reversed(self.texts) if self.strategy == "tail" else _ranked(self.items)
-        return next((total for total in accumulate(map(count, order)) if total >= self.min_tokens), need)
+        for total in accumulate(map(count, order)):
+            if total >= self.min_tokens:
+                return total
+        return need
 
     def shrink(self, room: int, count: Count) -> list[str]:
+        """The texts that the section's strategy keeps within `room` tokens, which is less than it needs."""
         if self.strategy == "tail":
-            return pack(reversed(self.texts), count, room)[0][::-1]
+            newest_first, _ = pack(reversed(self.texts), count, room)
+            return newest_first[::-1]
         if self.strategy == "rank":
-            items = self.rerank([_copied(item) for item in self.items]) if self.rerank else self.items
-            if not isinstance(items, Iterable):
-                raise InputError(f"rerank must return the items, and cannot be async. Got {checks.brief(items)}.")
-            return pack(_ranked(items), count, room, skips=math.inf if self.on_overflow == "best-fit" else 0)[0]
+            skips = math.inf if self.on_overflow == "best-fit" else 0
+            best, _ = pack(_ranked(self._reranked_items()), count, room, skips=skips)
+            return best
         whole, used = pack(self.texts, count, room)
         return whole + _truncated(self.texts[len(whole)], room - used, count)
 
+    def _reranked_items(self) -> Iterable[BudgetItem]:
+        if not self.rerank:
+            return self.items
+        items = self.rerank([_copied(item) for item in self.items])
+        if not isinstance(items, Iterable):
+            raise InputError(f"rerank must return the items, and cannot be async. Got {checks.brief(items)}.")
+        return items
+
 
 class TokenBudget:
-    """Sections give way from the lowest priority up: by their strategy if they have one, or whole if droppable."""
+    """Fits named sections of text into a limit, for a prompt that you lay out yourself.
+
+    Add sections with `reserve` and `reserve_items`, then call `compile`. They give way from the lowest priority up: by
+    their strategy if they have one, or whole if they are droppable. To fit a chat, use `ContextManager.compile`.
+
+    Args:
+        limit: The tokens that all sections together may use.
+        count_tokens: A function from text to its number of tokens. The default is `estimate_tokens`.
+    """
 
     def __init__(self, limit: int, count_tokens: Count | None = None) -> None:
         self.limit = checks.whole_number("limit", limit)
@@ -117,7 +152,19 @@ class TokenBudget:
         droppable: bool | None = None,
         min_tokens: int = 0,
     ) -> None:
-        """Add a section of one text. Unless you say otherwise, it is droppable if its priority is low."""
+        """Add a section of one text.
+
+        Args:
+            name: The section's name in the result.
+            content: Its text.
+            priority: "fixed", "high", "medium" or "low". The lowest gives way first, and a fixed section never does.
+            strategy: "truncate" to let the section shrink to the start of its text. With `None` it does not shrink.
+            droppable: Whether the whole section may be left out. By default, only if its priority is "low".
+            min_tokens: The size below which the section does not shrink.
+
+        Raises:
+            InputError: The name is already reserved, or an argument is not usable.
+        """
         content = checks.text(f"The content of section {name!r}", content)
         self.reserve_items(
             name, [content], priority=priority, strategy=strategy, droppable=droppable, min_tokens=min_tokens
@@ -135,17 +182,41 @@ class TokenBudget:
         on_overflow: Overflow = "prefix",
         rerank: Rerank | None = None,
     ) -> None:
-        """Add a section of items: strings, messages, chunks, or dicts with `content` and perhaps `score`."""
+        """Add a section of several items.
+
+        Args:
+            name: The section's name in the result.
+            items: Strings, messages, chunks, or dicts with `content` and perhaps `score`.
+            priority: "fixed", "high", "medium" or "low". The lowest gives way first, and a fixed section never does.
+            strategy: How the section shrinks. "tail" keeps the last items, "rank" the best scored, and "truncate" the
+                first, with the start of the next. With `None` it does not shrink.
+            droppable: Whether the whole section may be left out. By default, only if its priority is "low".
+            min_tokens: The size below which the section does not shrink.
+            on_overflow: For "rank", what to do at an item that does not fit: "prefix" stops, and "best-fit" skips it.
+            rerank: For "rank", a function that takes the items and returns them with new scores. It is called only if
+                the section must shrink.
+
+        Raises:
+            InputError: The name is already reserved, or an argument is not usable.
+        """
         if checks.name("A section's name", name) in self._sections:
             raise InputError(f"Section {name!r} is already reserved. Give each section a name of its own.")
         if isinstance(items, str | Mapping) or not isinstance(items, Iterable):
             raise InputError(f"reserve_items takes a list. Got {checks.brief(items)}; for one text, use reserve.")
-        droppable = priority == "low" if droppable is None else droppable
+        if droppable is None:
+            droppable = priority == "low"
         copies = [_copied(item) for item in items]
         self._sections[name] = _Section(copies, priority, strategy, droppable, min_tokens, on_overflow, rerank)
 
     def compile(self) -> BudgetResult:
-        """What fits. Raises `BudgetError` if the sections that cannot give way exceed the limit."""
+        """Fit the sections into the limit. The budget itself does not change.
+
+        Returns:
+            A `BudgetResult`, with the texts that fit and the names of the sections that were shrunk or dropped.
+
+        Raises:
+            BudgetError: The sections that cannot be dropped exceed the limit, even when shrunk as far as they may be.
+        """
         count = cache(checks.counter(self._count_tokens))
         requested = {name: sum(map(count, section.texts)) for name, section in self._sections.items()}
         floors = {name: section.least(count) for name, section in self._sections.items() if not section.droppable}
@@ -157,8 +228,10 @@ class TokenBudget:
             section = self._sections[name]
             if requested[name] <= offer:
                 kept[name] = list(section.texts)
-            elif section.least(count) <= offer and ((texts := section.shrink(offer, count)) or not section.droppable):
-                kept[name] = texts
+            elif section.least(count) <= offer:
+                texts = section.shrink(offer, count)
+                if texts or not section.droppable:
+                    kept[name] = texts
             return sum(map(count, kept.get(name, ())))
 
         order = sorted(self._sections, key=lambda name: _PRIORITIES.index(self._sections[name].priority))
@@ -175,22 +248,32 @@ def _copied(item: BudgetItem) -> BudgetItem:
 
 
 def _field(item: BudgetItem, name: str) -> Any:
-    return item.get(name) if isinstance(item, Mapping) else getattr(item, name, None)
+    if isinstance(item, Mapping):
+        return item.get(name)
+    return getattr(item, name, None)
 
 
 def _text_of(item: BudgetItem) -> str:
-    return item if isinstance(item, str) else checks.text("An item's content", _field(item, "content"))
+    if isinstance(item, str):
+        return item
+    return checks.text("An item's content", _field(item, "content"))
 
 
 def _ranked(items: Iterable[BudgetItem]) -> list[str]:
+    """The items' texts, with the best scored first."""
+
     def rank(item: BudgetItem) -> tuple[bool, float]:
         score = _field(item, "score")
-        return by_score(None if score is None else checks.finite_number("An item's score", score))
+        if score is not None:
+            score = checks.finite_number("An item's score", score)
+        return by_score(score)
 
     return [_text_of(item) for item in sorted(items, key=rank)]
 
 
 def _truncated(text: str, room: int, count: Count) -> list[str]:
+    """A list of the longest start of the text that fits with "..." after it. It is empty if no start fits."""
+
     def cut(size: int) -> str:
         return text[: character_boundary(text, size)] + "..."
 

@@ -26,7 +26,13 @@ class InputError(MosaicError, ValueError):
 
 
 class BudgetError(MosaicError):
-    """The required parts of a request do not fit its limit."""
+    """The required parts of a request do not fit its limit.
+
+    Args:
+        message: What happened, and the remedy.
+        limit: The tokens that were available. It is also an attribute.
+        required: The tokens that each required part needs, by the part's name. It is also an attribute.
+    """
 
     def __init__(self, message: str, limit: int = 0, required: Mapping[str, int] | None = None) -> None:
         super().__init__(message)
@@ -35,23 +41,28 @@ class BudgetError(MosaicError):
 
     @property
     def shortfall(self) -> int:
-        """How many more tokens the required parts need."""
+        """How many tokens the required parts need beyond the limit."""
         return sum(self.required.values()) - self.limit
 
     @classmethod
     def over(cls, limit: int, required: Mapping[str, int]) -> BudgetError:
+        """Make the error for parts that exceed a limit, with a message that lists them.
+
+        Args:
+            limit: The tokens that were available.
+            required: The tokens that each part needs, by name. Parts that need none are left out.
+        """
         required = {name: tokens for name, tokens in required.items() if tokens}
         total = sum(required.values())
         parts = ", ".join(f"{name} {tokens}" for name, tokens in required.items())
-        is_tools = (
-            max(required, key=required.__getitem__, default="") == TOOLS_PART and required[TOOLS_PART] > limit / 2
-        )
-        return cls(
+        message = (
             f"The required parts need {total} tokens ({parts}), but the limit is {limit}: "
-            f"{total - limit} short. Raise the limit or shorten one of them." + _FEWER_TOOLS * is_tools,
-            limit,
-            required,
+            f"{total - limit} short. Raise the limit or shorten one of them."
         )
+        largest = max(required, key=required.__getitem__, default="")
+        if largest == TOOLS_PART and required[TOOLS_PART] > limit / 2:
+            message += _FEWER_TOOLS
+        return cls(message, limit, required)
 
 
 class OwnershipError(MosaicError):
@@ -75,7 +86,13 @@ class StoreError(MosaicError):
 
 
 class ConflictError(MosaicError):
-    """An overlapping turn got there first, so this turn stored nothing. `messages` holds what it had added."""
+    """An overlapping turn got there first, so this turn stored nothing. Run it again, or add its messages anew.
+
+    Args:
+        message: What happened, and the remedy.
+        messages: The messages that this turn had added. It is also an attribute.
+        slots: The names of the slots that both turns wrote, if any. It is also an attribute.
+    """
 
     def __init__(self, message: str, messages: Sequence[Message] = (), slots: Sequence[str] = ()) -> None:
         super().__init__(message)

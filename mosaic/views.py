@@ -1,4 +1,4 @@
-"""What a lens shows of a chat at one moment, and that as plain text."""
+"""Views: what a lens shows of a chat at one moment, and two ways to write one as plain text."""
 
 from __future__ import annotations
 
@@ -24,7 +24,9 @@ def read_slot(state: ChatState, name: str, slot: Slot[Any] | None) -> Any:
     entry = state.slots.get(name)
     if entry is None or not entry.present:
         return None
-    return thaw(entry.data) if slot is None else slot.decode(entry.data)
+    if slot is None:
+        return thaw(entry.data)
+    return slot.decode(entry.data)
 
 
 class SlotValues(Mapping[str, Any]):
@@ -67,7 +69,20 @@ class SlotValues(Mapping[str, Any]):
 
 
 class View(Drawable):
-    """The messages, slots and knowledge that a lens selects. Later changes to the chat do not show in it."""
+    """The messages, slots and knowledge that a lens selects. Later changes to the chat do not show in it.
+
+    Get one from `ContextManager.through`. `view[slot]` is a slot's value with its type, or `None` if it is unset.
+    Reading a slot that the lens does not select works, and logs a warning. No read clears a consume-once slot.
+
+    Args:
+        state: The chat at the moment of the view.
+        lens: The lens to look through. It is also an attribute.
+        declared: The context's declared slots, by name, which give stored values their types.
+        warn: What to call with the warning about a slot that the lens does not select.
+
+    Attributes:
+        slots: The selected slots' values by alias, as `view.slots["name"]` or `view.slots.name`.
+    """
 
     def __init__(
         self, state: ChatState, lens: Lens, declared: Mapping[str, Slot[Any]], warn: Callable[[str], object]
@@ -81,10 +96,12 @@ class View(Drawable):
 
     @property
     def messages(self) -> list[Message]:
+        """The selected messages, oldest first, as a new list."""
         return list(self._messages)
 
     @property
     def knowledge(self) -> list[KnowledgeChunk]:
+        """The selected chunks in the order of their ranks or scores, as a new list."""
         return list(self._knowledge)
 
     @cached_property
@@ -106,26 +123,50 @@ def render_conversation_summary(
     max_assistant_chars: int = 300,
     preserve_last_assistant: bool = False,
 ) -> str:
-    """One `Role: text` entry for each message. System and tool messages have the assistant's cap."""
+    """Write a view's messages as a short transcript, for a prompt that you lay out yourself. It calls no model.
+
+    Args:
+        view: The view whose messages to write.
+        max_user_chars: The length to cut each user message to. A cut text ends in "...".
+        max_assistant_chars: The length to cut each assistant, system and tool message to.
+        preserve_last_assistant: Whether to keep the last assistant message whole.
+
+    Returns:
+        A `Role: text` entry for each message, oldest first. An entry's further lines are indented.
+    """
     checks.whole_number("max_user_chars", max_user_chars)
     checks.whole_number("max_assistant_chars", max_assistant_chars)
     messages = view.messages
     last_reply = next((message for message in reversed(messages) if message.role == "assistant"), None)
-    caps = (max_user_chars if message.role == "user" else max_assistant_chars for message in messages)
-    return "\n".join(
-        _entry(message, None if preserve_last_assistant and message is last_reply else cap)
-        for message, cap in zip(messages, caps, strict=True)
-    )
+    entries = []
+    for message in messages:
+        if message.role == "user":
+            max_chars = max_user_chars
+        elif preserve_last_assistant and message is last_reply:
+            max_chars = None
+        else:
+            max_chars = max_assistant_chars
+        entries.append(_entry(message, max_chars))
+    return "\n".join(entries)
 
 
 def render_router_context(view: View) -> str:
-    """The view's last message if it is the assistant's, which is what a short reply refers to; else nothing."""
+    """The text that a short reply such as "yes" refers to, for a prompt that routes the reply.
+
+    Args:
+        view: The view whose last message to look at.
+
+    Returns:
+        The text of that message if it is the assistant's, and otherwise an empty string.
+    """
     messages = view.messages
-    return messages[-1].content if messages and messages[-1].role == "assistant" else ""
+    if messages and messages[-1].role == "assistant":
+        return messages[-1].content
+    return ""
 
 
-def _entry(message: Message, cap: int | None) -> str:
+def _entry(message: Message, max_chars: int | None) -> str:
     text = message.content or ", ".join(f"{call.name}({call.arguments})" for call in message.tool_calls)
-    if cap is not None and len(text) > cap:
-        text = text[:cap] + "..."
+    if max_chars is not None and len(text) > max_chars:
+        text = text[:max_chars] + "..."
     return transcript_line(message.role.capitalize(), text)
