@@ -9,7 +9,7 @@ T = TypeVar("T")
 
 
 class Claim(NamedTuple):
-    """A section that wants room. `fit` fills an offer of tokens, and returns how many it used."""
+    """A section that wants from `floor` to `ceiling` tokens. `fit` fills an offer, and returns the tokens it used."""
 
     floor: int
     ceiling: int
@@ -17,41 +17,53 @@ class Claim(NamedTuple):
 
 
 def allocate(room: int, claims: Sequence[Claim]) -> int:
-    """Offer each claim, most important first, all but the floors of those after it. Returns what is left."""
+    """Share out `room` among claims, most important first, and return the tokens that are left.
+
+    Each claim is offered what remains, up to its ceiling, less the floors of the claims after it.
+    """
+    room = max(room, 0)
     floors = []
-    unreserved = room = max(room, 0)
+    unreserved = room
     for claim in claims:
-        floors.append(min(claim.floor, claim.ceiling, unreserved))
-        unreserved -= floors[-1]
-    held = sum(floors)
+        floor = min(claim.floor, claim.ceiling, unreserved)
+        floors.append(floor)
+        unreserved -= floor
+    reserved_for_later = sum(floors)
     for claim, floor in zip(claims, floors, strict=True):
-        held -= floor
-        room -= claim.fit(max(0, min(claim.ceiling, room - held)))
+        reserved_for_later -= floor
+        offer = max(0, min(claim.ceiling, room - reserved_for_later))
+        room -= claim.fit(offer)
     return room
 
 
 def pack(items: Iterable[T], cost: Callable[[T], int], room: int, *, skips: float = 0) -> tuple[list[T], int]:
-    """Items in order while they fit, passing over up to `skips` that do not; and the tokens that they use."""
-    packed, used = [], 0
+    """Take items in order while they fit, skipping up to `skips` that do not. Returns them and the tokens they use."""
+    packed = []
+    used = 0
     for item in items:
         tokens = cost(item)
         if used + tokens <= room:
             packed.append(item)
             used += tokens
-        elif (skips := skips - 1) < 0:
+        elif skips >= 1:
+            skips -= 1
+        else:
             break
     return packed, used
 
 
 def round_up(tokens: int, step: int) -> int:
+    """The least multiple of `step` that is at least `tokens`."""
     return -(-tokens // step) * step
 
 
 def fair_shares(needs: Sequence[int], room: int) -> list[int]:
-    """Small needs are met in full, and large ones share the rest equally."""
+    """A share of `room` for each need: small needs are met in full, and large ones split the rest equally."""
     shares = list(needs)
-    for served, index in enumerate(sorted(range(len(needs)), key=needs.__getitem__)):
-        shares[index] = min(needs[index], max(room, 0) // (len(needs) - served))
+    smallest_first = sorted(range(len(needs)), key=needs.__getitem__)
+    for served, index in enumerate(smallest_first):
+        equal_share = max(room, 0) // (len(needs) - served)
+        shares[index] = min(needs[index], equal_share)
         room -= shares[index]
     return shares
 
@@ -59,13 +71,14 @@ def fair_shares(needs: Sequence[int], room: int) -> list[int]:
 def longest_fitting(length: int, cost: Callable[[int], int], room: int, *, slack: int = -1) -> int | None:
     """The greatest size below `length` whose cost fits, or one that leaves at most `slack` tokens unused.
 
-    Token counts do not always rise with size, so only a size that was measured is returned. The search starts near
-    the answer, and so never measures much more of a huge text than can fit.
+    Returns `None` if not even size 0 fits. Token counts do not always rise with size, so only a size that was measured
+    is returned. The search starts near the answer, and so never measures much more of a huge text than can fit.
     """
     if cost(0) > room:
         return None
-    fits, too_long = 0, length
-    probe = min(max(room, 1) * 4, length - 1)
+    fits = 0
+    too_long = length
+    probe = min(max(room, 1) * 4, length - 1)  # a token is about four characters
     while fits < probe < too_long:
         tokens = cost(probe)
         if tokens > room:
@@ -74,5 +87,9 @@ def longest_fitting(length: int, cost: Callable[[int], int], room: int, *, slack
             return probe
         else:
             fits = probe
-        probe = min(probe * 2, (fits + too_long) // 2) if too_long == length else (fits + too_long) // 2
+        middle = (fits + too_long) // 2
+        if too_long == length:  # nothing was too long yet, and the middle of a huge text is dear to measure
+            probe = min(probe * 2, middle)
+        else:
+            probe = middle
     return fits

@@ -11,28 +11,29 @@ from weakref import WeakValueDictionary
 
 from cachetools import LRUCache
 
-_owners: WeakValueDictionary[int, Guarded] = WeakValueDictionary()
+_instances: WeakValueDictionary[int, Guarded] = WeakValueDictionary()
 _forking = threading.RLock()
-_held: list[Guarded] = []
+_locked_for_fork: list[Guarded] = []
 
 K = TypeVar("K", bound=Hashable)
 V = TypeVar("V")
 
 
 class Guarded:
-    """An object with a lock. If another thread holds it at a fork, the child gets a new one and is told to `_forget`.
+    """An object with a lock that is safe to fork.
 
-    A fork waits for an object that is `_held_across_forks` instead, and so finds it in one piece.
+    If another thread holds the lock at a fork, the child process gets a new lock, and `_forget` is called there. A
+    subclass that sets `_held_across_forks` makes the fork wait for the lock instead, so the child finds it whole.
     """
 
     _held_across_forks = False
 
     def __init__(self) -> None:
         self._lock = threading.RLock()
-        _owners[id(self)] = self
+        _instances[id(self)] = self
 
     def _forget(self) -> None:
-        """Drop what that thread may have left half done."""
+        """Runs in the child, if another thread held the lock at the fork. Drop what it may have left half done."""
 
     def _before_fork(self) -> None:
         """Runs in the parent, if the lock is held across the fork."""
@@ -42,37 +43,38 @@ class Guarded:
 
 
 def _living() -> list[Guarded]:
-    return [owner for reference in _owners.valuerefs() if (owner := reference()) is not None]
+    instances = (reference() for reference in _instances.valuerefs())
+    return [guarded for guarded in instances if guarded is not None]
 
 
-def _prepare() -> None:
+def _lock_before_fork() -> None:
     _forking.acquire()
-    for owner in filter(attrgetter("_held_across_forks"), _living()):
-        owner._lock.acquire()
-        _held.append(owner)
-        owner._before_fork()
+    for guarded in filter(attrgetter("_held_across_forks"), _living()):
+        guarded._lock.acquire()
+        _locked_for_fork.append(guarded)
+        guarded._before_fork()
 
 
-def _resume() -> None:
-    while _held:
-        _held.pop()._lock.release()
+def _unlock_after_fork() -> None:
+    while _locked_for_fork:
+        _locked_for_fork.pop()._lock.release()
     _forking.release()
 
 
-def _resume_in_child() -> None:
-    for owner in _living():
-        if owner._lock.acquire(blocking=False):
-            owner._lock.release()
+def _recover_in_child() -> None:
+    for guarded in _living():
+        if guarded._lock.acquire(blocking=False):
+            guarded._lock.release()
         else:
-            owner._lock = threading.RLock()
-            owner._forget()
-    for owner in _held:
-        owner._after_fork()
-    _resume()
+            guarded._lock = threading.RLock()
+            guarded._forget()
+    for guarded in _locked_for_fork:
+        guarded._after_fork()
+    _unlock_after_fork()
 
 
 if hasattr(os, "register_at_fork"):
-    os.register_at_fork(before=_prepare, after_in_parent=_resume, after_in_child=_resume_in_child)
+    os.register_at_fork(before=_lock_before_fork, after_in_parent=_unlock_after_fork, after_in_child=_recover_in_child)
 
 
 class BoundedCache(Guarded, Generic[K, V]):
@@ -96,6 +98,7 @@ class BoundedCache(Guarded, Generic[K, V]):
         return value
 
     def setdefault(self, key: K, create: Callable[[], V]) -> V:
+        """The value under `key`. If there is none, `create` makes it, while other threads wait."""
         with self._lock:
             try:
                 return self._entries[key][0]
@@ -116,4 +119,5 @@ class BoundedCache(Guarded, Generic[K, V]):
         return len(self._entries)
 
     def _forget(self) -> None:
-        self._entries: LRUCache[K, tuple[V, int]] = LRUCache(self._capacity, itemgetter(1))
+        # Each entry is a value and its weight.
+        self._entries: LRUCache[K, tuple[V, int]] = LRUCache(self._capacity, getsizeof=itemgetter(1))

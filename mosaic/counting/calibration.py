@@ -20,10 +20,17 @@ _MOST_HIDDEN = 2000
 
 
 class Calibration(NamedTuple):
-    """The margin, and the smallest request that was reported: its raw count, its fixed part, and what it really cost.
+    """How to correct a raw count for one model, as learned from the usage that its provider reported.
 
-    The fixed part is all but the messages. Later requests with the same one are estimated from that request, so
-    whatever the provider makes of it is in the estimate once, and the margin is for the text alone.
+    A request's fixed part is all but its messages. The smallest reported request is the baseline for later ones with
+    the same fixed part. So whatever the provider makes of that part is in the estimate once, and the margin is for the
+    text alone. The field names are part of the stored keys.
+
+    Attributes:
+        margin: What a raw count is multiplied by.
+        least_raw: The baseline's raw count, or 0 if there is no baseline yet.
+        least_fixed: The raw count of the baseline's fixed part.
+        least_reported: The tokens that the provider reported for the baseline.
     """
 
     margin: float
@@ -39,28 +46,48 @@ class Calibration(NamedTuple):
         return max(math.ceil(missing / _HIDDEN_STEP) * _HIDDEN_STEP, -fixed)
 
     def after(self, raw: int, fixed: int, reported: int, greatest: float) -> Calibration:
-        """What to use once a request that counted `raw` was reported. A ratio over `greatest` is no tokenizer's."""
-        text, estimate = raw - fixed, math.ceil((raw + self.correction(fixed)) * self.margin)
-        known = self if self.least_raw and fixed == self.least_fixed else Calibration(self.margin)
-        is_close = not known.least_raw and reported <= estimate <= reported * _HEADROOM + 2 * _HIDDEN_STEP
-        if is_close or reported < max(_LEAST_REPORT, text * _LEAST_RATIO + fixed * _LEAST_FIXED_RATIO):
+        """The calibration to use once the provider has reported a request's tokens.
+
+        Args:
+            raw: The request's raw count.
+            fixed: The part of `raw` that is not messages.
+            reported: The tokens that the provider reported.
+            greatest: The highest ratio of reported to raw tokens that a tokenizer could explain.
+        """
+        text = raw - fixed
+        estimate = math.ceil((raw + self.correction(fixed)) * self.margin)
+        has_baseline = bool(self.least_raw) and fixed == self.least_fixed
+        is_close = reported <= estimate <= reported * _HEADROOM + 2 * _HIDDEN_STEP
+        is_implausible = reported < max(_LEAST_REPORT, text * _LEAST_RATIO + fixed * _LEAST_FIXED_RATIO)
+        if is_implausible or (is_close and not has_baseline):
             return self
+
         learned = self
-        if text < _SMALL_REQUEST and not 0 < known.least_raw <= raw and reported <= estimate + _MOST_HIDDEN:
-            known = learned = Calibration(self.margin, raw, fixed, reported)
-        span = raw - known.least_raw
-        if span < _LEAST_SPAN and known.least_raw:  # too close to tell the ratio from the hidden cost
-            span, ratio = 0, reported / raw
+        baseline = self if has_baseline else Calibration(self.margin)
+        is_smallest = not 0 < baseline.least_raw <= raw
+        if is_smallest and text < _SMALL_REQUEST and reported <= estimate + _MOST_HIDDEN:
+            baseline = Calibration(self.margin, raw, fixed, reported)
+            learned = baseline
+
+        span = raw - baseline.least_raw  # the raw tokens over which the ratio is measured
+        if span < _LEAST_SPAN and baseline.least_raw:  # too close to tell the ratio from the hidden cost
+            span = 0
+            ratio = reported / raw
         else:
-            ratio = (reported - known.least_reported) / span
+            ratio = (reported - baseline.least_reported) / span
         if ratio > greatest:
             return learned
-        wanted, steps = max(_steps(1), _steps(ratio * _HEADROOM)), _steps(self.margin)
-        if reported > estimate or (span and ratio > self.margin):
-            return learned._replace(margin=max(wanted, steps) / _STEPS_PER_UNIT)
-        if span < _SMALL_REQUEST or steps - wanted < 2:
-            return learned
-        return learned._replace(margin=(steps - (steps - wanted) // 2) / _STEPS_PER_UNIT)
+        return learned._replace(margin=self._next_margin(ratio, span, was_undercounted=reported > estimate))
+
+    def _next_margin(self, ratio: float, span: int, *, was_undercounted: bool) -> float:
+        """A margin that is too low rises at once. One that is too high comes halfway down, after a large request."""
+        wanted = max(_steps(1), _steps(ratio * _HEADROOM))
+        current = _steps(self.margin)
+        if was_undercounted or (span and ratio > self.margin):
+            return max(wanted, current) / _STEPS_PER_UNIT
+        if span < _SMALL_REQUEST or current - wanted < 2:
+            return self.margin
+        return (current - (current - wanted) // 2) / _STEPS_PER_UNIT
 
 
 class Learned:
@@ -70,23 +97,30 @@ class Learned:
     """
 
     def __init__(self, figures: Mapping[str, float], counter: str, margin: float) -> None:
-        self._figures, self._counter, self._default = figures, counter, Calibration(margin)
+        self._figures = figures
+        self._counter = counter
+        self._default = Calibration(margin)
 
     @property
     def latest(self) -> Calibration:
-        return self._read(self._counter) if self._figures else self._default
+        """The calibration with all that the chat has learned so far."""
+        if not self._figures:
+            return self._default
+        return self._read(self._counter)
 
     def in_turn(self, asked: int) -> Calibration:
-        """For a later step of the turn whose question is at position `asked`."""
-        is_held = self._figures.get(f"{self._counter}: turn") == asked
-        return self._read(f"{self._counter} before") if is_held else self.latest
+        """The calibration that the turn began with, for the turn whose question is at position `asked`."""
+        if self._figures.get(f"{self._counter}: turn") == asked:  # this turn has learned something since it began
+            return self._read(f"{self._counter} before")
+        return self.latest
 
     def changes(self, new: Calibration, asked: int) -> dict[str, float]:
-        """The figures to store."""
+        """The figures to store so that `new` counts from the turn after the one whose question is at `asked`."""
         if new == self.latest:
             return {}
-        keys = [*_keys(f"{self._counter} before"), *_keys(self._counter), f"{self._counter}: turn"]
-        return dict(zip(keys, [*self.in_turn(asked), *new, asked], strict=True))
+        before = dict(zip(_keys(f"{self._counter} before"), self.in_turn(asked), strict=True))
+        latest = dict(zip(_keys(self._counter), new, strict=True))
+        return {**before, **latest, f"{self._counter}: turn": asked}
 
     def _read(self, name: str) -> Calibration:
         margin, *least = map(self._figures.get, _keys(name), self._default)
@@ -94,6 +128,7 @@ class Learned:
 
 
 def _keys(name: str) -> list[str]:
+    """The key under which each field of a `Calibration` is stored. The margin's is the name itself."""
     return [name, *(f"{name}: {field}" for field in Calibration._fields[1:])]
 
 

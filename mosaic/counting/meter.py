@@ -33,16 +33,35 @@ _seen_models: set[str | None] = set()
 
 
 class MessageCounter(Protocol):
-    """A counter that knows a model's framing as well as its tokenizer."""
+    """A counter that knows a model's framing as well as its tokenizer. Pass any such object as `counter`."""
 
     def count_text(self, text: str, /) -> int:
-        """The tokens of a text alone."""
+        """The tokens of a text alone.
+
+        Args:
+            text: Any piece of a request, with no framing around it.
+        """
 
     def count_messages(self, messages: list[dict[str, Any]], tools: list[dict[str, Any]] | None, /) -> int:
-        """The tokens of a whole request, given in the form of OpenAI's Chat Completions."""
+        """The tokens of a whole request. Mosaic also calls this on a few tiny requests, to measure the framing.
+
+        Args:
+            messages: The request's messages, as dicts of OpenAI's Chat Completions.
+            tools: Its tool schemas in the same form, or `None` if it has none.
+        """
 
 
 class Counter(NamedTuple):
+    """Any kind of counter, in one form.
+
+    Attributes:
+        name: What reports call it.
+        text: Counts a text.
+        request: Counts a whole request, if the counter can.
+        adds_up: Whether the counts of lines add up to the count of their text, as `Meter` explains.
+        sees_media: Whether `request` includes the cost of media.
+    """
+
     name: str
     text: Count
     request: CountRequest | None = None
@@ -51,6 +70,7 @@ class Counter(NamedTuple):
 
 
 def read_counter(counter: Any) -> Counter:
+    """The `Counter` for what a caller passed as `counter`. Raises `InputError` if it is of no known kind."""
     name = getattr(counter, "__qualname__", type(counter).__qualname__)
     if isinstance(counter, type):
         raise InputError(f"counter is the class {name}. Pass an instance of it.")
@@ -100,7 +120,7 @@ def _hugging_face(source: Any) -> Counter:
 
 
 def _for_template(message: Message) -> dict[str, Any]:
-    """Templates take content as a string, and arguments as a dict."""
+    """A message as chat templates take it: with its content as a string, and its calls' arguments as dicts."""
     written = to_openai([message])[0] | {"role": message.role, "content": message.content}
     if thoughts := [reasoning_text(block) for block in message.blocks if kind_of(block) == "reasoning"]:
         written.setdefault("reasoning_content", "\n".join(thoughts))
@@ -113,11 +133,16 @@ def _for_template(message: Message) -> dict[str, Any]:
 
 
 def _parsed(arguments: str) -> dict[str, Any]:
-    return {"input": arguments} if (parsed := arguments_object(arguments)) is None else parsed
+    parsed = arguments_object(arguments)
+    if parsed is None:
+        return {"input": arguments}
+    return parsed
 
 
 class Meter:
-    """Counts are raw: a request costs `ceil((overhead + the sum of its messages) * margin)`.
+    """Counts the parts of requests for one model or counter.
+
+    Counts are raw, which is before the margin: a request costs `ceil((overhead + the sum of its messages) * margin)`.
 
     With `adds_up`, `text(a + b) == text(a) + text(b)` whenever `a` ends a line and `b` starts with neither
     whitespace nor a slash.
@@ -137,6 +162,7 @@ class Meter:
         self._overheads: tuple[tuple[object, int], ...] = ()
 
     def message(self, message: Message) -> int:
+        """The raw tokens of a message with its framing. The count is kept on the message."""
         return memoized(message, self, self._message)
 
     def _message(self, message: Message) -> int:
@@ -167,30 +193,37 @@ class Meter:
         return None
 
     def estimates(self, messages: Iterable[Message]) -> bool:
-        """Whether their count is an estimate. Media, reasoning and unknown blocks make it one with any counter."""
+        """Whether these messages' count is an estimate, as it always is with media, reasoning or unknown blocks."""
         return self.is_estimate or any(map(is_guessed, messages))
 
     @property
     def greatest_ratio(self) -> float:
-        """Anything dearer was not a matter of tokenizers: the provider ran a tool, or fetched a file."""
+        """The highest ratio of reported to raw tokens to learn from.
+
+        A higher one is no matter of tokenizers: the provider ran a tool, or fetched a file.
+        """
         return 2.5 * self.margin if self.is_estimate else 1.5
 
 
 def _copied(arguments: tuple[Any, ...]) -> object:
+    """A copy of schemas that later changes to the originals do not reach."""
     try:
         return copy.deepcopy(arguments)
     except TypeError:  # a read-only mapping
         return tuple(freeze(argument, "A schema", opaque=True) for argument in arguments)
 
 
-_SYSTEM, _USER, _ASSISTANT = Message("system", "a"), Message("user", "a"), Message("assistant", "a")
+# The tiny messages on which a counter's framing is measured.
+_SYSTEM = Message("system", "a")
+_USER = Message("user", "a")
+_ASSISTANT = Message("assistant", "a")
 # Some templates insist on an id of nine letters.
 _CALL = Message("assistant", tool_calls=[ToolCall("abcdefghi", "a", '{"a": "a"}')])
 _RESULT = Message("tool", "a", tool_call_id="abcdefghi")
 
 
 class RequestMeter(Meter):
-    """For a counter of whole requests. Its framing is measured on tiny ones, so that the sums come close."""
+    """The meter for a counter of whole requests. It measures the framing on tiny ones, so that sums come close."""
 
     def __init__(self, counter: Counter, count: CountRequest) -> None:
         self._count = count
@@ -198,8 +231,11 @@ class RequestMeter(Meter):
         super().__init__(counter, _measured_costs(counter, count))
 
     def _overhead(self, tools: Any, has_system: bool) -> int:
-        probe = [_SYSTEM, _USER] if has_system and _probed(self._count, [_SYSTEM, _USER]) else [_USER]
-        return max(0, self._count(probe, as_openai(tools)) - sum(map(self.message, probe))) + len(probe)
+        probe = [_USER]
+        if has_system and _probed(self._count, [_SYSTEM, _USER]):
+            probe = [_SYSTEM, _USER]
+        beyond_messages = self._count(probe, as_openai(tools)) - sum(map(self.message, probe))
+        return max(0, beyond_messages) + len(probe)
 
     def request(self, messages: Sequence[Message], tools: Any, response_format: Any) -> int | None:
         if not any(message.role == "user" for message in messages):  # many templates refuse these
@@ -208,11 +244,15 @@ class RequestMeter(Meter):
         return self._count(messages, as_openai(tools)) + media + self._format(response_format)
 
     def _media(self, message: Message) -> int:
-        return memoized(message, (self, "media"), self._content.media) if message.blocks else 0
+        if not message.blocks:
+            return 0
+        return memoized(message, (self, "media"), self._content.media)
 
 
 def _measured_costs(counter: Counter, count: CountRequest) -> TokenCosts:
-    word, question = counter.text("a"), count([_USER], None)
+    """The default costs, with the framing of a message and of a call as this counter counts them."""
+    word = counter.text("a")
+    question = count([_USER], None)
     exchange = count([_USER, _ASSISTANT, _USER], None) - question
     per_message = max(0, math.ceil(exchange / 2) - word)
     tool_exchange = _probed(count, [_USER, _CALL, _RESULT]) - question
@@ -221,7 +261,7 @@ def _measured_costs(counter: Counter, count: CountRequest) -> TokenCosts:
 
 
 def _probed(count: CountRequest, messages: list[Message]) -> int:
-    """0 if the counter takes no such request, as some templates take no system text or no calls."""
+    """The count of a tiny request, or 0 if the counter refuses it, as some templates do system text or calls."""
     try:
         return count(messages, None)
     except InputError:
@@ -229,7 +269,10 @@ def _probed(count: CountRequest, messages: list[Message]) -> int:
 
 
 def meter_for(model: str | None, counter: Any | None) -> Meter:
-    """The same object for the same arguments, so that counts that were kept on messages are found again."""
+    """The meter for `counter`, or else for `model`.
+
+    The same arguments give the same object, so that the counts that were kept on messages are found again.
+    """
     if counter is not None:
         _seen_models.add(model)
         return _counter_meter(_Identity(counter))
@@ -246,10 +289,17 @@ def is_loaded(model: str | None) -> bool:
 
 
 def define_model(name: str, *, like: str | None = None, **figures: Any) -> None:
-    """Set how a model is counted, for the whole process.
+    """Set how a model's tokens are counted, for the whole process.
 
-    `name` may hold `*`. The model starts from the costs of the model `like`, or else from those that it has now,
-    and takes the given `figures`, such as `margin=1.1`.
+    Use it for a name that Mosaic does not know, such as an Azure deployment, or to change a known model's figures.
+
+    Args:
+        name: The model's name, in any case. It may hold `*`, and the latest definition that matches wins.
+        like: A model whose costs and provider rules to start from. By default, those that `name` has now.
+        **figures: The costs to change, such as `margin=1.1` or `unknown_file=20_000`. docs/counting.md lists them all.
+
+    Raises:
+        InputError: A figure is unknown, or its value is not usable.
     """
     profiles.define(name, like, figures)
     _model_meter.cache_clear()
@@ -263,7 +313,9 @@ def _model_meter(model: str | None) -> Meter:
         counter = Counter("no vocabulary", vocabulary.cautious_count)
     else:
         count = vocabulary.in_pieces(encoding.encode_ordinary)
-        counter = Counter(encoding.name, vocabulary.digit_by_digit(count) if costs.single_digits else count, None, True)
+        if costs.single_digits:
+            count = vocabulary.digit_by_digit(count)
+        counter = Counter(encoding.name, count, adds_up=True)
     if model is not None:
         counter = counter._replace(name=f"{model} ({counter.name})")
     return Meter(counter, costs, rough=encoding is None, learns=model is not None)
@@ -289,4 +341,6 @@ class _Identity:
 @lru_cache(maxsize=_CACHED_METERS)
 def _counter_meter(key: _Identity) -> Meter:
     counter = read_counter(key.value)
-    return RequestMeter(counter, counter.request) if counter.request else Meter(counter, DEFAULT)
+    if counter.request:
+        return RequestMeter(counter, counter.request)
+    return Meter(counter, DEFAULT)

@@ -37,14 +37,18 @@ class Declaration(NamedTuple):
 
 
 class Tools(NamedTuple):
+    """A request's tools: the application's `functions`, and the `builtins` that the provider defines."""
+
     functions: list[Declaration]
     builtins: list[Schema]
 
 
 def read_tools(tools: object) -> Tools:
+    """Read tool schemas in any provider's form. Raises `InputError` for one that is faulty."""
     read = Tools([], [])
     for index, tool in enumerate(_schemas(tools)):
-        if (bodies := _function_bodies(tool)) is None:
+        bodies = _function_bodies(tool)
+        if bodies is None:
             read.builtins.append(tool)
         else:
             read.functions.extend(_function(body, index) for body in bodies)
@@ -97,17 +101,20 @@ def _json_data(value: Schema, what: str) -> Any:
 
 
 def _function_bodies(tool: Schema) -> list[Any] | None:
-    """`None` for a tool that the provider defines."""
+    """The parts of a tool's schema that each declare a function, or `None` for a tool that the provider defines."""
     for key in ("function", "custom", "toolSpec"):
         if key in tool:
             return [tool[key]]
-    if isinstance(several := tool.get("function_declarations", tool.get("functionDeclarations")), list):
+    several = tool.get("function_declarations", tool.get("functionDeclarations"))  # Gemini's
+    if isinstance(several, list):
         return several
     if tool.get("type") in ("function", "custom") or any(key in tool for key in _SCHEMA_KEYS):
         return [tool]
     if "properties" in tool:  # a bare JSON schema, named by its title
         return [{"name": tool.get("title"), "description": tool.get("description"), "parameters": tool}]
-    return None if "type" in tool or all(isinstance(item, Mapping) for item in tool.values()) else [tool]
+    if "type" in tool or all(isinstance(item, Mapping) for item in tool.values()):  # such as {"google_search": {}}
+        return None
+    return [tool]
 
 
 def _function(body: object, index: int) -> Declaration:
@@ -118,34 +125,43 @@ def _function(body: object, index: int) -> Declaration:
         raise InputError(f"The parameters of tool {body['name']!r} must be a dict. Got {checks.brief(schema)}.")
     notes = [json.dumps(body[key], ensure_ascii=False) for key in ("format", "input_examples") if key in body]
     description = "\n".join([str(body.get("description") or ""), *notes])
-    return Declaration(body["name"], description, schema.get("json", schema) if "inputSchema" in body else schema)
+    if "inputSchema" in body:  # Bedrock wraps the schema once more
+        schema = schema.get("json", schema)
+    return Declaration(body["name"], description, schema)
 
 
 def tools_tokens(tools: Tools, costs: TokenCosts, count: Count, has_system: bool) -> int:
+    """The raw tokens that tools add to a request, with the provider's hidden prompt for them."""
     if not tools.functions and not tools.builtins:
         return 0
-    tokens = _stated(costs.tool_prompt, costs) + costs.per_tool * len(tools.functions)
-    tokens += sum(_stated(costs.builtin_tool, costs) + count(_json(tool)) for tool in tools.builtins)
+    tokens = _before_margin(costs.tool_prompt, costs) + costs.per_tool * len(tools.functions)
+    tokens += sum(_before_margin(costs.builtin_tool, costs) + count(_json(tool)) for tool in tools.builtins)
     if costs.schema_style == "typescript":
-        shared_framing = costs.per_message if has_system else 0  # OpenAI writes them into the system message
-        functions = list(map(_trimmed, tools.functions)) if costs.trims_descriptions else tools.functions
-        return max(0, tokens - shared_framing) + _namespace_tokens(functions, count)
+        if has_system:  # OpenAI writes the tools into the system message, so they share its framing
+            tokens = max(0, tokens - costs.per_message)
+        functions = tools.functions
+        if costs.trims_descriptions:
+            functions = list(map(_trimmed, functions))
+        return tokens + _namespace_tokens(functions, count)
     if costs.schema_style == "inlined-json":
         return tokens + sum(_inlined_json_tokens(function, count) for function in tools.functions)
     return tokens + sum(count(_json(function.as_function())) for function in tools.functions)
 
 
 def format_tokens(declared: Declaration | None, costs: TokenCosts, count: Count) -> int:
+    """The raw tokens that a response format adds to a request."""
     if declared is None:
         return 0
-    openai = costs.schema_style == "typescript"
-    schema = _json(_unenforced(declared.schema), (",", ":")) if openai else _json(declared.schema)
+    if costs.schema_style == "typescript":  # OpenAI's models
+        schema = _json(_unenforced(declared.schema), separators=(",", ":"))
+    else:
+        schema = _json(declared.schema)
     text = f"# Response Formats\n\n## {declared.name}\n\n{_comment(declared.description)}{schema}"
-    return _stated(costs.format_prompt, costs) + count(text)
+    return _before_margin(costs.format_prompt, costs) + count(text)
 
 
-def _stated(tokens: int, costs: TokenCosts) -> int:
-    """A figure that is already in the provider's tokens, made ready for the margin that every count gets."""
+def _before_margin(tokens: int, costs: TokenCosts) -> int:
+    """The raw count for a figure that is already in the provider's tokens, and that the margin must not raise."""
     return math.ceil(tokens / costs.margin)
 
 
@@ -159,20 +175,24 @@ def _unenforced(value: Any) -> Any:
         return list(map(_unenforced, value))
     if not isinstance(value, Mapping):
         return value
-    return {
-        key: _unenforced(item)
-        for key, item in value.items()
-        if not (key == "required" and isinstance(item, list)) and not (key == "additionalProperties" and item is False)
-    }
+    return {key: _unenforced(item) for key, item in value.items() if not _is_enforced(key, item)}
+
+
+def _is_enforced(key: str, value: Any) -> bool:
+    if key == "required":
+        return isinstance(value, list)
+    return key == "additionalProperties" and value is False
 
 
 def _inlined_json_tokens(function: Declaration, count: Count) -> int:
+    """The tokens of a function as Gemini shows it: JSON, with each `$ref` replaced by its target."""
     root = {key: value for key, value in function.schema.items() if key not in _DEFINITIONS}
     referred = _inlined_tokens(function.schema, lambda part: count(_json(part)), _UNROLLINGS)
     return count(_json(function._replace(schema=root).as_function())) + referred
 
 
 def _namespace_tokens(functions: list[Declaration], count: Count) -> int:
+    """The tokens of functions as OpenAI shows them: a TypeScript namespace."""
     text = f"namespace functions {{\n\n{''.join(map(_signature, functions))}}} // namespace functions"
     referred = (_inlined_tokens(item.schema, lambda part: count(_notes(part) + _type(part)), 1) for item in functions)
     return count(text) + sum(referred)
@@ -187,38 +207,65 @@ def _signature(function: Declaration) -> str:
 
 def _type(schema: Any) -> str:
     """The schema as TypeScript. A reference is left blank, and paid for by `_inlined_tokens`."""
+    if isinstance(schema, list):
+        return " | ".join(map(_type, schema))
     if not isinstance(schema, Mapping):
-        return " | ".join(map(_type, schema)) if isinstance(schema, list) else "any"
-    if isinstance(values := schema.get("enum", [schema["const"]] if "const" in schema else None), list):
-        return " | ".join(map(_json, values))
-    kinds = schema.get("type") or ("object" if "properties" in schema else [])
-    parts = [_named_type(str(kind), schema) for kind in (kinds if isinstance(kinds, list) else [kinds])]
+        return "any"
+    if isinstance(schema.get("enum"), list):
+        return " | ".join(map(_json, schema["enum"]))
+    if "const" in schema and "enum" not in schema:
+        return _json(schema["const"])
+    parts = [_named_type(kind, schema) for kind in _type_names(schema)]
     for key, separator in _ALTERNATIVES.items():
         if isinstance(schema.get(key), list):
             parts.append(separator.join(_notes(option) + _type(option) for option in schema[key]))
-    return " | ".join(parts) or ("" if "$ref" in schema else "any")
+    written = " | ".join(parts)
+    if written or "$ref" in schema:
+        return written
+    return "any"
+
+
+def _type_names(schema: Schema) -> list[str]:
+    """The JSON types that a schema allows. One that names none but has properties is an object."""
+    stated = schema.get("type")
+    if not stated:
+        return ["object"] if "properties" in schema else []
+    if isinstance(stated, list):
+        return list(map(str, stated))
+    return [str(stated)]
 
 
 def _named_type(kind: str, schema: Schema) -> str:
-    properties, required = schema.get("properties"), schema.get("required")
+    """One of a schema's JSON types as TypeScript."""
+    if kind == "integer":
+        return "number"
     if kind.lower() == "array":
         return f"{_notes(schema.get('items'))}{_type(schema.get('items'))}[]"
+    properties = schema.get("properties")
     if kind.lower() != "object" or not isinstance(properties, Mapping):
-        return "number" if kind == "integer" else kind
-    needed = set(map(str, required)) if isinstance(required, list) else ()
-    lines = (f"{_notes(item)}{key}{'' if key in needed else '?'}: {_type(item)},\n" for key, item in properties.items())
-    return f"{{\n{''.join(lines)}}}"
+        return kind
+    required = schema.get("required")
+    required_keys = set(map(str, required)) if isinstance(required, list) else ()
+    lines = []
+    for key, item in properties.items():
+        optional = "" if key in required_keys else "?"
+        lines.append(f"{_notes(item)}{key}{optional}: {_type(item)},\n")
+    return "{\n" + "".join(lines) + "}"
 
 
 def _notes(schema: Any) -> str:
     """The description, and whatever else a type cannot say (defaults, bounds, formats), as comments."""
     if not isinstance(schema, Mapping):
         return ""
-    return "".join(
-        _comment(str(value or "") if key in ("title", "description") else f"{key}: {_json(value)}")
-        for key, value in schema.items()
-        if key not in _SHAPE and not (key == "additionalProperties" and isinstance(value, bool))
-    )
+    comments = []
+    for key, value in schema.items():
+        if key in _SHAPE or (key == "additionalProperties" and isinstance(value, bool)):
+            continue
+        if key in ("title", "description"):
+            comments.append(_comment(str(value or "")))
+        else:
+            comments.append(_comment(f"{key}: {_json(value)}"))
+    return "".join(comments)
 
 
 def _comment(text: str) -> str:
@@ -226,7 +273,9 @@ def _comment(text: str) -> str:
 
 
 def _trimmed(function: Declaration) -> Declaration:
-    return function._replace(description="\n".join(filter(None, map(str.strip, function.description.splitlines()))))
+    """The function with no indentation or blank lines in its description."""
+    lines = (line.strip() for line in function.description.splitlines())
+    return function._replace(description="\n".join(line for line in lines if line))
 
 
 def _inlined_tokens(root: Schema, own_tokens: Callable[[Any], int], unrollings: int) -> int:
@@ -249,13 +298,17 @@ def _inlined_tokens(root: Schema, own_tokens: Callable[[Any], int], unrollings: 
 
 
 def _resolved(root: Schema, reference: str) -> Any:
+    """The part of a schema that a `$ref` such as "#/$defs/Trip" points to, or `None` if there is none."""
     target: Any = root
     for step in reference.split("/")[1:]:
-        target = target.get(step.replace("~1", "/").replace("~0", "~")) if isinstance(target, Mapping) else None
+        if not isinstance(target, Mapping):
+            return None
+        target = target.get(step.replace("~1", "/").replace("~0", "~"))  # JSON Pointer's escapes
     return target
 
 
 def _references(value: Any) -> Iterator[str]:
+    """Each `$ref` in a schema, leaving out those in its definitions."""
     if isinstance(value, list):
         for item in value:
             yield from _references(item)

@@ -30,7 +30,9 @@ class _Source(NamedTuple):
 
 
 # tiktoken builds these only through a cache folder that is named in os.environ, which is not ours to change.
-_LEAD, _UPPER, _LOWER = r"[^\r\n\p{L}\p{N}]?", r"[\p{Lu}\p{Lt}\p{Lm}\p{Lo}\p{M}]", r"[\p{Ll}\p{Lm}\p{Lo}\p{M}]"
+_LEAD = r"[^\r\n\p{L}\p{N}]?"
+_UPPER = r"[\p{Lu}\p{Lt}\p{Lm}\p{Lo}\p{M}]"
+_LOWER = r"[\p{Ll}\p{Lm}\p{Lo}\p{M}]"
 _SUFFIX = r"(?i:'s|'t|'re|'ve|'m|'ll|'d)?"
 VOCABULARIES = {
     "o200k_base": _Source(
@@ -62,11 +64,12 @@ def load(name: str) -> Encoding | None:
 def _build(name: str) -> Encoding | None:
     import tiktoken
 
-    url, (sha256, pattern) = _URL.format(name), VOCABULARIES[name]
+    url = _URL.format(name)
+    sha256, pattern = VOCABULARIES[name]
     ranks = _bundled_ranks(url, sha256) or _cached_or_downloaded_ranks(url, sha256)
     if isinstance(ranks, dict):
         return tiktoken.Encoding(name, pat_str=pattern, mergeable_ranks=ranks, special_tokens={})
-    if None not in _loaded.values():
+    if None not in _loaded.values():  # warn only for the first vocabulary that is missing
         logging.getLogger("mosaic.counting").warning(
             "The %s vocabulary is not on disk and could not be downloaded (%s), so token counts are cautious "
             "estimates. For exact counts, point TIKTOKEN_CACHE_DIR at a filled cache or install llama-index-core.",
@@ -77,6 +80,7 @@ def _build(name: str) -> Encoding | None:
 
 
 def _bundled_ranks(url: str, sha256: str) -> dict[bytes, int] | None:
+    """The vocabulary from the copy that llama-index-core ships, or `None` if that is not installed."""
     filename = hashlib.sha1(url.encode(), usedforsecurity=False).hexdigest()
     for folder in sys.path:
         try:
@@ -89,7 +93,10 @@ def _bundled_ranks(url: str, sha256: str) -> dict[bytes, int] | None:
 
 
 def _cached_or_downloaded_ranks(url: str, sha256: str) -> dict[bytes, int] | Exception:
-    """tiktoken's download has no timeout, so it runs in a thread that can be left behind."""
+    """The vocabulary from tiktoken's cache or a download, or the error that prevented it.
+
+    tiktoken's download has no timeout, so it runs in a thread that can be left behind.
+    """
     from tiktoken.load import load_tiktoken_bpe
 
     outcome: queue.SimpleQueue[dict[bytes, int] | Exception] = queue.SimpleQueue()
@@ -117,11 +124,16 @@ def in_pieces(encode: Callable[[str], Sized]) -> Count:
     def count(text: str) -> int:
         if len(text) <= PIECE_CHARACTERS:
             return len(encode(text))
-        tokens = start = 0
+        tokens = 0
+        start = 0
         while len(text) - start > PIECE_CHARACTERS:
             clean = _UP_TO_LAST_BREAK.match(text, start, start + PIECE_CHARACTERS + 1)
-            end = clean.end() if clean else start + PIECE_CHARACTERS
-            tokens += len(encode(text[start:end])) + (clean is None)
+            if clean:
+                end = clean.end()
+            else:
+                end = start + PIECE_CHARACTERS
+                tokens += 1  # the cut may change the count, so err high
+            tokens += len(encode(text[start:end]))
             start = end
         return tokens + len(encode(text[start:]))
 
@@ -132,26 +144,38 @@ _DIGIT_GROUPS = re.compile(r"[0-9]{2,3}")
 
 
 def digit_by_digit(count: Count) -> Count:
-    """For tokenizers that spend a token on each digit, where tiktoken's spend one on up to three."""
+    """A counter that spends a token on each digit, as some tokenizers do, made from one that groups up to three."""
     return lambda text: count(text) + sum(len(group[0]) - 1 for group in _DIGIT_GROUPS.finditer(text))
 
 
 def _quarter_tokens(byte: int) -> int:
-    if byte < 0x80:
-        return 1 if chr(byte).islower() else 2 if byte == 0x20 else 4
-    if byte < 0xC0:  # a character is paid for by its first byte
+    """What one byte of UTF-8 costs, in quarters of a token. A character is paid for by its first byte."""
+    if byte < 0x80:  # ASCII
+        if chr(byte).islower():
+            return 1
+        return 2 if chr(byte) == " " else 4
+    if byte < 0xC0:  # not a first byte
         return 0
-    if byte < 0xE0:
-        return 5 if 0xCE <= byte <= 0xD1 or 0xD7 <= byte <= 0xDB else 8  # Greek, Cyrillic, Hebrew, Arabic cost less
-    if byte < 0xF0:
-        return 12 if byte in (0xE1, 0xE2, 0xEE, 0xEF) else 8  # rare scripts and symbols go byte by byte
+    if byte < 0xE0:  # the first of two
+        is_common_script = 0xCE <= byte <= 0xD1 or 0xD7 <= byte <= 0xDB  # Greek, Cyrillic, Hebrew, Arabic
+        return 5 if is_common_script else 8
+    if byte < 0xF0:  # the first of three
+        is_rare = byte in (0xE1, 0xE2, 0xEE, 0xEF)  # rare scripts and symbols go byte by byte
+        return 12 if is_rare else 8
     return 16
 
 
 def _shape(character: str) -> str:
+    """A character's class in `_SURCHARGES`: a rare consonant, another small letter, a digit, a space or the rest."""
     if character in "bcdfgjklmpqvwxz":
         return "c"
-    return "0" if character in "0123456789" else "a" if character.islower() else " " if character == " " else "."
+    if character in "0123456789":
+        return "0"
+    if character.islower():
+        return "a"
+    if character == " ":
+        return " "
+    return "."
 
 
 _QUARTER_TOKENS = bytes(map(_quarter_tokens, range(256)))

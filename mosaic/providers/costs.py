@@ -57,6 +57,10 @@ class TokenCosts:
 
 
 def _patches(pixels: int, most: int, tokens: float = 1, base: int = 4, **others: Any) -> dict[str, Any]:
+    """The figures of a model that counts an image by square patches.
+
+    A patch is `pixels` wide and costs `tokens`. An image costs `base`, and at most `most` patches.
+    """
     cells = {"image_cell_pixels": pixels, "image_cell_tokens": tokens, "image_max_cells": most}
     return {"image_base": base, "image_tiled": False, **cells, **others}
 
@@ -159,6 +163,7 @@ def changed(costs: TokenCosts, figures: dict[str, Any]) -> TokenCosts:
 
 
 def _check_figure(key: str, kind: object, value: object) -> None:
+    """Refuse a value that does not suit a field of `TokenCosts`. `kind` is the field's annotation, as text."""
     least = 1 if key in ("margin", "image_cell_pixels") else 0
     if kind == "int":
         checks.whole_number(key, value, least)
@@ -168,5 +173,7 @@ def _check_figure(key: str, kind: object, value: object) -> None:
     elif kind == "bool":
         if not isinstance(value, bool):
             raise InputError(f"{key} must be True or False. Got {checks.brief(value)}.")
+    elif key == "vocabulary":
+        checks.one_of(key, value, get_args(Vocabulary))
     else:
-        checks.one_of(key, value, get_args(Vocabulary if key == "vocabulary" else SchemaStyle))
+        checks.one_of(key, value, get_args(SchemaStyle))

@@ -15,7 +15,11 @@ from mosaic.values import checks
 
 
 class Profile(NamedTuple):
-    """`window` and `output` stand in where a framework knows none. They are the least in the family's chat models."""
+    """What Mosaic knows of a family of models: its token `costs`, the `rules` of what it refuses, and its sizes.
+
+    `window` and `output` are the context window and the longest reply, for when a framework knows neither. Each is the
+    least among the family's chat models.
+    """
 
     costs: TokenCosts
     rules: Rules
@@ -96,20 +100,26 @@ _defined: dict[str, Profile] = {}
 
 @lru_cache(maxsize=256)
 def profile_for(model: str) -> Profile:
-    """A name may stand among others, as in "openai/gpt-4o", "us.anthropic.claude-opus-5" or "prod-gpt-4o-eu"."""
+    """The profile of a model: the latest one defined for its name, or its family's, or else `UNKNOWN`.
+
+    The family may stand anywhere in the name, as in "openai/gpt-4o", "us.anthropic.claude-opus-5" or "prod-gpt-4o-eu".
+    """
     name = model.strip().lower()
     for pattern, profile in reversed(list(_defined.items())):
         if name == pattern or fnmatch.fnmatchcase(name, pattern):
             return profile
     name = re.sub(r"(?<=gpt-\d)-(?=\d\b)", ".", name)  # a deployment's name may have "gpt-4-1" for "gpt-4.1"
-    matches = (profile for family, profile in _FAMILIES if re.search(rf"(?<![a-z0-9])({family})(?![a-z0-9])", name))
-    return next(matches, UNKNOWN)
+    for family, profile in _FAMILIES:
+        if re.search(rf"(?<![a-z0-9])({family})(?![a-z0-9])", name):
+            return profile
+    return UNKNOWN
 
 
 def define(name: str, like: str | None, figures: dict[str, Any]) -> None:
+    """Give the models that match `name` a profile of their own, as `define_model` describes."""
     pattern = checks.name("A model's name", name).strip().lower()
     base = profile_for(name if like is None else checks.name("like", like))
     profile = base._replace(costs=costs.changed(base.costs, figures))
-    _defined.pop(pattern, None)
+    _defined.pop(pattern, None)  # so that it moves to the end, where it wins
     _defined[pattern] = profile
     profile_for.cache_clear()

@@ -36,34 +36,59 @@ _BAD_MEDIA = re.compile(
 
 
 def is_overflow(error: Exception) -> bool:
+    """Whether a provider's error says that the request was too long for the model."""
     kinds = [kind.__name__ for kind in type(error).__mro__]
     return "ContextOverflowError" in kinds or bool(_OVERFLOW.search(str(error)))
 
 
 def share_that_fits(error: Exception) -> float | None:
-    """The room for a request as a share of this one, if the error states both."""
-    if stated := next(filter(None, (pattern.search(str(error)) for pattern in _WITH_REPLY)), None):
-        return max(int(stated["window"]) - int(stated["reply"]), 0) / max(int(stated["request"]), 1)
-    if "contains at least" in str(error):  # vLLM stops counting at the window
+    """The share of a refused request that the model has room for, or `None` if the error's figures do not say."""
+    text = str(error)
+    for pattern in _WITH_REPLY:
+        if stated := pattern.search(text):
+            room = max(int(stated["window"]) - int(stated["reply"]), 0)
+            return room / max(int(stated["request"]), 1)
+    if "contains at least" in text:  # vLLM stops counting at the window
         return None
-    figures = [int("".join(groups).replace(",", "")) for groups in _FIGURES.findall(str(error))[:2]]
-    return min(figures) / max(figures) if len(figures) == 2 and min(figures) else None
+    # The first two figures are the request and the window, in either order.
+    figures = [int("".join(groups).replace(",", "")) for groups in _FIGURES.findall(text)[:2]]
+    if len(figures) < 2 or min(figures) == 0:
+        return None
+    return min(figures) / max(figures)
 
 
 def rules_that_avoid(error: Exception, messages: Sequence[Message]) -> list[Rules]:
-    """Mildest first, for what cannot be known beforehand: a bad signature, a dead URL or a broken file."""
-    if _BAD_SIGNATURE.search(text := str(error)):
+    """The rules to retry a refused request with, mildest first. The list is empty if none would help.
+
+    They are for what cannot be known beforehand: a bad signature, a dead URL or a broken file.
+    """
+    text = str(error)
+    if _BAD_SIGNATURE.search(text):
         return [NO_SIGNED_THINKING]
-    urls = [media_of(block).url for message in messages for block in message.blocks if kind_of(block) in MEDIA_KINDS]
-    parts = [urlsplit(url) for url in urls if url and url.startswith("http")]
-    is_named = any(part.netloc + part.path in text or (len(part.path) > 1 and part.path in text) for part in parts)
-    if is_named or (parts and "download" in text):
+    if _blames_a_url(text, messages):
         return [INLINE_MEDIA]
-    return [READABLE_MEDIA, NO_OLDER_MEDIA] if _BAD_MEDIA.search(text) and _is_a_refusal(error) else []
+    if _BAD_MEDIA.search(text) and _is_a_refusal(error):
+        return [READABLE_MEDIA, NO_OLDER_MEDIA]
+    return []
+
+
+def _blames_a_url(text: str, messages: Sequence[Message]) -> bool:
+    """Whether the messages have media at a web address, and an error's text names it or speaks of a download."""
+    urls = [media_of(block).url for message in messages for block in message.blocks if kind_of(block) in MEDIA_KINDS]
+    addresses = [urlsplit(url) for url in urls if url and url.startswith("http")]
+    if addresses and "download" in text:
+        return True
+    for address in addresses:
+        has_path = len(address.path) > 1
+        if address.netloc + address.path in text or (has_path and address.path in text):
+            return True
+    return False
 
 
 def _is_a_refusal(error: BaseException) -> bool:
     """Whether the provider found fault with the request, and not a parser with the reply, or a server with itself."""
-    statuses = (getattr(error, name, None) for name in ("status_code", "code"))
-    is_named = re.search("BadRequest|InvalidRequest|ValidationException", type(error).__name__)
-    return bool(is_named or 400 in statuses or (error.__cause__ and _is_a_refusal(error.__cause__)))
+    if re.search("BadRequest|InvalidRequest|ValidationException", type(error).__name__):
+        return True
+    if 400 in (getattr(error, "status_code", None), getattr(error, "code", None)):
+        return True
+    return error.__cause__ is not None and _is_a_refusal(error.__cause__)

@@ -17,12 +17,16 @@ NO_ORIGIN = "none"
 MOST_MARKERS = 4  # Anthropic's "Prompt caching" page
 
 _MB = 1_000_000
-_ANY = 1 << 62
+_NO_LIMIT = 1 << 62
 
 
 @dataclass(frozen=True, slots=True, eq=False)
 class Rules:
-    """The defaults refuse nothing. Patterns must all match in full, and sizes are those of base64 text."""
+    """What a request must keep to, for a model or an API. The defaults refuse nothing.
+
+    `call_ids`, `tool_names` and `speaker_names` are patterns, which must all match in full. Sizes are those of base64
+    text.
+    """
 
     call_ids: tuple[str, ...] = ()
     tool_names: tuple[str, ...] = ()
@@ -53,42 +57,48 @@ class Rules:
     refuses_reply_media: bool = False
     refuses_unreadable_media: bool = False
     refuses_older_media: bool = False
-    """These two spare the question's own, about which the caller should hear."""
+    """Neither this nor `refuses_unreadable_media` removes the question's own media: the caller should hear of it."""
     needs_file_names: bool = False
     """Whether each file needs a name of its own, with no dot."""
     needs_text_results: bool = False
-    images: int = _ANY
-    images_if_large: int = _ANY
-    large_image_pixels: int = _ANY
-    image_pixels: int = _ANY
-    image_patches: int = _ANY
-    image_size: int = _ANY
-    files: int = _ANY
-    file_size: int = _ANY
-    media_size: int = _ANY
+    images: int = _NO_LIMIT
+    """The most images in a request."""
+    images_if_large: int = _NO_LIMIT
+    """The most images in a request if one has a side of over `large_image_pixels`."""
+    large_image_pixels: int = _NO_LIMIT
+    image_pixels: int = _NO_LIMIT
+    image_patches: int = _NO_LIMIT
+    image_size: int = _NO_LIMIT
+    files: int = _NO_LIMIT
+    file_size: int = _NO_LIMIT
+    media_size: int = _NO_LIMIT
 
 
 @lru_cache(maxsize=256)
 def both(one: Rules, other: Rules) -> Rules:
-    """The stricter of each rule. It is the same object each time, so that what was mended for it is found again."""
+    """The stricter of each rule. The result is the same object each time, since repaired messages are cached by it."""
     return Rules(**{f.name: _stricter(getattr(one, f.name), getattr(other, f.name)) for f in fields(Rules)})
 
 
 def _stricter(one: Any, other: Any) -> Any:
-    if one is None or other is None:
-        return other if one is None else one
+    if one is None:
+        return other
+    if other is None:
+        return one
     if isinstance(one, bool):
         return one or other
     if isinstance(one, int):
         return min(one, other)
-    return one & other if isinstance(one, frozenset) else one + other
+    if isinstance(one, frozenset):  # what is allowed
+        return one & other
+    return one + other  # what is refused, or patterns to match
 
 
-def _of(*names: str) -> frozenset[str]:
+def _set_of(*names: str) -> frozenset[str]:
     return frozenset(names)
 
 
-def _encoded(size: float) -> int:
+def _base64_size(size: float) -> int:
     return int(size * 4 / 3)
 
 
@@ -103,9 +113,9 @@ READABLE_MEDIA = Rules(refuses_unreadable_media=True)
 NO_OLDER_MEDIA = Rules(refuses_older_media=True)
 INLINE_FILES = Rules(needs_inline_files=True)
 
-_PDF = _of("application/pdf")
+_PDF = _set_of("application/pdf")
 _WORD = "[a-zA-Z0-9_-]"
-_WEB_IMAGES = _of("image/jpeg", "image/png", "image/gif", "image/webp")
+_WEB_IMAGES = _set_of("image/jpeg", "image/png", "image/gif", "image/webp")
 
 OPEN_MODEL = Rules(needs_object_arguments=True)  # a chat template parses the arguments
 
@@ -114,11 +124,11 @@ GPT = Rules(
     call_ids=(".{1,40}",),
     tool_names=(f"{_WORD}{{1,64}}",),
     speaker_names=(r"[^\s<|\\/>]+",),
-    origins=_of("openai", "responses", NO_ORIGIN),
+    origins=_set_of("openai", "responses", NO_ORIGIN),
     refused_keys=("cache_control",),
     needs_web_urls=True,
     refuses_reply_media=True,
-    media_kinds=_of("image", "audio", "file"),
+    media_kinds=_set_of("image", "audio", "file"),
     image_types=_WEB_IMAGES,
     images=1500,
     media_size=512 * _MB,
@@ -131,10 +141,10 @@ CLAUDE = Rules(
     call_ids=(f"{_WORD}+",),
     tool_names=(f"{_WORD}{{1,128}}",),
     needs_object_arguments=True,
-    origins=_of("anthropic", "bedrock"),
+    origins=_set_of("anthropic", "bedrock"),
     refuses_unsigned=True,
     refuses_reply_media=True,
-    media_kinds=_of("image", "file"),
+    media_kinds=_set_of("image", "file"),
     image_types=_WEB_IMAGES,
     images=100,
     images_if_large=20,
@@ -149,8 +159,8 @@ CLAUDE_IN_A_CLOUD = Rules(image_size=5 * _MB)  # Bedrock and Vertex, by the "Vis
 # The "Image understanding" page. A request may have 20 MB inline, with its text.
 GEMINI = Rules(
     needs_object_arguments=True,
-    origins=_of("gemini", "openai", NO_ORIGIN),
-    image_types=_of("image/jpeg", "image/png", "image/webp", "image/heic", "image/heif"),
+    origins=_set_of("gemini", "openai", NO_ORIGIN),
+    image_types=_set_of("image/jpeg", "image/png", "image/webp", "image/heic", "image/heif"),
     images=3600,
     media_size=18 * _MB,
 )
@@ -161,17 +171,18 @@ MISTRAL = replace(
     call_ids=("[a-zA-Z0-9]{9}",),
     tool_names=(f"{_WORD}{{1,64}}",),
     image_types=_WEB_IMAGES,
-    media_kinds=_of("image"),
+    media_kinds=_set_of("image"),
     images=8,
     image_pixels=10_000,
     image_size=10 * _MB,
 )
 
-VOXTRAL = replace(MISTRAL, media_kinds=_of("audio"))
+VOXTRAL = replace(MISTRAL, media_kinds=_set_of("audio"))
 
 _MARKERS = ("cache_control", "prompt_cache_breakpoint")
-_OWN_BLOCKS = ("search_result", "cachePoint", "guard_content")
-_BEDROCK_DOCUMENTS = _of(
+_BEDROCK_BLOCKS = ("cachePoint", "guard_content")
+_OWN_BLOCKS = ("search_result", *_BEDROCK_BLOCKS)  # types of block that only Anthropic or Bedrock take
+_BEDROCK_DOCUMENTS = _set_of(
     *(f"text/{name}" for name in ("csv", "html", "markdown", "plain")),
     "application/msword",
     "application/vnd.ms-excel",
@@ -183,41 +194,46 @@ _PLAIN = Rules(tool_names=(".+",), needs_object_arguments=True, refused_keys=_MA
 # From each API's reference, and from what the frameworks' clients for it can convert.
 APIS: dict[Api, Rules] = {
     # Gateways that speak Chat Completions pass `cache_control` on to Claude, so only OpenAI's own models refuse it.
-    "openai": Rules(origins=_of("openai"), refused_types=_OWN_BLOCKS, needs_text_results=True, refuses_image_ids=True),
+    "openai": Rules(
+        origins=_set_of("openai"), refused_types=_OWN_BLOCKS, needs_text_results=True, refuses_image_ids=True
+    ),
     "responses": Rules(
-        origins=_of("responses"),
-        refused_keys=_MARKERS[:1],
+        origins=_set_of("responses"),
+        refused_keys=("cache_control",),
         refused_types=_OWN_BLOCKS,
-        media_kinds=_of("image", "file"),
+        media_kinds=_set_of("image", "file"),
     ),
     "anthropic": replace(
         _PLAIN,
-        origins=_of("anthropic"),
-        refused_keys=_MARKERS[1:],
-        refused_types=_OWN_BLOCKS[1:],
+        origins=_set_of("anthropic"),
+        refused_keys=("prompt_cache_breakpoint",),
+        refused_types=_BEDROCK_BLOCKS,
         file_types=_PDF,
-        media_kinds=_of("image", "file"),
+        media_kinds=_set_of("image", "file"),
     ),
     # The Converse API's service model, which botocore ships.
     "bedrock": replace(
         _PLAIN,
         call_ids=("[a-zA-Z0-9_.:-]{1,64}",),
         tool_names=(f"{_WORD}{{1,64}}",),
-        origins=_of("bedrock"),
+        origins=_set_of("bedrock"),
         refused_types=(),
-        media_kinds=_of("image", "file", "video"),
+        media_kinds=_set_of("image", "file", "video"),
         image_types=_WEB_IMAGES,
         images=20,
         image_pixels=8000,
-        image_size=_encoded(3.75 * _MB),
+        image_size=_base64_size(3.75 * _MB),
         file_types=_PDF | _BEDROCK_DOCUMENTS,
         needs_file_names=True,
         files=5,
-        file_size=_encoded(4.5 * _MB),
+        file_size=_base64_size(4.5 * _MB),
     ),
-    "gemini": replace(_PLAIN, origins=_of("gemini")),
+    "gemini": replace(_PLAIN, origins=_set_of("gemini")),
     "mistral": replace(
-        both(_PLAIN, MISTRAL), origins=_of("mistral"), media_kinds=_of("image", "audio"), needs_text_results=True
+        both(_PLAIN, MISTRAL),
+        origins=_set_of("mistral"),
+        media_kinds=_set_of("image", "audio"),
+        needs_text_results=True,
     ),
-    "ollama": replace(_PLAIN, origins=_of("ollama"), refuses_unknown_blocks=True, media_kinds=_of("image")),
+    "ollama": replace(_PLAIN, origins=_set_of("ollama"), refuses_unknown_blocks=True, media_kinds=_set_of("image")),
 }
