@@ -74,13 +74,8 @@ class View(Drawable):
     Get one from `ContextManager.through`. `view[slot]` is a slot's value with its type, or `None` if it is unset.
     Reading a slot that the lens does not select works, and logs a warning. No read clears a consume-once slot.
 
-    Args:
-        state: The chat at the moment of the view.
-        lens: The lens to look through. It is also an attribute.
-        declared: The context's declared slots, by name, which give stored values their types.
-        warn: What to call with the warning about a slot that the lens does not select.
-
     Attributes:
+        lens: The lens that made the selection.
         slots: The selected slots' values by alias, as `view.slots["name"]` or `view.slots.name`.
     """
 

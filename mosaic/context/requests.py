@@ -41,8 +41,8 @@ class RequestMethods(StateHolder):
         messages, the question and the newest tool call are required, and are never dropped. The rest gives way as the
         limit shrinks: transient slots, then old tool results, then the oldest exchanges and the lowest-ranked chunks.
 
-        `system`, `question`, `tools` and `response_format` describe this one request. The keywords from `reserve` on
-        are the options, which every adapter takes too.
+        Of the `keywords`, `system`, `question`, `tools` and `response_format` describe this one request. Those from
+        `reserve` on are the options, which every adapter takes too.
 
         Args:
             lens: What the request may see: a `Lens`, or a dict with the keys of `define_lens`. The default is
