@@ -9,7 +9,17 @@ from mosaic.adapters import Io, Model, ModelCall, Session, Settings, Turn, await
 
 
 class OpenAIMemory:
-    """Chats with an `OpenAI` or `AsyncOpenAI` client. Each call fits the limit, and stores its turn or nothing."""
+    """Chats with a model. Each call fits the limit, and stores its turn or nothing.
+
+    Args:
+        client: An `OpenAI` client, or an `AsyncOpenAI` one for `achat`.
+        model: The model's name.
+        store: Where the chats are kept. By default, in memory.
+        limit: The tokens that a request may use.
+        system: The system text of every request.
+        lens: What a request may hold. By default, everything.
+        **options: Other options, as for `ContextManager.compile`.
+    """
 
     def __init__(
         self,
@@ -23,7 +33,8 @@ class OpenAIMemory:
         **options: Any,
     ) -> None:
         self._create = client.chat.completions.create
-        self._model, self._system = Model(model), system
+        self._model = Model(model)
+        self._system = system
         self._settings = Settings.of(None, lens, limit, options)
         self._session = Session(store, own_store=True)
 
@@ -32,34 +43,41 @@ class OpenAIMemory:
         return finish(self._chat(blocking, text, chat_id))
 
     async def achat(self, text: str, chat_id: str | None = None) -> str:
+        """The async form of `chat`."""
         return await self._chat(awaiting, text, chat_id)
 
     def stream(self, text: str, chat_id: str | None = None) -> Iterator[str]:
         """The reply in pieces. The turn is stored after the last one."""
         turn = self._turn(chat_id)
-        call, pieces = finish(self._begin(blocking, turn, text)), []
+        call = finish(self._begin(blocking, turn, text))
+        pieces = []
         options = {"stream": True, "stream_options": {"include_usage": True}}
         with closing(call.stream(lambda: iter(self._send(call, **options)))) as chunks:
             for chunk in chunks:
-                call.record_usage(chunk.usage and chunk.usage.prompt_tokens)
-                if chunk.choices and (piece := chunk.choices[0].delta.content):
+                if chunk.usage:
+                    call.record_usage(chunk.usage.prompt_tokens)
+                piece = chunk.choices[0].delta.content if chunk.choices else None
+                if piece:
                     pieces.append(piece)
                     yield piece
         call.context.add_message("assistant", "".join(pieces))
         turn.commit()
 
     async def _chat(self, io: Io, text: str, chat_id: str | None) -> str:
+        """One flow for both `chat` and `achat`: `io` picks the sync or the async form of each step."""
         turn = self._turn(chat_id)
         call = await self._begin(io, turn, text)
         completion = await call.send(lambda: io(self._send, self._send, call))
         (reply,) = from_openai([completion.choices[0].message])
         call.context.add_messages([reply])
-        call.record_usage(completion.usage and completion.usage.prompt_tokens)
+        if completion.usage:
+            call.record_usage(completion.usage.prompt_tokens)
         await io(turn.commit, turn.acommit)
         return reply.content
 
     def _turn(self, chat_id: str | None) -> Turn:
-        return self._session.turn(chat_id, advance=self._session.running(chat_id) is None)
+        is_in_a_turn = self._session.running(chat_id) is not None
+        return self._session.turn(chat_id, advance=not is_in_a_turn)
 
     async def _begin(self, io: Io, turn: Turn, text: str) -> ModelCall:
         """Store the question in the turn, and fit the request. A turn that is dropped stores nothing."""

@@ -10,12 +10,12 @@ except ModuleNotFoundError as error:
 
 from llama_index_mosaic.agents.agent import MosaicAgent
 from llama_index_mosaic.agents.tools import slot_tool
-from llama_index_mosaic.chat_engine import MosaicChatEngine
+from llama_index_mosaic.conversion.messages import from_llama_index, to_llama_index
+from llama_index_mosaic.engines.chat_engine import MosaicChatEngine
+from llama_index_mosaic.engines.prompts import MosaicPromptTemplate
+from llama_index_mosaic.engines.synthesizer import MosaicSynthesizer
 from llama_index_mosaic.knowledge import KnowledgeFeed, MosaicRetriever
 from llama_index_mosaic.memory.memory import MosaicMemory
-from llama_index_mosaic.messages import from_llama_index, to_llama_index
-from llama_index_mosaic.prompts import MosaicPromptTemplate
-from llama_index_mosaic.synthesizer import MosaicSynthesizer
 
 __all__ = [
     "KnowledgeFeed",

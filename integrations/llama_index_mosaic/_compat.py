@@ -36,7 +36,7 @@ def uses_response_format(llm: LLM) -> bool:
 
 
 def api_of(llm: LLM) -> Api | None:
-    """By the class of its client, or one that it is built on."""
+    """The API that a model is reached through, judged by its class or one that it is built on."""
     names = (kind.class_name() for kind in type(llm).__mro__ if issubclass(kind, LLM))
     return next(filter(None, map(_APIS.get, names)), None)
 
@@ -48,12 +48,13 @@ def is_in_a_cloud(llm: Any) -> bool:
 
 
 def default_betas(claude: Any) -> str | None:
+    """The `anthropic-beta` header that Claude's client sends by itself."""
     betas: str | None = claude._aclient.default_headers.get("anthropic-beta")
     return betas
 
 
 def blocks_event_loop(retriever: BaseRetriever) -> bool:
-    """Whether its `aretrieve` only calls the synchronous search."""
+    """Whether a retriever's `aretrieve` only calls the synchronous search."""
     return type(retriever)._aretrieve is BaseRetriever._aretrieve
 
 
@@ -78,6 +79,8 @@ def with_memory_replaced(ctx: Context, history: Callable[..., Awaitable[list[Cha
 
 
 class _Overlay:
+    """A stand-in for an object, with some of its attributes replaced."""
+
     def __init__(self, base: object, **replaced: object) -> None:
         vars(self).update(replaced, _base=base)
 

@@ -15,18 +15,20 @@ from llama_index_instrumentation.span_handlers import NullSpanHandler
 
 
 @dataclass(frozen=True, eq=False)
-class Call:
+class Caller:
+    """One running call of a tool or an engine: the id of its span, and the class of what was called."""
+
     span: str
-    caller: type
+    kind: type
 
 
-_calls: ContextVar[tuple[Call, ...]] = ContextVar("mosaic_callers", default=())
+_calls: ContextVar[tuple[Caller, ...]] = ContextVar("mosaic_callers", default=())
 
 
-class _Callers(NullSpanHandler):
+class _CallerTracker(NullSpanHandler):
     def span_enter(self, id_: str, bound_args: Any, instance: Any = None, *args: Any, **kwargs: Any) -> None:
         if isinstance(instance, SubQuestionQueryEngine | BaseTool | BaseChatEngine):
-            _calls.set((*_calls.get(), Call(id_, type(instance))))
+            _calls.set((*_calls.get(), Caller(id_, type(instance))))
 
     def span_exit(self, id_: str, *args: Any, **kwargs: Any) -> None:
         if any(call.span == id_ for call in _calls.get()):
@@ -37,18 +39,20 @@ class _Callers(NullSpanHandler):
 
 @cache
 def watch_callers() -> None:
-    get_dispatcher().add_span_handler(_Callers())
+    """Start following LlamaIndex's spans, once for the process."""
+    get_dispatcher().add_span_handler(_CallerTracker())
 
 
 def is_inside(kind: type) -> bool:
-    return any(issubclass(call.caller, kind) for call in _calls.get())
+    """Whether the code is running inside a call of an object of this class."""
+    return any(issubclass(call.kind, kind) for call in _calls.get())
 
 
-def tool_call() -> Call | None:
-    """The innermost one. It lives as long as anything that it started."""
-    return next((call for call in reversed(_calls.get()) if issubclass(call.caller, BaseTool)), None)
+def tool_call() -> Caller | None:
+    """The innermost running call of a tool. The object lives as long as anything that the call started."""
+    return next((call for call in reversed(_calls.get()) if issubclass(call.kind, BaseTool)), None)
 
 
 def is_in_an_engine() -> bool:
     """Whether the innermost caller is a chat engine."""
-    return any(issubclass(call.caller, BaseChatEngine) for call in _calls.get()[-1:])
+    return any(issubclass(call.kind, BaseChatEngine) for call in _calls.get()[-1:])

@@ -16,7 +16,7 @@ from llama_index.core.retrievers import BaseRetriever
 from llama_index.core.schema import BaseNode, ImageNode, MetadataMode, NodeWithScore, QueryBundle, TextNode
 from pydantic import PrivateAttr
 
-from llama_index_mosaic.content import stored_block
+from llama_index_mosaic.conversion.content import stored_block
 from mosaic import ContextManager, InputError, KnowledgeChunk, Lens
 from mosaic.adapters import LensLike, ModelCall, OptionKeywords, Settings, blocking, context_for_query, finish
 from mosaic.calls.retrieval import require_knowledge, swap_knowledge
@@ -30,9 +30,17 @@ DEFAULT_SOURCE = "retriever"
 
 
 class KnowledgeFeed(BaseNodePostprocessor):
-    """Puts each query's nodes into the context, in the place of the last query's, and passes on the selected ones.
+    """A postprocessor that puts each query's nodes into a chat, in place of the last query's, and passes on the best.
 
-    `limit` is the tokens that the nodes may take. Without it, the lens alone selects.
+    Args:
+        context: The chat to feed. By default, the running turn's.
+        lens: Which nodes are passed on. By default, all.
+        source: The knowledge source to add them under. By default, "retriever" or the lens's first source.
+        limit: The tokens that the nodes may take. Without it, the lens alone selects.
+        **options: `reserve`, `model`, `counter`, `recall` and the other options of `ContextManager.compile`.
+
+    Raises:
+        InputError: If the lens selects no knowledge, or not `source`.
     """
 
     _settings: Settings = PrivateAttr()
@@ -72,9 +80,17 @@ class KnowledgeFeed(BaseNodePostprocessor):
 
 
 class MosaicRetriever(BaseRetriever):
-    """Serves the knowledge that the lens selects, wherever it came from, whatever the query.
+    """A retriever that serves the knowledge of a chat, wherever it came from, whatever the query.
 
-    `limit` is the tokens that the nodes may take.
+    Args:
+        context: The chat to read. By default, the running turn's.
+        lens: Which knowledge is served. By default, all.
+        limit: The tokens that the nodes may take. Without it, the lens alone selects.
+        callback_manager: LlamaIndex's callbacks.
+        **options: `reserve`, `model`, `counter`, `recall` and the other options of `ContextManager.compile`.
+
+    Raises:
+        InputError: If the lens selects no knowledge.
     """
 
     def __init__(

@@ -18,28 +18,34 @@ from llama_index.core.base.llms.types import (
 from llama_index.core.llms import LLM
 
 from llama_index_mosaic._compat import api_of, default_betas, is_in_a_cloud
-from llama_index_mosaic.messages import all_to_send, to_llama
+from llama_index_mosaic.conversion.messages import all_to_send, to_llama
 from llama_index_mosaic.tracing import trace
 from mosaic import Message, Prompt
 from mosaic.adapters import Marker, Model, ModelCall, Options
-from mosaic.calls.cache_markers import beside
 from mosaic.calls.model import THINKING_BINDING_BETA
 from mosaic.compiler.request import Request
 from mosaic.providers.rules import ORIGIN
 from mosaic.values.messages import plain_text
 
 DEFAULT_LIMIT = 30_000
-"""Where neither a limit nor a model is known. It is that of LlamaIndex's own `Memory`."""
+"""The limit where neither a limit nor a model is known. It is that of LlamaIndex's own `Memory`."""
 
-_ANTHROPIC_USAGE = ("input_tokens", "cache_read_input_tokens", "cache_creation_input_tokens")
+_CACHE_USAGE = ("cache_read_input_tokens", "cache_creation_input_tokens")
+_ANTHROPIC_USAGE = ("input_tokens", *_CACHE_USAGE)
 
 
 def model_of(llm: LLM, tools: Sequence[Any] = (), response_format: Any = None) -> Model:
-    metadata, api = llm.metadata, api_of(llm)
-    thinking = _keywords(llm).get("thinking") or getattr(llm, "thinking_dict", None) or getattr(llm, "thinking", None)
+    """Describe a LlamaIndex model, with the tool schemas and the response format that go with a request to it."""
+    metadata = llm.metadata
+    api = api_of(llm)
+    keywords = _keywords(llm)
+    thinking = keywords.get("thinking") or getattr(llm, "thinking_dict", None) or getattr(llm, "thinking", None)
+    window = max(metadata.context_window, 0)
+    if api == "ollama" and keywords.get("num_ctx"):
+        window = keywords["num_ctx"]
     return Model(
         metadata.model_name.strip() or "unknown",
-        window=(api == "ollama" and _keywords(llm).get("num_ctx")) or max(metadata.context_window, 0),
+        window=window,
         output=metadata.num_output if metadata.num_output > 0 else None,
         tools=tools,
         response_format=response_format,
@@ -50,8 +56,8 @@ def model_of(llm: LLM, tools: Sequence[Any] = (), response_format: Any = None) -
     )
 
 
-def with_limit(options: Options, limit: int | None) -> Options:
-    """The options for a caller that knows no model."""
+def with_default_limit(options: Options, limit: int | None) -> Options:
+    """The options with `limit`, or with the default one, for a caller that knows no model."""
     return replace(options, limit=DEFAULT_LIMIT if limit is None else limit)
 
 
@@ -60,7 +66,8 @@ class LlamaIndexCall(ModelCall):
 
     def request_to(self, llm: LLM) -> tuple[LLM, list[ChatMessage]]:
         """The model itself, or a copy with the settings that this request needs, and the messages to give it."""
-        messages, keywords = all_to_send(self.prompt.messages), _keywords(llm)
+        messages = all_to_send(self.prompt.messages)
+        keywords = _keywords(llm)
         if self.caching and getattr(llm, "cache_idx", None) is None:
             keywords = self._mark(messages, llm, keywords)
         if self.thinking:
@@ -69,30 +76,36 @@ class LlamaIndexCall(ModelCall):
             _use_names_as_ids(messages)
         if getattr(llm, "track_previous_responses", False):  # the server would add the whole chat, whatever the limit
             keywords = keywords | {"previous_response_id": None}
-        return llm if keywords == _keywords(llm) else llm.model_copy(update={"additional_kwargs": keywords}), messages
+        if keywords != _keywords(llm):
+            llm = llm.model_copy(update={"additional_kwargs": keywords})
+        return llm, messages
 
     def compiled(self, request: Request) -> Prompt:
-        trace(prompt := super().compiled(request))
+        prompt = super().compiled(request)
+        trace(prompt)
         return prompt
 
     def to_store(self, reply: Message) -> Message:
-        """With its origin, if it has parts that only its own provider can read."""
+        """The reply to store. If only its own provider can read parts of it, it names that provider."""
         if self.model.api and (reply.blocks or reply.fields or reply.native):
             reply = reply.replace(native={**reply.native, ORIGIN: self.model.api})
         return super().to_store(reply)
 
     def learn_from(self, response: ChatResponse) -> None:
+        """Record the input tokens that a response reports, if it does."""
         counts = response.additional_kwargs
         if self.model.api == "bedrock":  # its figure leaves the cache out
-            self.record_usage(sum(counts.get(name) or 0 for name in ("prompt_tokens", *_ANTHROPIC_USAGE[1:])))
-        elif isinstance(reported := counts.get("prompt_tokens") or _anthropic_input(response.raw), int):
+            reported: Any = sum(counts.get(name) or 0 for name in ("prompt_tokens", *_CACHE_USAGE))
+        else:
+            reported = counts.get("prompt_tokens") or _anthropic_input(response.raw)
+        if isinstance(reported, int):
             self.record_usage(reported)
 
     def _mark(self, messages: list[ChatMessage], llm: LLM, keywords: dict[str, Any]) -> dict[str, Any]:
-        """Add cache points. These clients would put one inside a result, where it is refused, so its call gets it."""
-        is_bedrock, others = self.model.api == "bedrock", _own_markers(llm, messages)
-        places = self.cache_places(lambda m: m.role != "tool", is_long=any(marker.is_long for marker in others))
-        for index, is_long in beside(places, others):
+        """Add cache points to the messages, and return the keywords to send them with."""
+        is_bedrock = self.model.api == "bedrock"
+        # These clients would put a point inside a result, where it is refused, so the call before it gets the point.
+        for index, is_long in self.cache_markers(lambda message: message.role != "tool", _own_markers(llm, messages)):
             control = CacheControl(type="default" if is_bedrock else "ephemeral", ttl="1h" if is_long else "5m")
             if messages[index].role != MessageRole.SYSTEM or is_bedrock:
                 messages[index].blocks.append(CachePoint(cache_control=control))
@@ -132,6 +145,7 @@ def _keywords(llm: LLM) -> dict[str, Any]:
 
 
 def _own_markers(llm: LLM, messages: list[ChatMessage]) -> list[Marker]:
+    """The cache markers that the application has set, on the model or in the messages."""
     controls = [(len(messages), _keywords(llm).get("cache_control"))]
     for index, message in enumerate(messages):
         controls += [(index, dict(block.cache_control)) for block in message.blocks if isinstance(block, CachePoint)]
@@ -142,6 +156,7 @@ def _own_markers(llm: LLM, messages: list[ChatMessage]) -> list[Marker]:
 
 
 def _with_thinking(thinking: dict[str, Any], llm: LLM, keywords: dict[str, Any]) -> dict[str, Any]:
+    """The keywords with Claude's `thinking` setting and the beta that it needs."""
     if api_of(llm) == "bedrock":  # its client merges these with its own `thinking`, and would repeat a shared value
         fields = keywords.get("additionalModelRequestFields", {})
         betas = [*fields.get("anthropic_beta", ()), THINKING_BINDING_BETA]

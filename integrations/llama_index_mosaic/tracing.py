@@ -13,7 +13,7 @@ from mosaic import Prompt
 
 
 def trace(prompt: Prompt) -> None:
-    """Some handlers record a span's tags and others its arguments, so the figures are in both."""
+    """Record a request's figures as a span: as tags and as arguments, since handlers record one or the other."""
     if not all(isinstance(handler, NullSpanHandler) for handler in root_dispatcher.span_handlers):
         with instrument_tags({"mosaic": json.dumps(prompt.figures)}):
             mosaic_request(prompt.figures)
@@ -21,4 +21,4 @@ def trace(prompt: Prompt) -> None:
 
 @get_dispatcher(__name__).span
 def mosaic_request(mosaic: dict[str, Any]) -> None:
-    """The span."""
+    """Do nothing, in a span that is named after this function."""

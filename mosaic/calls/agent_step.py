@@ -18,36 +18,57 @@ from mosaic.errors import BudgetError
 
 
 class AgentStep(ModelCall):
-    """It ends on the user's side, and offers the history tools beside the agent's own."""
+    """A `ModelCall` for one step of an agent. It takes the same arguments.
+
+    Its request always ends on the user's side, and offers `search_history` and `read_history` beside the agent's tools.
+
+    Attributes:
+        history_tools: Whether the history tools may be offered. Set it before `fit`.
+        offered: After `fit`, the schemas to send after the agent's own. It is empty if there is no room for them.
+    """
 
     history_tools = True
     offered: Sequence[Mapping[str, Any]] = ()
-    """The schemas to send after the agent's own."""
 
     def _request_to(self, model: Model) -> Request:
-        request, history = super()._request_to(model), self.context._state.messages
-        has_answer = history.open_question() == history.end and (last := history.newest()) and last.role == "assistant"
-        if has_answer and not (request.question or request.frame.after):  # as when another agent spoke last
+        request = super()._request_to(model)
+        if self._chat_ends_in_an_answer() and not request.question and not request.frame.after:
             request = request._replace(frame=replace(request.frame, question=wording.GO_ON))
-        self.offered = HistoryTools.schemas if self.history_tools and self._has_use_for_them(request) else ()
+        self.offered = ()
+        if self.history_tools and self._suits_history_tools(request):
+            self.offered = HistoryTools.schemas
         return self._with_offered(request)
 
-    def _has_use_for_them(self, request: Request) -> bool:
-        """It depends only on what every step repeats, since a change of tools loses the provider's cache."""
-        tools, meter = request.tools, meter_for(request.options.model, request.options.counter)
-        if not tools or any(tool.get("function", tool).get("name") in HistoryTools.names for tool in tools):
+    def _chat_ends_in_an_answer(self) -> bool:
+        """Whether no question is open and a model spoke last, as when another agent has just handed over."""
+        history = self.context._state.messages
+        if history.open_question() != history.end:
             return False
-        own, both = (meter.overhead(schemas, None, True) for schemas in (tools, [*tools, *HistoryTools.schemas]))
+        last = history.newest()
+        return last is not None and last.role == "assistant"
+
+    def _suits_history_tools(self, request: Request) -> bool:
+        """Whether the agent has tools, none of the history tools' names, and room to spare for their schemas.
+
+        Only what every step repeats is measured, since a change of tools loses the provider's cache.
+        """
+        names = {tool.get("function", tool).get("name") for tool in request.tools}
+        if not names or not names.isdisjoint(HistoryTools.names):
+            return False
+        meter = meter_for(request.options.model, request.options.counter)
+        own_tokens = meter.overhead(request.tools, None, True)
+        added_tokens = meter.overhead([*request.tools, *HistoryTools.schemas], None, True) - own_tokens
         system = [*request.frame.before, *self.context._state.messages.leading_system()]
         texts = [request.system or "", *(message.content for message in system)]
-        room = request.options.usable - own - sum([meter.message(plain_message("system", text)) for text in texts])
-        return both - own <= room * tuning.HISTORY_TOOLS_SHARE
+        system_tokens = sum([meter.message(plain_message("system", text)) for text in texts])
+        room = request.options.usable - own_tokens - system_tokens
+        return added_tokens <= room * tuning.HISTORY_TOOLS_SHARE
 
     def _with_offered(self, request: Request) -> Request:
         return request._replace(tools=[*self.model.tools, *self.offered])
 
     def _fit(self, request: Request) -> Self:
-        """They give way before a request is refused."""
+        """Compile the request, without the history tools if it fits no other way."""
         try:
             return super()._fit(self._with_offered(request))
         except BudgetError:

@@ -21,82 +21,114 @@ from mosaic.compiler.prompt import Prompt
 from mosaic.providers.rules import MOST_MARKERS
 from mosaic.values.messages import Message
 
-SHORT_LIFE, LONG_LIFE = 300, 3600  # seconds, from Anthropic's "Prompt caching" page
+# How long a cached prefix lasts, in seconds, from Anthropic's "Prompt caching" page.
+SHORT_LIFE = 300
+LONG_LIFE = 3600
 
 _RECENT = 4  # a write costs a quarter more and a read saves nine tenths, so one read in four pays
-_SHAKING_SHARE = 0.25  # of the limit, which is more than a window or a loop gives way by at a time
-_DISTINCT_STEPS = 16
+_UPSETTING_SHARE = 0.25  # of the limit, which is more than a window or a loop gives way by at a time
+_DISTINCT_STEPS = 16  # later steps of a turn share one record
 _CLOCK = re.compile(r"\d\d:\d\d:\d\d|\dT\d\d:\d\d")  # a time to the second, or in ISO form, is that of the request
 _sent_parts = attrgetter("content", "tool_calls")
 _system_texts: BoundedCache[int, float] = BoundedCache(4096)  # all chats share these, in the provider's cache too
 
 
 class Marker(NamedTuple):
-    """A marker on the message at `place`. One on a tool is before every message, and the request's own after all."""
+    """A cache marker in a request.
+
+    Attributes:
+        place: The index of the message that it is on. Use -1 for a marker on a tool, which is before every message,
+            and the number of messages for one on the request itself.
+        is_long: Whether it asks for the long cache life, of an hour.
+    """
 
     place: int
     is_long: bool = False
 
 
 def beside(wanted: Sequence[int], others: Sequence[Marker]) -> list[Marker]:
-    """As many of the `wanted` places as the caller's own markers leave. None may be shorter-lived than a later one."""
-    taken, long_until = {other.place for other in others}, max((m.place for m in others if m.is_long), default=-1)
-    free = [index for index in wanted if index not in taken][: max(MOST_MARKERS - len(others), 0)]
-    return [Marker(index, index <= long_until) for index in free]
+    """Markers for as many of the `wanted` places as the caller's own markers, `others`, leave room for."""
+    taken = {other.place for other in others}
+    free = [place for place in wanted if place not in taken]
+    allowed = max(MOST_MARKERS - len(others), 0)
+    # Providers refuse a marker that is shorter-lived than a later one.
+    last_long = max((other.place for other in others if other.is_long), default=-1)
+    return [Marker(place, is_long=place <= last_long) for place in free[:allowed]]
 
 
 class Outline(NamedTuple):
-    """A request, as its cache sees it. `stable` messages are expected in the next turn, and none if the lens slides."""
+    """A request, as a provider's cache sees it. A prefix of it is named by its size, in messages."""
 
     messages: Sequence[Message]
-    parts: Sequence[int]
+    hashes: Sequence[int]
     """A hash for the tools, and one for each message."""
     stable: int
+    """How many of the first messages the next turn is expected to repeat."""
     may_go_on: bool
     """Whether a next step of this turn can repeat the whole request."""
-    is_shaky: bool
+    is_unsteady: bool
     """Whether the next request is likely to differ early, so that only what has always repeated is marked."""
     takes_marker: Callable[[Message], bool]
     life: float
+    """The seconds for which the provider keeps a prefix."""
 
     @classmethod
     def of(cls, prompt: Prompt, takes_marker: Callable[[Message], bool], marks_end: bool, is_long: bool) -> Outline:
-        inputs, request = prompt._inputs, prompt._inputs.request
-        # The next step or exchange is taken to be as large as the last. A large one that does not fit moves things.
-        past = inputs.loop if inputs.loop.calls else inputs.transcript
-        start = (past.calls if inputs.loop.calls else past.openings)[-1:]
-        growth = inputs.scaled(past.totals[-1] - past.totals[start[0]]) if start else 0
+        inputs = prompt._inputs
         stable = 0 if _slides_next_turn(inputs) else prompt.stable_prefix
+        has_calls = bool(inputs.loop.calls or inputs.transcript.calls)
+        spare_tokens = prompt.limit - prompt.tokens
         return cls(
-            prompt.messages,
-            [hash((inputs.meter.name, inputs.fixed)), *map(hash, map(_sent_parts, prompt.messages))],
-            stable,
-            marks_end and bool(request.tools and (stable or past.calls)),
-            growth > max(prompt.limit - prompt.tokens, prompt.limit * _SHAKING_SHARE),
-            takes_marker,
-            LONG_LIFE if is_long else SHORT_LIFE,
+            messages=prompt.messages,
+            hashes=[hash((inputs.meter.name, inputs.fixed)), *map(hash, map(_sent_parts, prompt.messages))],
+            stable=stable,
+            may_go_on=marks_end and bool(inputs.request.tools) and (stable > 0 or has_calls),
+            is_unsteady=_expected_growth(inputs) > max(spare_tokens, prompt.limit * _UPSETTING_SHARE),
+            takes_marker=takes_marker,
+            life=LONG_LIFE if is_long else SHORT_LIFE,
         )
 
-    def place(self, size: int) -> int:
-        """The longest prefix within `size` messages that can end in a marker."""
+    def markable(self, size: int) -> int:
+        """The size of the longest prefix within `size` messages that can end in a marker."""
         return next((end for end in range(size, 0, -1) if self.takes_marker(self.messages[end - 1])), 0)
 
     def digest(self, size: int) -> int:
-        return hash(tuple(self.parts[: size + 1]))
+        """A hash of the tools and the first `size` messages."""
+        return hash(tuple(self.hashes[: size + 1]))
 
-    def question(self, size: int) -> int:
+    def last_question(self, size: int) -> int:
         """The index of the last question within `size` messages."""
         return next((index for index in range(size - 1, -1, -1) if self.messages[index].role == "user"), 0)
 
 
+def _expected_growth(inputs: Inputs) -> int:
+    """The tokens that the next step or exchange will add, if it is as large as the last one."""
+    if inputs.loop.calls:
+        past = inputs.loop
+        starts = past.calls
+    else:
+        past = inputs.transcript
+        starts = past.openings
+    if not starts:
+        return 0
+    return inputs.scaled(past.totals[-1] - past.totals[starts[-1]])
+
+
 def _slides_next_turn(inputs: Inputs) -> bool:
-    lens, history = inputs.lens.messages, inputs.state.messages
+    """Whether retention or the lens will drop the oldest message by the next turn, which changes every prefix."""
+    lens = inputs.lens.messages
+    if inputs.state.messages.first:
+        return True
     selected = len(inputs.selection.history) + len(inputs.selection.loop) + 3  # with two questions and a reply
-    return bool(history.first or selected > (lens.last or selected) or inputs.state.turn + 2 > (lens.turns or math.inf))
+    if lens.last and selected > lens.last:
+        return True
+    return inputs.state.turn + 2 > (lens.turns or math.inf)
 
 
 @dataclass(slots=True)
 class _Prefix:
+    """A prefix of an earlier request: when it was last `used`, and whether it was marked and sent again."""
+
     size: int
     digest: int
     used: float
@@ -113,55 +145,87 @@ class Forecast:
 
     def places(self, outline: Outline) -> list[int]:
         """The indexes of the messages to mark, the most valuable first."""
-        now, messages = monotonic(), outline.messages
-        asked = outline.question(len(messages))
-        step = min(sum([message.role == "assistant" for message in messages[asked:]]), _DISTINCT_STEPS)
-        read = self._note_repeats(outline, step, now)
-        system = outline.place(int(messages[0].role == "system"))
-        may_last = not (system and self._is_new and _CLOCK.search(messages[0].content))
-        expects_system = self._expects_system(outline.digest(system), outline.life, now, may_last=may_last)
-        outline = outline if expects_system else outline._replace(is_shaky=True)  # nothing after it would be read
-        boundary = outline.place(outline.stable)
-        end = outline.place(len(messages)) if outline.may_go_on else 0
-        # Turns that have ended at this step before, and steps that unsettle the one before, tell against the end.
-        steps: dict[Hashable, int] = {("step", step): 1, "steps": 2} if step else {("step", 0): 1}
-        kinds: dict[int, dict[Hashable, int]] = {end: steps, boundary: {"boundary": 2}}
-        sizes = [
-            size for size, patience in kinds.items() if size > system and self._offer(outline, size, patience, now)
-        ]
-        furthest = max([*sizes, read, system * expects_system])
-        # A read looks back only a few blocks from a marker, and those before the furthest cost nothing.
-        earlier = read or outline.place(outline.question(outline.stable))
-        wanted = [furthest, earlier, boundary, system, outline.place(asked + 1) if step else 0]
+        now = monotonic()
+        messages = outline.messages
+        asked = outline.last_question(len(messages))
+        replies = [message for message in messages[asked:] if message.role == "assistant"]
+        step = min(len(replies), _DISTINCT_STEPS)
+        readable = self._note_repeats(outline, step, now)
+
+        system = outline.markable(1) if messages[0].role == "system" else 0
+        furthest = readable
+        if self._expects_system(outline, system, now):
+            furthest = max(furthest, system)
+        else:  # nothing after the system text would be read
+            outline = outline._replace(is_unsteady=True)
+        boundary = outline.markable(outline.stable)
+        for size, allowed_misses in _candidates(outline, boundary, step).items():
+            if size > system and self._consider(outline, size, allowed_misses, now):
+                furthest = max(furthest, size)
+
+        # A read looks back only a few blocks from a marker, and markers before the furthest cost nothing.
+        earlier = readable or outline.markable(outline.last_question(outline.stable))
+        wanted = [furthest, earlier, boundary, system]
+        if step:
+            wanted.append(outline.markable(asked + 1))
         chosen = [size for size in dict.fromkeys(wanted) if 0 < size <= furthest][:MOST_MARKERS]
-        for prefixes in self._recent.values():
-            if prefixes and prefixes[-1].used == now and prefixes[-1].size in chosen:
-                prefixes[-1].is_written = True
+        self._note_writes(chosen, now)
         return [size - 1 for size in chosen]
 
+    def _note_writes(self, sizes: Sequence[int], now: float) -> None:
+        for prefixes in self._recent.values():
+            if prefixes and prefixes[-1].used == now and prefixes[-1].size in sizes:
+                prefixes[-1].is_written = True
+
     def _note_repeats(self, outline: Outline, step: int, now: float) -> int:
-        """Give the size of the longest prefix that this request can read."""
+        """Note which earlier prefixes this request repeats, and return the size of the longest cached one."""
         read = 0
         for kind in ("boundary", "steps", ("step", max(step - 1, 0)), ("step", 0)):
             for prefix in self._recent[kind]:
                 is_alive = now - prefix.used < outline.life and prefix.size < len(outline.messages)
                 if is_alive and prefix.digest == outline.digest(prefix.size):
-                    prefix.used, prefix.is_repeated = now, True
-                    read = max(read, prefix.size * prefix.is_written)
+                    prefix.used = now
+                    prefix.is_repeated = True
+                    if prefix.is_written:
+                        read = max(read, prefix.size)
         return read
 
-    def _offer(self, outline: Outline, size: int, patience: dict[Hashable, int], now: float) -> bool:
-        """Note a prefix, and say whether those of its kinds tend to be repeated. `patience` is the misses to allow."""
-        prefix, is_likely = _Prefix(size, outline.digest(size), now), True
-        for kind, misses in patience.items():
+    def _consider(self, outline: Outline, size: int, allowed_misses: dict[Hashable, int], now: float) -> bool:
+        """Note a prefix under each of its kinds, and say whether prefixes of all those kinds tend to be repeated."""
+        prefix = _Prefix(size, outline.digest(size), now)
+        verdicts = []
+        for kind, misses in allowed_misses.items():
             recent = self._recent[kind]
-            repeats = [earlier.is_repeated for earlier in recent]
-            is_likely &= sum(repeats) == _RECENT if outline.is_shaky else len(recent) < misses or any(repeats)
+            repeats = [earlier for earlier in recent if earlier.is_repeated]
+            if outline.is_unsteady:
+                verdicts.append(len(repeats) == _RECENT)
+            else:
+                verdicts.append(len(recent) < misses or bool(repeats))
             if not recent or recent[-1].digest != prefix.digest:
                 recent.append(prefix)
-        return is_likely
+        return all(verdicts)
 
-    def _expects_system(self, digest: int, life: float, now: float, *, may_last: bool) -> bool:
-        last_used, is_new, self._is_new = _system_texts.get(digest), self._is_new, False
+    def _expects_system(self, outline: Outline, size: int, now: float) -> bool:
+        """Whether a later request is likely to repeat the tools and the system text, which is `size` messages."""
+        is_first_request = self._is_new
+        self._is_new = False
+        digest = outline.digest(size)
+        last_used = _system_texts.get(digest)
         _system_texts.put(digest, now)
-        return (is_new and may_last) or (last_used is not None and now - last_used < life)
+        if last_used is not None and now - last_used < outline.life:
+            return True
+        if not is_first_request:
+            return False
+        return size == 0 or not _CLOCK.search(outline.messages[0].content)
+
+
+def _candidates(outline: Outline, boundary: int, step: int) -> dict[int, dict[Hashable, int]]:
+    """The sizes of the prefixes that may be worth a marker, each with its kinds and the misses that a kind is allowed.
+
+    Turns that have ended at this step before, and steps that changed the one before, tell against the request's end.
+    """
+    end = outline.markable(len(outline.messages)) if outline.may_go_on else 0
+    kinds_of_end: dict[Hashable, int] = {("step", step): 1}
+    if step:
+        kinds_of_end["steps"] = 2
+    return {end: kinds_of_end, boundary: {"boundary": 2}}

@@ -29,8 +29,10 @@ T = TypeVar("T")
 _WORD = re.compile(r"\w[\w'\u0300-\u036f\u0900-\u0963\u0970-\u0eff-]*")  # accents and vowel signs are not \w
 _CITATION = re.compile(r"\[\d+\]")
 _OTHER_SCRIPT = re.compile(r"[^\W\x00-\u024f]")
-_READ_CHARACTERS, _LONGEST_ADDITION = 2000, 300
-_READ_RESULT, _LOOKED_AT = 8000, 100
+_READ_CHARACTERS = 2000  # of each message
+_READ_RESULT = 8000  # characters of each result
+_LONGEST_ADDITION = 300  # characters added to a query
+_LOOKED_AT = 100  # messages, in search of the latest talk
 _logger = logging.getLogger("mosaic.prepare")
 
 
@@ -45,6 +47,7 @@ class Queries(NamedTuple):
 
     @classmethod
     def of(cls, question: str) -> Queries:
+        """The question as it stands, and no other search."""
         return cls({question: 1}, question)
 
     def fused(self, lists: Sequence[Sequence[T]], key: Callable[[T], tuple[str, Hashable]]) -> list[T]:
@@ -60,14 +63,24 @@ class Queries(NamedTuple):
             for rank, item in enumerate(results):
                 votes[key(item)].append((weight / (tuning.FUSION_DAMPING + rank), item))
         worth = {found: sum([vote for vote, _ in cast]) for found, cast in votes.items()}
-        kept, most = list(worth), max(map(len, lists))
+
+        def claim_to_stay(found: tuple[str, Hashable]) -> float:
+            text, _ = found
+            return worth[found] * (1 + self._share_of_new_terms(text))
+
+        kept = list(worth)
+        most = max(map(len, lists))
         if len(kept) > most:
-            kept = sorted(kept, key=lambda found: -worth[found] * (1 + self._share_of_new_terms(found[0])))[:most]
-        return [max(votes[found], key=itemgetter(0))[1] for found in sorted(kept, key=lambda found: -worth[found])]
+            kept = sorted(kept, key=claim_to_stay, reverse=True)[:most]
+        kept.sort(key=worth.__getitem__, reverse=True)
+        best_votes = [max(votes[found], key=itemgetter(0)) for found in kept]
+        return [item for _, item in best_votes]
 
     def _share_of_new_terms(self, text: str) -> float:
-        new = self.new_terms
-        return len(new.intersection(terms(text[:_READ_RESULT], self.language))) / len(new) if new else 0
+        if not self.new_terms:
+            return 0
+        found = self.new_terms.intersection(terms(text[:_READ_RESULT], self.language))
+        return len(found) / len(self.new_terms)
 
 
 class FollowUps:
@@ -81,10 +94,14 @@ class FollowUps:
         is_model = callable(condense) or hasattr(condense, "invoke") or hasattr(condense, "complete")
         if not (condense is None or condense is False or is_model):
             raise InputError(f"condense must be a model, a function or False. Got {checks.brief(condense)}.")
-        self._condense, self._wording = condense, request
+        self._condense = condense
+        self._wording = request
 
     async def queries(self, io: Io, context: ContextManager, lens: Lens, question: str, options: Options) -> Queries:
-        earlier = [] if self._condense is False else _earlier(context, lens)
+        """What to search for to answer `question`, in view of the chat before it."""
+        if self._condense is False:
+            return Queries.of(question)
+        earlier = _earlier(context, lens)
         if not (question.strip() and any(message.role == "user" for message in earlier)):
             return Queries.of(question)
         if self._condense is not None:
@@ -100,50 +117,67 @@ class FollowUps:
         text = self._wording or f"{wording.CONDENSING}\n\n{{chat_history}}\n\nThe last message: {{question}}"
         before, _, after = text.partition("{chat_history}")
         worded = Message("user", HISTORY_MARK.join(part.replace("{question}", question) for part in (before, after)))
-        limit = min(options.usable if options.limit else tuning.CONDENSING_TOKENS, tuning.CONDENSING_TOKENS)
+        limit = tuning.CONDENSING_TOKENS
+        if options.limit:
+            limit = min(limit, options.usable)
         talk = replace(lens, slots={}, all_slots=False, knowledge=None)
         small = Options(limit, model=options.model, counter=options.counter, recall=False)
         request = Request(talk, small, frame=Frame(question=worded, question_follows=True))
-        (asked,) = TextTemplate([worded]).fit(context, request)[1]
-        if not (query := await ask_for_text(io, self._condense, asked.content)):
+        _, (asked,) = TextTemplate([worded]).fit(context, request)
+        query = await ask_for_text(io, self._condense, asked.content)
+        if not query:
             raise ValueError("the model gave no text")
         return query
 
 
 def _earlier(context: ContextManager, lens: Lens) -> list[Message]:
     """The latest talk that the lens selects from before the question, newest first."""
-    state = context._state
-    history, asked = state.messages, state.messages.open_question()
-    positions = islice(
-        lens.messages.positions_backwards(state),
-        _LOOKED_AT if lens.messages.last is None else min(lens.messages.last, _LOOKED_AT),
-    )
-    talk = (history[at] for at in positions if at < asked and history[at].role in ("user", "assistant"))
-    return list(map(lens.messages.clip_once, islice((m for m in talk if m.content), tuning.SUBJECT_MESSAGES)))
+    history = context._state.messages
+    asked = history.open_question()
+    looked_at = _LOOKED_AT
+    if lens.messages.last is not None:
+        looked_at = min(looked_at, lens.messages.last)
+    positions = islice(lens.messages.positions_backwards(context._state), looked_at)
+    before = (history[position] for position in positions if position < asked)
+    talk = (message for message in before if message.role in ("user", "assistant") and message.content)
+    return [lens.messages.clip_once(message) for message in islice(talk, tuning.SUBJECT_MESSAGES)]
 
 
 def _with_subject(question: str, earlier: Sequence[Message]) -> Queries:
-    """The question's own words come twice, so that they outweigh what is added."""
-    asked, talk = question[:_READ_CHARACTERS], [message.content[:_READ_CHARACTERS] for message in earlier]
+    """Searches for the question alone, with the previous question's words, and with the talk's commonest words."""
+    asked = question[:_READ_CHARACTERS]
+    talk = [message.content[:_READ_CHARACTERS] for message in earlier]
     previous = next(text for text, message in zip(talk, earlier, strict=True) if message.role == "user")
     language = language_of(f"{asked} {previous}", ENGLISH)
     own_terms = set(terms(asked, language))
     new_terms = frozenset(own_terms.difference(terms(" ".join(talk), language)))
-    is_judged = not _OTHER_SCRIPT.search(asked)  # whose stop words are not known, and whose terms may be syllables
-    leans = not is_judged or language != ENGLISH or refers_back(asked)  # words such as "it" are known only in English
-    is_complete = is_judged and len(own_terms) >= tuning.COMPLETE_QUESTION_TERMS[leans]
-    if is_complete and new_terms == own_terms:
+    is_all_new = new_terms == own_terms
+
+    # In another script the stop words are not known, and terms may be syllables. Words such as "it" are known
+    # only in English.
+    can_be_judged = not _OTHER_SCRIPT.search(asked)
+    may_lean_on_chat = not can_be_judged or language != ENGLISH or refers_back(asked)
+    is_complete = can_be_judged and len(own_terms) >= tuning.COMPLETE_QUESTION_TERMS[may_lean_on_chat]
+    if is_complete and is_all_new:
         return Queries.of(question)
+
+    weight_alone, *weights = tuning.FUSION_WEIGHTS
+    queries: dict[str, float] = {question: weight_alone}
+    if own_terms and is_all_new and not may_lean_on_chat:
+        queries[question] = tuning.NEW_SUBJECT_WEIGHT
     counts = Counter(word.lower() for text in talk for word in _telling(text, language))
-    additions = (_telling(previous, language), [word for word, _ in counts.most_common(tuning.SUBJECT_WORDS)])
-    own, (alone, *weights) = " ".join([question, *_telling(asked, language)]), tuning.FUSION_WEIGHTS
-    queries = {question: tuning.NEW_SUBJECT_WEIGHT if own_terms and new_terms == own_terms and not leans else alone}
-    for added, weight in zip(additions, weights, strict=True):
-        queries |= {f"{own} {' '.join(added)[:_LONGEST_ADDITION]}": weight} if added else {}
-    return Queries(queries, question if is_complete else max(queries, key=queries.__getitem__), new_terms, language)
+    commonest = [word for word, _ in counts.most_common(tuning.SUBJECT_WORDS)]
+    doubled = " ".join([question, *_telling(asked, language)])  # so that its words outweigh what is added
+    for words, weight in zip([_telling(previous, language), commonest], weights, strict=True):
+        if words:
+            addition = " ".join(words)[:_LONGEST_ADDITION]
+            queries[f"{doubled} {addition}"] = weight
+    for_reranking = question if is_complete else max(queries, key=queries.__getitem__)
+    return Queries(queries, for_reranking, new_terms, language)
 
 
 def _telling(text: str, language: str) -> list[str]:
+    """The words of a text that are worth searching for: no stop words, and no citations."""
     return [word for word in _WORD.findall(_CITATION.sub(" ", text)) if _is_telling(word, language)]
 
 

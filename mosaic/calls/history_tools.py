@@ -23,7 +23,8 @@ from mosaic.values.text import characters_for, split
 if TYPE_CHECKING:
     from mosaic.compiler.inputs import Inputs
 
-SEARCH, READ = "search_history", "read_history"
+SEARCH = "search_history"
+READ = "read_history"
 
 _EXCERPT_CHARACTERS = 400
 _MOST_MATCHES = 10
@@ -31,15 +32,25 @@ _NUMBER = re.compile(r"\W*(?:ref|page)?\W*(\d{1,12})(?:\.0)?\W*", re.IGNORECASE)
 
 
 def _schema(name: str, description: str, **properties: str) -> dict[str, Any]:
+    """A tool's schema in OpenAI's format. Its first property is required."""
     types = {key: {"type": kind} for key, kind in properties.items()}
     parameters = {"type": "object", "properties": types, "required": list(properties)[:1]}
     return {"type": "function", "function": {"name": name, "description": description, "parameters": parameters}}
 
 
 class HistoryTools:
-    """`search_history` and `read_history`, over what the lens selects of one chat. `limit` sets the size of a page.
+    """The tools `search_history` and `read_history`, by which a model gets back what its requests leave out.
 
     Send `schemas` with your own tools, and give each call whose name is in `names` to `run`.
+
+    Args:
+        context: The chat to search and read.
+        lens: What the tools may see of the chat. By default, all of it.
+        limit: The limit of the model's requests, in tokens. A page of a result is a small share of it.
+
+    Attributes:
+        names: The two tools' names.
+        schemas: The two tools' schemas, in OpenAI's format.
     """
 
     names: ClassVar = (SEARCH, READ)
@@ -50,41 +61,82 @@ class HistoryTools:
 
     def __init__(self, context: ContextManager, lens: LensLike | None = None, *, limit: int | None = None) -> None:
         least, most = tuning.PAGE_TOKENS
-        tokens = most // 2 if limit is None else checks.whole_number("limit", limit) * tuning.PAGE_SHARE
-        self._context, self._page_tokens = context, min(max(tokens, least), most)
+        tokens: float = most // 2
+        if limit is not None:
+            tokens = checks.whole_number("limit", limit) * tuning.PAGE_SHARE
+        self._context = context
+        self._page_tokens = min(max(tokens, least), most)
         self._request = Request(context._declare_lens(lens), Options(most))
 
     def run(self, name: str, arguments: str | Mapping[str, Any]) -> str:
-        """The result of a model's call. Arguments that are wrong get a result that says so."""
+        """Answer a model's call of one of the tools.
+
+        Args:
+            name: The tool's name.
+            arguments: The call's arguments, as JSON text or as a mapping.
+
+        Returns:
+            The text of the tool's result. If the arguments are wrong, it tells the model so.
+
+        Raises:
+            InputError: If `name` is not in `names`.
+        """
         if name not in self.names:
             raise InputError(f"{checks.brief(name)} is no history tool. Run only calls whose name is in `names`.")
-        with suppress(ValueError, RecursionError):
-            arguments = json.loads(arguments) if isinstance(arguments, str) else arguments
+        if isinstance(arguments, str):
+            with suppress(ValueError, RecursionError):
+                arguments = json.loads(arguments)
         given = arguments if isinstance(arguments, Mapping) else {}
         if name == SEARCH:
             return self.search(str(given.get("query") or ""))
-        ref, page = (_NUMBER.fullmatch(str(value)) for value in (given.get("ref"), given.get("page") or 1))
-        return self.read(int(ref[1]), int(page[1])) if ref and page else wording.BAD_REF
+        ref = _NUMBER.fullmatch(str(given.get("ref")))
+        page = _NUMBER.fullmatch(str(given.get("page") or 1))
+        if ref is None or page is None:
+            return wording.BAD_REF
+        return self.read(int(ref[1]), int(page[1]))
 
     def read(self, ref: int, page: int = 1) -> str:
+        """Read one page of a message.
+
+        Args:
+            ref: The number by which a marker or a search result names the message.
+            page: The page to read, counted from 1.
+
+        Returns:
+            A heading that says how many pages there are, and the page. For an unknown ref, a text that says so.
+        """
         with self._context._state.cache.lock:
             message = _selected(self._inputs(), ref)
         if message is None:
             return wording.BAD_REF
         text = plain_text(message)
         pages = self._pages(text)
-        start, end = pages[page - 1] if 0 < page <= len(pages) else (0, 0)
-        return wording.page_heading(ref, message, page, len(pages)) + text[start:end]
+        heading = wording.page_heading(ref, message, page, len(pages))
+        if not 0 < page <= len(pages):
+            return heading
+        start, end = pages[page - 1]
+        return heading + text[start:end]
 
     def search(self, query: str) -> str:
-        """Exact matches first, the newest of them first, and then the best by words."""
-        if not (query := query.strip()):
+        """Search the chat, with the parts that requests leave out.
+
+        Args:
+            query: Words, or exact text.
+
+        Returns:
+            Up to a page of passages, each with its ref and page: exact matches, newest first, and then the best
+            matches by words. If there are none, a text that says so.
+        """
+        query = query.strip()
+        if not query:
             return wording.NO_QUERY
         with self._context._state.cache.lock:
-            inputs, lines = self._inputs(), dict[tuple[int, str], str]()
+            inputs = self._inputs()
+            lines: dict[tuple[int, str], str] = {}
             room = self._page_tokens
             for position, passage in chain(islice(_exact(inputs, query), _MOST_MATCHES), _ranked(inputs, query)):
-                if (message := _selected(inputs, position)) and not _is_echo(position, passage, lines):
+                message = _selected(inputs, position)
+                if message and not _is_echo(position, passage, lines):
                     line = self._match(position, message, passage)
                     room -= inputs.meter.text(line)
                     if lines and (room < 0 or len(lines) == _MOST_MATCHES):
@@ -93,8 +145,9 @@ class HistoryTools:
         return "".join(lines.values()) or wording.NO_MATCH
 
     def _match(self, position: int, message: Message, passage: str) -> str:
-        place = max((text := plain_text(message)).find(passage), 0) + len(passage) // 2
-        page = next((number for number, (_, end) in enumerate(self._pages(text), 1) if place < end), 1)
+        text = plain_text(message)
+        middle = max(text.find(passage), 0) + len(passage) // 2
+        page = next((number for number, (_, end) in enumerate(self._pages(text), 1) if middle < end), 1)
         return wording.entry(f"ref {position}, page {page}, {wording.speaker(message)}", passage.strip())
 
     def _pages(self, text: str) -> list[tuple[int, int]]:
@@ -107,8 +160,10 @@ class HistoryTools:
 
 
 def _selected(inputs: Inputs, position: int) -> Message | None:
-    """The message as the lens shows it, if it does."""
-    history, selection, lens = inputs.state.messages, inputs.selection, inputs.lens.messages
+    """The message at a position as the lens shows it, or `None` if the lens hides it."""
+    history = inputs.state.messages
+    selection = inputs.selection
+    lens = inputs.lens.messages
     is_pinned = history.pins.get(position) and lens.accepts(history[position])
     if is_pinned or any(position in run for run in (selection.history, selection.loop, _others(inputs))):
         return lens.clip_once(history[position])
@@ -116,35 +171,41 @@ def _selected(inputs: Inputs, position: int) -> Message | None:
 
 
 def _others(inputs: Inputs) -> list[int]:
+    """The positions of the selected messages that are in neither history nor the tool loop."""
     selection = inputs.selection
     return [position for position, _ in (*selection.system, *selection.notes, *filter(None, [selection.question]))]
 
 
 def _exact(inputs: Inputs, query: str) -> Iterator[tuple[int, str]]:
-    pattern, own = re.compile(re.escape(query[: 4 * _EXCERPT_CHARACTERS]), re.IGNORECASE), _own_steps(inputs)
-    selection, clip = inputs.selection, inputs.lens.messages.clip_once
+    """The places where the query occurs, in any case, each as a position and the text around it."""
+    pattern = re.compile(re.escape(query[: 4 * _EXCERPT_CHARACTERS]), re.IGNORECASE)
+    own = _own_steps(inputs)
+    selection = inputs.selection
     for position in chain(reversed(selection.loop), _others(inputs), reversed(selection.history)):
-        text = "" if position in own else plain_text(clip(inputs.state.messages[position]))
+        if position in own:
+            continue
+        text = plain_text(inputs.lens.messages.clip_once(inputs.state.messages[position]))
         for found in islice(pattern.finditer(text), 3):
             start = max(text.rfind("\n", 0, found.start()) + 1, found.start() - _EXCERPT_CHARACTERS // 3)
-            end = text.find("\n", found.end(), found.end() + _EXCERPT_CHARACTERS // 2)
-            yield position, text[start : end if end >= 0 else found.end() + _EXCERPT_CHARACTERS // 2]
+            rest_of_line, _, _ = text[found.end() : found.end() + _EXCERPT_CHARACTERS // 2].partition("\n")
+            yield position, text[start : found.end()] + rest_of_line
 
 
 def _ranked(inputs: Inputs, query: str) -> Iterator[tuple[int, str]]:
-    """The best passages of the tool loop and of history, by turns."""
+    """The best passages by words, each with its position, taken by turns from the tool loop and from history."""
     from mosaic.compiler.history.recall import index_of
     from mosaic.search.ranking import best_first
 
-    runs, own = [], _own_steps(inputs)
+    rankings = []
+    own = _own_steps(inputs)
     for transcript, first in ((inputs.loop, 0), (inputs.transcript, inputs.first)):
         index = index_of(transcript)
         scores = index.match_any(query)
         scores[: index.first_passage[first]] = 0
         best = best_first(scores, 5 * _MOST_MATCHES) if len(scores) else []
         found = [(transcript.entries[index.document[number]].position, index.passage(number)) for number in best]
-        runs.append([match for match in found if match[0] not in own])
-    return filter(None, chain.from_iterable(zip_longest(*runs)))
+        rankings.append([(position, passage) for position, passage in found if position not in own])
+    return filter(None, chain.from_iterable(zip_longest(*rankings)))
 
 
 def _own_steps(inputs: Inputs) -> set[int]:
@@ -158,4 +219,5 @@ def _own_steps(inputs: Inputs) -> set[int]:
 
 
 def _is_echo(position: int, passage: str, earlier: Iterable[tuple[int, str]]) -> bool:
+    """Whether a passage repeats one that was found earlier in the same message."""
     return any(other == position and (text in passage or passage in text) for other, text in earlier)

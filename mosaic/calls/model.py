@@ -12,47 +12,73 @@ from mosaic.providers import rules
 from mosaic.providers.profiles import UNKNOWN, Profile, profile_for
 from mosaic.providers.rules import APIS, Api, Rules, both
 
-_LEAST_OUTPUT, _MOST_OUTPUT = 256, 4096
+# The tokens to leave for a reply whose length nothing states.
+_LEAST_OUTPUT = 256
+_MOST_OUTPUT = 4096
 
 THINKING_BINDING_BETA = "thinking-binding-controls-2026-08-01"
 
 
 class Model(NamedTuple):
-    """What a request needs to know about the model that it goes to. Two equal ones take the same request."""
+    """What a request needs to know about the model that it goes to. Two equal models take the same request.
+
+    Attributes:
+        name: The provider's name for it, which gives the counter, the rules and the default window.
+        tokenizer: A counter to use where the options name neither a model nor a counter.
+        window: Its context window in tokens, if its client knows that.
+        output: The tokens that its reply is limited to. `None` means no limit, and 0 leaves no room for a reply.
+        tools: The tool schemas that are sent with the request.
+        response_format: The schema of its structured output, if it has one.
+        api: The API that it is reached through, whose rules the request must follow.
+        greatest_output: The longest reply that it can give, in tokens.
+        thinking: Claude's `thinking` setting.
+        takes_breakpoints: Whether it takes OpenAI's cache markers.
+        takes_images: Whether it can be sent images.
+        fetches_media: Whether its client downloads what a URL names.
+        is_in_a_cloud: Whether it is Claude or Gemini, reached through Bedrock or Vertex.
+    """
 
     name: str | None = None
     tokenizer: Any = None
     window: int | None = None
     output: int | None = 0
-    """The tokens that its reply is limited to, or `None` if it sets no limit on that."""
     tools: Sequence[Mapping[str, Any]] = ()
     response_format: Any = None
     api: Api | None = None
     greatest_output: int | None = None
-    """The longest reply that it can give."""
     thinking: Mapping[str, Any] | None = None
-    """Claude's setting of that name."""
     takes_breakpoints: bool = False
-    """Whether it takes OpenAI's cache markers."""
     takes_images: bool = True
     fetches_media: bool = False
-    """Whether its client downloads what a URL names."""
     is_in_a_cloud: bool = False
-    """Whether Anthropic's API is that of Bedrock or Vertex."""
 
     def profile(self, options: Options) -> Profile:
-        """That of its own name, unless only `options.model` is one that Mosaic knows, as with a deployment's."""
+        """What Mosaic knows of the model, by its name or, if that is unknown (a deployment's), by `options.model`."""
         own = profile_for(self.name) if self.name else UNKNOWN
-        return profile_for(options.model) if own is UNKNOWN and options.model else own
+        if own is UNKNOWN and options.model:
+            return profile_for(options.model)
+        return own
 
     def complete(self, options: Options, *, within_window: bool = False) -> Options:
-        """The options, with the model's own name, tokenizer and window wherever they leave one open."""
+        """Fill in what the options leave open with the model's own name, tokenizer and window.
+
+        Args:
+            options: The caller's options.
+            within_window: Whether to lower a limit that the model's window cannot hold.
+
+        Returns:
+            Options that have a limit.
+
+        Raises:
+            InputError: If there is no limit, and the model's window is not known.
+        """
         if options.model is None and options.counter is None and (self.name or self.tokenizer):
             options = replace(options, model=self.name, counter=self.tokenizer)
         within_window = within_window or self.api == "ollama"  # it cuts what is too long, and says nothing
         if options.limit is not None and not (within_window and self.window):
             return options
-        if not (room := self._room(self.profile(options))):
+        room = self._room(self.profile(options))
+        if room is None:
             subject = f"The context window of {self.name}" if self.name else "The model's context window"
             raise InputError(f"{subject} is not known. Pass limit=, the tokens that a request may use.")
         window, output = room
@@ -61,7 +87,7 @@ class Model(NamedTuple):
         return options
 
     def rules_with(self, profile: Profile) -> Rules:
-        """The rules of its API and its client, with those of its family's profile."""
+        """The rules that a request must follow: those of the API and the client, and of the `profile`."""
         combined = both(profile.rules, APIS[self.api]) if self.api else profile.rules
         if self.api == "openai" and profile.rules in (rules.GPT, rules.GPT_5_6):
             combined = both(combined, rules.GPT_BY_CHAT)
@@ -77,38 +103,53 @@ class Model(NamedTuple):
             combined = both(combined, rules.CLAUDE_IN_A_CLOUD)
         if (self.api in ("bedrock", "ollama") or self.is_in_a_cloud) and not self.fetches_media:
             combined = both(combined, rules.INLINE_MEDIA)
-        return combined if self.takes_images else both(combined, rules.NO_IMAGES)
+        if not self.takes_images:
+            combined = both(combined, rules.NO_IMAGES)
+        return combined
 
     def window_for(self, limit: int) -> int:
-        """The window to ask of a server that sizes it by the request."""
+        """The window to ask for, of a server that is told one, so that `limit` tokens and a reply fit."""
         return limit + (self.output or min(max(limit // 4, _LEAST_OUTPUT), _MOST_OUTPUT))
 
     def caching(self, profile: Profile) -> Literal["claude", "breakpoints"] | None:
-        """How it is told where to cache, if it caches only up to a marker."""
+        """The kind of cache marker that a model of this `profile` needs, or `None` if it needs none."""
         if self.api == "anthropic" or (self.api == "bedrock" and profile.caches_on_bedrock):
             return "claude"
         return "breakpoints" if self.takes_breakpoints else None
 
     def dropping_stale_thinking(self) -> dict[str, Any] | None:
-        """The `thinking` that tells Claude to drop what its signature no longer covers, if this one can say so."""
+        """The `thinking` setting that has Claude drop what a signature no longer covers, or `None` if there is none."""
         thinking = self.thinking or {"type": "adaptive"}
         if self.api not in ("anthropic", "bedrock") or thinking.get("type") not in ("adaptive", "enabled"):
             return None
         return {"block_binding": {"prefix_mismatch_behavior": "drop_block"}, **thinking}
 
     def _room(self, profile: Profile) -> tuple[int, int] | None:
-        """Its window, and the part of that to leave for the reply."""
-        window = self.window or (None if self.api == "ollama" else profile.window)
+        """The model's window and the part of it to leave for the reply, or `None` if the window is not known."""
+        is_ollama = self.api == "ollama"  # whose window is the server's setting, and not the model's
+        window = self.window
+        if not window and not is_ollama:
+            window = profile.window
         if not window:
             return None
-        if (window := profile.most_input.get(window, window)) in profile.input_windows and self.api != "ollama":
+        window = profile.most_input.get(window, window)
+        if window in profile.input_windows and not is_ollama:  # the reply has room of its own
             return window, 0
-        greatest = self.greatest_output or (None if self.window else profile.output)
+        return window, self._reply_tokens(window, profile)
+
+    def _reply_tokens(self, window: int, profile: Profile) -> int:
+        greatest = self.greatest_output
+        if not greatest and not self.window:
+            greatest = profile.output
         if self.output and self.output != greatest:
-            return window, self.output
-        if greatest:  # some can write as much as the whole window holds
-            return window, greatest if greatest <= window // 2 else window // 3
-        return window, 0 if self.output == 0 else min(max(window // 8, _LEAST_OUTPUT), _MOST_OUTPUT, window // 4)
+            return self.output
+        if greatest and greatest > window // 2:  # some can write as much as the whole window holds
+            return window // 3
+        if greatest:
+            return greatest
+        if self.output == 0:
+            return 0
+        return min(max(window // 8, _LEAST_OUTPUT), _MOST_OUTPUT, window // 4)
 
 
 UNKNOWN_MODEL = Model()

@@ -3,14 +3,14 @@
 from __future__ import annotations
 
 import inspect
-from collections.abc import AsyncGenerator, AsyncIterator, Awaitable, Callable, Generator, Iterator
+from collections.abc import AsyncGenerator, AsyncIterator, Awaitable, Callable, Generator, Iterator, Sequence
 from dataclasses import replace
 from itertools import islice, takewhile
 from typing import Any, Literal, Self, TypeVar
 
 from mosaic import tuning
 from mosaic.basics.flows import Io, finish, in_thread
-from mosaic.calls.cache_markers import Forecast, Outline
+from mosaic.calls.cache_markers import Forecast, Marker, Outline, beside
 from mosaic.calls.model import UNKNOWN_MODEL, Model
 from mosaic.compiler.prompt import Prompt
 from mosaic.compiler.reporting.report import document_of
@@ -29,40 +29,74 @@ T = TypeVar("T")
 
 
 class ModelCall:
-    """One call of a model. `fit` it and `send` it, which are flows, and then `record_usage`.
+    """One call of a model: `fit` the request, `send` it, and then `record_usage`.
 
-    `parts` are `system`, a template's `frame`, and the `question`, unless that is simply the chat's open one.
+    Args:
+        context: The chat that the request is made from.
+        lens: What the request may hold, or `None` for everything.
+        options: The limit and the other options.
+        **parts: Any of `system` (this call's system text), `frame` (a template's `Frame`) and `question` (a text
+            or a message, if the chat does not end in it).
+
+    Attributes:
+        context: The chat.
+        model: After `fit`, the model that the request is for.
+        prompt: After `fit`, the request. It is replaced if a refused request is sent again.
     """
 
     prompt: Prompt
 
     def __init__(self, context: ContextManager, lens: LensLike | None, options: Options, **parts: Any) -> None:
-        if (question := parts.get("question")) and question is open_question(context):
+        question = parts.get("question")
+        if question and question is open_question(context):
             del parts["question"]
-        self.context, self._lens, self._options, self._parts = context, context._declare_lens(lens), options, parts
+        self.context = context
+        self._lens = context._declare_lens(lens)
+        self._options = options
+        self._parts = parts
 
     async def fit(self, io: Io, model: Model = UNKNOWN_MODEL) -> Self:
-        """Prepare and compile the request."""
-        name = self._options.model or (None if self._options.counter else model.name)
-        await self.context._warm_up(io, name, lambda: self._request_to(model))
-        await self.context._prepare(io, request := self._request_to(model))
+        """Make any summaries and embeddings that are due, and compile the request into `prompt`.
+
+        Args:
+            io: `blocking` or `awaiting`.
+            model: The model that the request is for.
+
+        Returns:
+            This call.
+
+        Raises:
+            BudgetError: If what is required does not fit.
+            InputError: If there is no limit, and the model's window is not known.
+        """
+        counted_as = self._options.model
+        if not counted_as and not self._options.counter:
+            counted_as = model.name
+        await self.context._warm_up(io, counted_as, lambda: self._request_to(model))
+        request = self._request_to(model)
+        await self.context._prepare(io, request)
         if request.options.recall == "user":  # it reads the database
             return await io(self._fit, in_thread(self._fit), request)
         return self._fit(request)
 
     def refit(self, model: Model) -> None:
-        """Compile again if the request goes to another model after all, such as a fallback."""
+        """Compile again for `model`, if the request goes to it instead, as to a fallback."""
         if model != self.model:
             self._fit(self._request_to(model))
 
     def compiled(self, request: Request) -> Prompt:
-        """The prompt for a request. A subclass may also convert or record it here."""
+        """Compile `request` into a prompt. A subclass may also convert or record the prompt here."""
         return self.context._compile(request)
 
-    # Each of these takes a function that sends `prompt`, and calls it once more, mended, after an overflow, a
-    # refused signature, a dead URL or a broken file.
-
     async def send(self, send: Callable[[], Awaitable[T]]) -> T:
+        """Send the request, and once more, mended, after an overflow, a refused signature, a dead URL or a bad file.
+
+        Args:
+            send: A function that sends `prompt`. It must read `prompt` each time that it is called.
+
+        Returns:
+            What `send` gives. An error that cannot be mended, or a second error, is raised as it is.
+        """
         try:
             return await send()
         except Exception as error:
@@ -71,6 +105,15 @@ class ModelCall:
         return await send()
 
     def stream(self, send: Callable[[], Iterator[T]]) -> Generator[T, None, None]:
+        """Stream a reply. A request that is refused before the first chunk is sent once more, as by `send`.
+
+        Args:
+            send: A function that sends `prompt` and returns an iterator of chunks.
+
+        Yields:
+            The chunks.
+        """
+
         async def started() -> tuple[list[T], Iterator[T]]:
             chunks = send()
             return list(islice(chunks, 1)), chunks
@@ -80,14 +123,24 @@ class ModelCall:
         yield from rest
 
     async def astream(self, send: Callable[[], Any]) -> AsyncGenerator[Any, None]:
-        """`send` gives an async iterator, or a coroutine that does."""
+        """The async form of `stream`.
+
+        Args:
+            send: A function that sends `prompt` and returns an async iterator, or a coroutine that gives one.
+
+        Yields:
+            The chunks.
+        """
+        nothing = object()
 
         async def started() -> tuple[Any, AsyncIterator[Any]]:
-            chunks = await opened if inspect.iscoroutine(opened := send()) else opened
-            return await anext(chunks, self), chunks
+            chunks = send()
+            if inspect.iscoroutine(chunks):
+                chunks = await chunks
+            return await anext(chunks, nothing), chunks
 
         first, rest = await self.send(started)
-        if first is not self:
+        if first is not nothing:
             yield first
             async for chunk in rest:
                 yield chunk
@@ -95,14 +148,20 @@ class ModelCall:
     @property
     def reply_metadata(self) -> dict[str, Any]:
         """What a stored reply keeps of this call: the record of the request, and the knowledge that it was given."""
+        metadata: dict[str, Any] = dict(self.prompt.record)
         sources = [
-            {"label": label, "id": c.id, "source": c.source, "citation": document_of(c)}
-            for label, c in self.prompt.sources.items()
+            {"label": label, "id": chunk.id, "source": chunk.source, "citation": document_of(chunk)}
+            for label, chunk in self.prompt.sources.items()
         ]
-        return {**self.prompt.record, **({"sources": sources} if sources else {})}
+        if sources:
+            metadata["sources"] = sources
+        return metadata
 
     def to_store(self, reply: Message) -> Message:
-        return reply.replace(metadata={**self.reply_metadata, **reply.metadata}) if reply.role == "assistant" else reply
+        """Return `reply` with `reply_metadata` added, ready to be stored. Other roles' messages stay as they are."""
+        if reply.role != "assistant":
+            return reply
+        return reply.replace(metadata={**self.reply_metadata, **reply.metadata})
 
     @property
     def window_start(self) -> int:
@@ -110,24 +169,32 @@ class ModelCall:
         return min(self.prompt._plan.shown_whole(), default=self.context._state.messages.end)
 
     def stored_between(self, start: int, end: int) -> list[Message]:
+        """The chat's messages from the position `start` up to `end`, which is left out."""
         return self.context._state.messages.between(start, end)
 
     def record_usage(self, input_tokens: int | None) -> None:
-        """Learn from the input tokens that the provider reported, cached ones included."""
+        """Learn from `input_tokens`, as the provider reported them, cached ones included. `None` is ignored."""
         if input_tokens and self._request.options.model:
             self.context.record_usage(self.prompt, input_tokens)
 
     # What an adapter needs besides the messages
 
     def converted(self, convert: Callable[[Message], T]) -> list[T]:
-        """The messages in a framework's types. Those of the lens's last prompt are not converted again, but shared."""
+        """The prompt's messages in a framework's types.
+
+        Args:
+            convert: A function that converts one message.
+
+        Returns:
+            One object for each message. Those that the last prompt had too are shared with it, so copy before changing.
+        """
         cache = self.context._state.cache
         with cache.lock:
             known = cache.shared((convert, self._lens.name), dict[int, tuple[Message, T]])
             pairs = [known.get(id(message)) or (message, convert(message)) for message in self.prompt.messages]
             known.clear()
-            known.update({id(pair[0]): pair for pair in pairs})
-        return [pair[1] for pair in pairs]
+            known.update({id(message): (message, converted) for message, converted in pairs})
+        return [converted for _, converted in pairs]
 
     @property
     def limit(self) -> int:
@@ -136,17 +203,32 @@ class ModelCall:
 
     @property
     def caching(self) -> Literal["claude", "breakpoints"] | None:
+        """The kind of cache marker that the model needs, or `None` if it needs none."""
         return self.model.caching(self._profile)
 
+    def cache_markers(self, takes_marker: Callable[[Message], bool], others: Sequence[Marker] = ()) -> list[Marker]:
+        """Choose where to put cache markers, for a model whose `caching` is not `None`. Call it once a request.
+
+        Args:
+            takes_marker: Whether the client can put a marker on a message.
+            others: The markers that the application has put in the request itself.
+
+        Returns:
+            The markers to add, the most valuable first.
+        """
+        places = self.cache_places(takes_marker, is_long=any(other.is_long for other in others))
+        return beside(places, others)
+
     def cache_places(self, takes_marker: Callable[[Message], bool], *, is_long: bool = False) -> list[int]:
-        """The indexes of the messages that a cache marker pays on, the most valuable first. See `beside`."""
+        """The indexes of the messages that a marker pays on, best first. `cache_markers` explains the arguments."""
         marks_end = self.caching == "claude"  # OpenAI marks the last message by itself
 
         def is_markable(message: Message) -> bool:
             ends_in_a_file = self.model.api == "bedrock" and "file" in map(kind_of, message.blocks[-1:])
             return takes_marker(message) and not ends_in_a_file  # Bedrock refuses a point after most documents
 
-        outline, cache = Outline.of(self.prompt, is_markable, marks_end, is_long), self.context._state.cache
+        outline = Outline.of(self.prompt, is_markable, marks_end, is_long)
+        cache = self.context._state.cache
         with cache.lock:
             return cache.shared((Forecast, self._lens.name, self.model.name), Forecast).places(outline)
 
@@ -154,18 +236,22 @@ class ModelCall:
     def thinking(self) -> dict[str, Any] | None:
         """The `thinking` to send with `THINKING_BINDING_BETA`, so that Claude refuses no signature in the request."""
         blocks = (block for message in self.prompt.messages for block in message.blocks)
-        is_needed = self._request.drops_stale_thinking and any(map(is_signed, blocks))
-        return self.model.dropping_stale_thinking() if is_needed else None
+        if self._request.drops_stale_thinking and any(map(is_signed, blocks)):
+            return self.model.dropping_stale_thinking()
+        return None
 
     @property
     def awaited_results(self) -> int:
         """How many of the prompt's last messages stand in for results that are still to come."""
         from mosaic.compiler.sections.tool_loop import ToolLoopSection
 
-        return len(list(takewhile(lambda entry: not entry.source, reversed(self.prompt._plan[ToolLoopSection].sent))))
+        sent = self.prompt._plan[ToolLoopSection].sent
+        stand_ins = takewhile(lambda entry: not entry.source, reversed(sent))
+        return len(list(stand_ins))
 
     def _request_to(self, model: Model) -> Request:
-        self.model, options = model, model.complete(self._options)
+        self.model = model
+        options = model.complete(self._options)
         self._profile = model.profile(options)
         route = model.rules_with(self._profile)
         request = Request.of(
@@ -176,14 +262,17 @@ class ModelCall:
         return request._replace(route=route, drops_stale_thinking=drops)
 
     def _fit(self, request: Request) -> Self:
-        self.prompt, self._request = self.compiled(request), request
+        self.prompt = self.compiled(request)
+        self._request = request
         return self
 
     def _mend_after(self, error: Exception) -> bool:
         """Fit again if another request may be taken where this one was refused, and say whether it has changed."""
-        before, request = self.prompt, self._request
+        before = self.prompt
+        request = self._request
         for stricter in refusals.rules_that_avoid(error, before.messages):
-            if self._fit(request._replace(route=both(request.rules, stricter))).prompt.messages != before.messages:
+            self._fit(request._replace(route=both(request.rules, stricter)))
+            if self.prompt.messages != before.messages:
                 return True
         if not refusals.is_overflow(error):
             return False
@@ -192,8 +281,9 @@ class ModelCall:
             self._fit(request._replace(options=replace(request.options, limit=limit, reserve=0)))
 
         stated = refusals.share_that_fits(error)
+        share = stated * tuning.OVERFLOW_SHRINK if stated else tuning.BLIND_OVERFLOW_SHRINK
         try:
-            fit_to(int(before.tokens * (stated * tuning.OVERFLOW_SHRINK if stated else tuning.BLIND_OVERFLOW_SHRINK)))
-        except BudgetError as required:
-            fit_to(min(sum(required.required.values()), before.limit))
+            fit_to(int(before.tokens * share))
+        except BudgetError as too_small:  # the least that can be sent may still be taken
+            fit_to(min(sum(too_small.required.values()), before.limit))
         return self.prompt.tokens < before.tokens

@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+from collections.abc import Sequence
+from typing import Protocol
 from uuid import UUID
 from weakref import WeakKeyDictionary, WeakSet
 
@@ -19,17 +21,40 @@ from mosaic.errors import InputError, TransactionError
 from mosaic.store.backend import check_user
 from mosaic.store.store import Store
 from mosaic.turns.checkout import ContextCheckout
+from mosaic.turns.syncing import add_in_turns
 from mosaic.turns.turn import Turn
 from mosaic.values import checks
+from mosaic.values.messages import Message
 
 ChatId = str | int | UUID
+"""What may name a chat or a user. It is stored as a string."""
+
+
+class ToolCalls(Protocol):
+    """How a session learns of the tool calls of a framework's own agents, which run in no turn of Mosaic's."""
+
+    def current(self) -> object | None:
+        """An object that lives as long as the tool call that the caller is in, or `None` outside one."""
+
+    def opening(self, call: object) -> Sequence[Message] | None:
+        """The messages that a chat for the call starts with, or `None` if the caller needs no such chat yet."""
 
 
 class Session:
-    """Where a component's chats are: in a store, in a given context, or, with no `home`, wherever it is first used.
+    """Where a component's chats are kept, and which of them a call belongs to.
 
-    One with no home either serves running turns or keeps a chat of its own. It never does both, since its own chat
-    would then be shared by every caller whose turn was out of sight. With `own_store`, it keeps a store instead.
+    A session with no home either serves running turns or keeps a chat of its own, according to its first use. It never
+    does both, since its own chat would then be shared by every caller whose turn was out of sight. Inside an agent's
+    tool, which may be serving any user, it has a new chat for each call of the tool.
+
+    Args:
+        home: A store of many chats, a context that holds one, or `None`.
+        chat_id: The chat of every call that names none.
+        own_store: Whether a session with no home keeps a store in memory, so that calls can name their chats.
+        user: The user that the chats belong to, for every call that names none.
+
+    Raises:
+        InputError: If `home` or an id is of the wrong kind.
     """
 
     def __init__(
@@ -45,35 +70,43 @@ class Session:
                 f"Chats are kept in a Store or a ContextManager. Got {checks.brief(home)}. "
                 "For a database, pass Store('sqlite:///chats.db')."
             )
-        self.home = home or (Store() if own_store else _own_context())
-        self.chat_id, self.user = as_chat_id(chat_id), as_chat_id(user)
         self.has_home = home is not None
+        if home is None:
+            home = Store() if own_store else _own_context()
+        self.home = home
+        self.chat_id = as_chat_id(chat_id)
+        self.user = as_chat_id(user)
         self.serves_turns = False
+        self.tool_calls: ToolCalls | None = None
         self._created = now()
-        self._served: WeakKeyDictionary[ContextManager, ContextManager | None] = WeakKeyDictionary()
-        self._in_tools: WeakSet[ContextManager] = WeakSet()
-
-    @classmethod
-    def apart(cls) -> Session:
-        """One with an empty chat that serves no turn, and that no other component could mean."""
-        return cls(_own_context())
+        self._served: WeakSet[ContextManager] = WeakSet()
+        # A tool call is known by the context that the tool runs in, or by what `tool_calls` gives.
+        self._chat_by_tool_call: WeakKeyDictionary[object, ContextManager] = WeakKeyDictionary()
+        self._tool_chats: WeakSet[ContextManager] = WeakSet()
 
     def running(self, chat_id: ChatId | None = None) -> ContextManager | None:
-        """The context of the running turn, if the call belongs to that turn."""
-        home, chat_id = self.home, as_chat_id(chat_id) or self.chat_id
-        if isinstance(home, ContextManager):
-            own = running_copy_of(home)
-            return own if own or self.has_home else self._running_unnamed(home)
-        if chat_id is not None:
-            return next((context for context in enclosing_contexts() if context._chat == (home.key, chat_id)), None)
-        running = running_context()
-        is_own = running and isinstance(running._chat, tuple) and running._chat[0] == home.key
-        if running and (is_own or not self.has_home):
-            return running
-        raise InputError(
-            "This call does not say which chat it belongs to. Pass a session_id; in LangChain, with a config such as "
-            "{'configurable': {'session_id': 'alice'}}, where 'thread_id' works too."
-        )
+        """Find the running turn that a call belongs to.
+
+        Args:
+            chat_id: The chat that the call names, if it names one.
+
+        Returns:
+            The context of that turn, or of the tool call's own chat. `None` if the call must open a turn.
+
+        Raises:
+            InputError: If the chats are in a store, and nothing says which is meant.
+            TransactionError: If a session with no home cannot tell whose call this is.
+        """
+        chat_id = as_chat_id(chat_id) or self.chat_id
+        if isinstance(self.home, Store):
+            return self._running_in_store(self.home, chat_id)
+        tool_chat = self.chat_of_tool_call()
+        if tool_chat:
+            return running_copy_of(tool_chat) or tool_chat
+        own = running_copy_of(self.home)
+        if own or self.has_home:
+            return own
+        return self._running_unnamed(self.home)
 
     def turn(
         self,
@@ -84,8 +117,24 @@ class Session:
         again: bool = False,
         by_user: bool = False,
     ) -> Turn:
-        """The call's turn. Inside a turn of the same chat, it commits into that turn."""
-        home, chat_id = self.running(chat_id) or self.home, as_chat_id(chat_id) or self.chat_id
+        """Make a call's turn. Inside a turn of the same chat, it commits into that turn.
+
+        Args:
+            chat_id: The chat that the call names, if it names one.
+            user: The user that the call names, if it names one.
+            advance: Whether this is the chat's next turn, and not more of the current one.
+            again: Whether it takes the place of the chat's last turn.
+            by_user: Whether the application holds it in a `with` block of its own, which may span a `yield`.
+
+        Returns:
+            The turn, not yet opened.
+
+        Raises:
+            InputError: If the chat is not named or is not this session's, or if `again` has no store to work on.
+            TransactionError: If a session with no home cannot tell whose call this is.
+        """
+        home = self.running(chat_id) or self.home
+        chat_id = as_chat_id(chat_id) or self.chat_id
         user = as_chat_id(user) or self.user
         if isinstance(self.home, ContextManager):
             self._claim(chat_id)
@@ -96,43 +145,80 @@ class Session:
         check_user(chat_id or "", home._state.user or None, user)
         return Turn(ContextCheckout(home), advance=advance, by_user=by_user)
 
-    def require_a_turn(self) -> None:
-        """For a component whose other calls name their chats, so that its own would be shared by mistake."""
-        if self.running() is None:
-            raise TransactionError(f"Other calls have named their chats, and this one names none. {HOW_TO_NAME_A_CHAT}")
-
     def read(self) -> ContextManager:
-        """The live context or, from a store, a copy that refuses the writes that nothing would store."""
+        """Return the live context or, from a store, a copy that refuses writes. It raises as `running` does."""
         home = self.running() or self.home
-        return home if isinstance(home, ContextManager) else _read_only(home.load(str(self.chat_id), user=self.user))
+        if isinstance(home, ContextManager):
+            return home
+        return _read_only(home.load(str(self.chat_id), user=self.user))
 
     async def aread(self) -> ContextManager:
+        """The async form of `read`."""
         home = self.running() or self.home
-        return (
-            home
-            if isinstance(home, ContextManager)
-            else _read_only(await home.aload(str(self.chat_id), user=self.user))
+        if isinstance(home, ContextManager):
+            return home
+        return _read_only(await home.aload(str(self.chat_id), user=self.user))
+
+    def chat_of_tool_call(self) -> ContextManager | None:
+        """The chat of the call that `tool_calls` says is running, or `None` if the caller needs no such chat."""
+        if self.tool_calls is None:
+            return None
+        call = self.tool_calls.current()
+        if call is None:
+            return None
+        if call in self._chat_by_tool_call:
+            return self._chat_by_tool_call[call]
+        opening = self.tool_calls.opening(call)
+        if opening is None or self._is_in_a_turn():
+            return None
+        return self._start_tool_chat(call, opening)
+
+    def _start_tool_chat(self, call: object, opening: Sequence[Message] = ()) -> ContextManager:
+        chat = _own_context()
+        if opening:
+            add_in_turns(chat, opening)
+        self._chat_by_tool_call[call] = chat
+        self._tool_chats.add(chat)
+        return chat
+
+    def _is_in_a_turn(self) -> bool:
+        """Whether a running turn says which chat is meant."""
+        if self.has_home and isinstance(self.home, ContextManager):
+            return running_copy_of(self.home) is not None
+        return running_context() is not None
+
+    def _running_in_store(self, store: Store, chat_id: str | None) -> ContextManager | None:
+        if chat_id is not None:
+            return next((context for context in enclosing_contexts() if context._chat == (store.key, chat_id)), None)
+        running = running_context()
+        if running and (not self.has_home or _is_kept_in(store, running)):
+            return running
+        raise InputError(
+            "This call does not say which chat it belongs to. Pass a session_id; in LangChain, with a config such as "
+            "{'configurable': {'session_id': 'alice'}}, where 'thread_id' works too."
         )
 
     def _running_unnamed(self, own: ContextManager) -> ContextManager | None:
-        running, has_own_chat = running_context(), any(own._state.progress)
+        """The context that a session with no home is to use in place of its `own` chat, if any."""
+        running = running_context()
+        has_own_chat = any(own._state.progress)
         if running is None:
             if self.serves_turns or may_have_lost_a_turn(self._created, ended_too=not has_own_chat):
                 raise TransactionError(f"No turn is visible here, so this call has no chat. {HOW_TO_NAME_A_CHAT}")
             return None
-        if running not in self._served and running._parent not in self._in_tools:
-            # What runs inside a tool must not land between the call and its result, so it gets a chat for that call.
-            is_in_tool = is_in_a_tool(running)
-            if has_own_chat and not is_in_tool:
+        if running not in self._served and running._parent not in self._tool_chats:
+            if is_in_a_tool(running):  # what runs there must not land between the call and its result
+                self._start_tool_chat(running)
+            elif has_own_chat:
                 raise TransactionError(
                     f"This component has a chat of its own, so it cannot also serve running turns. {HOW_TO_NAME_A_CHAT}"
                 )
             self.serves_turns = not has_own_chat
-            self._served[running] = apart = _own_context() if is_in_tool else None
-            self._in_tools.update([apart] if apart else ())
-        return self._served.get(running) or running
+            self._served.add(running)
+        return self._chat_by_tool_call.get(running, running)
 
     def _claim(self, chat_id: str | None) -> None:
+        """Give a context's one chat the first id that a call names, and refuse any other."""
         self.chat_id = self.chat_id or chat_id
         if chat_id not in (None, self.chat_id):
             raise InputError(
@@ -142,13 +228,25 @@ class Session:
 
 
 def is_in_a_tool(running: ContextManager) -> bool:
-    """Whether this is an agent's context, as one of its tools sees it."""
+    """Whether a running context is an agent's, as one of the agent's tools sees it."""
     newest = running._state.messages.newest(lambda message: message.role != "system")
-    return bool(newest and newest.tool_calls and newest.turn == running.turn_count) and not is_users_turn(running)
+    if newest is None or not newest.tool_calls:
+        return False
+    return newest.turn == running.turn_count and not is_users_turn(running)
 
 
 def context_for_query(given: ContextManager | None = None) -> ContextManager:
-    """For a component that only reads a chat: the given one, or else the running turn's, or else a fresh one."""
+    """Find the chat for a component that only reads one, such as a template.
+
+    Args:
+        given: The context that the component was given, if any.
+
+    Returns:
+        `given`, as its running turn sees it. Without one, the running turn's context, or else a new, empty one.
+
+    Raises:
+        TransactionError: If no context is given, and it is unclear which running turn is meant.
+    """
     if given:
         return running_copy_of(given) or given
     return running_context() or ContextManager()
@@ -166,9 +264,19 @@ def running_copy_of(home: ContextManager) -> ContextManager | None:
 
 
 def as_chat_id(value: object) -> str | None:
+    """A chat's or a user's id as the string that is stored."""
     if not isinstance(value, ChatId | None):
         raise InputError(f"A chat's or a user's id must be a string, an integer or a UUID. Got {checks.brief(value)}.")
-    return None if value is None else checks.name("A chat's id", str(value))
+    if value is None:
+        return None
+    return checks.name("A chat's id", str(value))
+
+
+def _is_kept_in(store: Store, context: ContextManager) -> bool:
+    if not isinstance(context._chat, tuple):
+        return False
+    store_key, _ = context._chat
+    return bool(store_key == store.key)
 
 
 def _own_context() -> ContextManager:

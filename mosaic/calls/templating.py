@@ -31,19 +31,23 @@ class TextTemplate(NamedTuple):
     speakers: Mapping[str, str] = _SPEAKERS
 
     def fit(self, context: ContextManager, request: Request) -> tuple[Prompt, list[Message]]:
+        """Compile a request. Return its prompt, and the template's messages with history and knowledge filled in."""
         from mosaic.compiler.sections.knowledge import KnowledgeSection
         from mosaic.compiler.wire.repair import with_knowledge
 
-        schemas, speakers = (request.tools, request.response_format), {**_SPEAKERS, **self.speakers}
+        schemas = (request.tools, request.response_format)
+        speakers = {**_SPEAKERS, **self.speakers}
         while True:
             prompt = context._compile(request)
-            meter, knowledge = prompt._inputs.meter, prompt._plan[KnowledgeSection].rendered
+            meter = prompt._inputs.meter
+            knowledge = prompt._plan[KnowledgeSection].rendered
             text = "\n".join(transcript_line(speakers[m.role], plain_text(m)) for m in prompt.messages)
             filled = [with_substitution(with_knowledge(m, knowledge), HISTORY_MARK, text) for m in self.worded]
             overhead = meter.overhead(*schemas, filled[0].role == "system")
             raw = meter.request(filled, *schemas) or overhead + sum(map(meter.message, filled))
             # Quoting can cost more than the framing that the compiler allowed for.
-            if (excess := math.ceil(raw * prompt._inputs.margin) - prompt.limit) <= 0:
+            excess = math.ceil(raw * prompt._inputs.margin) - prompt.limit
+            if excess <= 0:
                 return prompt, filled
             held_back = request.frame.held_back + excess + prompt.limit - prompt.tokens
             request = request._replace(frame=replace(request.frame, held_back=held_back))
@@ -55,18 +59,20 @@ def slot_variables(context: ContextManager, lens: Lens, wanted: list[str]) -> di
     A variable that names an internal slot, or a slot that the lens does not select, is an error.
     """
     context._declare_lens(lens)
-    entries, declared = context._state.slots, context._declared
+    entries = context._state.slots
     selected = lens.slot_names(entries)
     found = {}
     for variable in wanted:
         name = selected.get(variable, variable)
-        entry, slot = entries.get(name), declared.get(name)
+        entry = entries.get(name)
+        slot = context._declared.get(name)
         if (entry and not entry.visible) or (slot and slot.persistence == "internal"):
             raise InputError(
                 f"The template uses {{{variable}}}, but slot {name!r} is internal and never reaches a prompt."
             )
         if variable in selected or (lens.all_slots and (entry or slot)):
-            found[variable] = (name, (entry and entry.text) or "")
+            text = entry.text if entry else None
+            found[variable] = (name, text or "")
         elif entry or slot:
             raise InputError(
                 f"The template uses {{{variable}}}, but lens {lens.name!r} does not select that slot. Add it."
@@ -75,7 +81,7 @@ def slot_variables(context: ContextManager, lens: Lens, wanted: list[str]) -> di
 
 
 def tokens_of(text: str, options: Options) -> int:
-    """What to hold back for a text that a framework adds to a request."""
+    """The tokens to hold back for a text that a framework adds to a request."""
     if not text:
         return 0
     meter = meter_for(options.model, options.counter)
@@ -88,6 +94,8 @@ def counted_as_text(options: Options, write: Callable[[Sequence[Message]], str])
 
 
 class _TextCounter:
+    """A counter for a model that is sent a whole chat as one text."""
+
     def __init__(self, write: Callable[[Sequence[Message]], str], meter: Meter) -> None:
         self.__qualname__ = f"{meter.name}, as one text"  # the report names a counter by this
         self._write = write
@@ -103,5 +111,5 @@ class _TextCounter:
 
 @lru_cache(maxsize=32)
 def _counter(write: Callable[[Sequence[Message]], str], meter: Meter) -> _TextCounter:
-    """One object for each kind, since a chat's cached counts belong to their counter."""
+    """The same counter for the same arguments, since a chat's cached counts belong to their counter."""
     return _TextCounter(write, meter)

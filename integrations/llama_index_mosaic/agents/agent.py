@@ -21,20 +21,17 @@ from llama_index_mosaic.agents.run import (
     RUN_KEY,
     Run,
     as_mosaic_memory,
-    calling_run,
     finish_run,
-    in_run,
     memory_for_run,
     open_run_of,
-    result_message,
     run_of,
-    schema_of,
 )
-from llama_index_mosaic.agents.tools import history_tools, is_history_tool
+from llama_index_mosaic.agents.running_tools import calling_run, in_run, result_message
+from llama_index_mosaic.agents.tools import history_tools, is_history_tool, schema_of
+from llama_index_mosaic.conversion.messages import all_to_send, as_question, from_llama, from_llama_index, reply_of
+from llama_index_mosaic.engines.prompts import as_template
 from llama_index_mosaic.memory.memory import MosaicMemory
-from llama_index_mosaic.messages import all_to_send, as_question, from_llama, from_llama_index, reply_of
 from llama_index_mosaic.models import LlamaIndexCall, Rendering, model_of
-from llama_index_mosaic.prompts import as_template
 from mosaic import ContextManager, HistoryTools, InputError, Message
 from mosaic.adapters import AgentStep, Frame, LensLike, Model, ModelCall, OptionKeywords, Settings, awaiting
 from mosaic.calls.templating import counted_as_text, tokens_of
@@ -47,13 +44,24 @@ _AS_XML = Rendering(lambda messages: messages_to_xml_format(list(messages))[-1].
 
 
 class _Step(AgentStep, LlamaIndexCall):
-    pass
+    """The model call of one step."""
 
 
 class MosaicAgent(FunctionAgent):
-    """Each model call fits the limit with its tool schemas, calls and results, and a run is stored whole or not at all.
+    """A `FunctionAgent` whose every model call fits the limit, with its tool schemas, calls and results.
 
-    It takes `FunctionAgent`'s arguments and Mosaic's options. Its tools reach the run's turn by `current_context()`.
+    A run is stored whole or not at all. Its tools reach the run's turn by `current_context()`.
+
+    Args:
+        *args: The arguments of `FunctionAgent`.
+        context: The chat of every run that is given no memory.
+        lens: What a request may hold. By default, the memory's lens, or else everything.
+        limit: The tokens that a request may use. By default, the memory's limit, or else the model's window.
+        **kwargs: The keywords of `FunctionAgent`; `history_tools`; and `reserve`, `model`, `counter`, `recall` and the
+            other options of `ContextManager.compile`.
+
+    Raises:
+        InputError: If the context, the lens or an option is not valid.
     """
 
     history_tools: bool = True
@@ -71,15 +79,27 @@ class MosaicAgent(FunctionAgent):
         options = {name: kwargs.pop(name) for name in OptionKeywords.__annotations__ if name in kwargs}
         super().__init__(*args, **kwargs)
         self._settings = Settings.of(context, lens, limit, options)
-        self.tools = self.tools and [in_run(tool) if isinstance(tool, BaseTool) else tool for tool in self.tools]
+        if self.tools:
+            self.tools = [in_run(tool) if isinstance(tool, BaseTool) else tool for tool in self.tools]
 
     def run(self, *args: Any, **kwargs: Any) -> WorkflowHandler:
-        """The stock method takes `chat_history=[]` for no history, which in a shared memory is the last user's."""
+        """Start a run.
+
+        Args:
+            *args: The arguments of `FunctionAgent.run`, such as the user's message.
+            **kwargs: Its keywords. `memory=MosaicMemory(...)` names the chat.
+
+        Returns:
+            The handler to await or stream. Awaiting it raises `BudgetError` if what a step requires does not fit,
+            and `InputError` if there is no question, or the model cannot call functions.
+        """
+        # The stock method takes `chat_history=[]` for no history, which in a shared memory is the last user's.
         return super().run(*args, **kwargs, has_empty_history=kwargs.get("chat_history") == [])
 
     # What every workflow calls, AgentWorkflow included
 
     async def get_tools(self, input_str: str | None = None) -> Sequence[AsyncBaseTool]:
+        """The agent's tools for the message `input_str`, with the history tools if it has any others."""
         tools = list(await super().get_tools(input_str))
         if tools and self.history_tools and not any(tool.metadata.name in HistoryTools.names for tool in tools):
             tools += history_tools(self._history_in_run)
@@ -88,11 +108,13 @@ class MosaicAgent(FunctionAgent):
     async def take_step(
         self, ctx: AgentContext, llm_input: list[ChatMessage], tools: Sequence[AsyncBaseTool], memory: BaseMemory
     ) -> AgentOutput:
+        """Make one model call. The request is compiled from the run's chat, and not from `llm_input`."""
         if not self.llm.metadata.is_function_calling_model:
             raise InputError(f"MosaicAgent needs a model that calls functions, and {self.llm.class_name()} does not.")
         run = await self._run_for_step(ctx, memory)
-        # Another class of memory may add system text of its own.
-        system = [] if isinstance(memory, MosaicMemory) else leading_system(map(from_llama, llm_input))
+        system: Sequence[Message] = []
+        if not isinstance(memory, MosaicMemory):  # another class of memory may add system text of its own
+            system = leading_system(map(from_llama, llm_input))
         own = [tool for tool in tools if not is_history_tool(tool)]
         schemas = [schema_of(tool.metadata) for tool in own]
         call = await self._fitted(run, before=system, tools=schemas, history_tools=len(own) < len(tools))
@@ -105,6 +127,7 @@ class MosaicAgent(FunctionAgent):
         return AgentOutput(response=response.message, tool_calls=calls or [], raw=raw, current_agent_name=self.name)
 
     async def handle_tool_call_results(self, ctx: Context, results: list[ToolCallResult], memory: BaseMemory) -> None:
+        """Add the tools' results to the run's turn."""
         context = (await open_run_of(ctx)).context
         context.add_messages([result_message(result) for result in results])
         direct = next((result for result in results if result.return_direct and not result.tool_output.is_error), None)
@@ -112,6 +135,7 @@ class MosaicAgent(FunctionAgent):
             context.add_message("assistant", direct.tool_output.content)
 
     async def finalize(self, ctx: Context, output: AgentOutput, memory: BaseMemory) -> AgentOutput:
+        """Store the run, and return its output."""
         await finish_run(ctx)
         return output
 
@@ -119,7 +143,9 @@ class MosaicAgent(FunctionAgent):
 
     @step
     async def init_run(self, ctx: Context, ev: AgentWorkflowStartEvent) -> AgentInput:
-        if isinstance(given := ev.get("memory"), MosaicMemory):
+        """Open the run's turn, and put the question in it."""
+        given = ev.get("memory")
+        if isinstance(given, MosaicMemory):
             given._check_holds(self._settings.context)
         if not await ctx.store.get("memory", default=None):
             await ctx.store.set("memory", given or memory_for_run(self._settings.context))
@@ -139,6 +165,7 @@ class MosaicAgent(FunctionAgent):
 
     @step
     async def parse_agent_output(self, ctx: Context, ev: AgentOutput) -> StopEvent | AgentInput | ToolCall | None:
+        """The stock step, kept from writing to the memory."""
         event: StopEvent | AgentInput | ToolCall | None = await super().parse_agent_output(
             await self._for_stock_step(ctx), ev
         )
@@ -146,6 +173,7 @@ class MosaicAgent(FunctionAgent):
 
     @step
     async def aggregate_tool_results(self, ctx: Context, ev: ToolCallResult) -> AgentInput | StopEvent | None:
+        """The stock step, kept from compiling a history that would not be sent."""
         event: AgentInput | StopEvent | None = await super().aggregate_tool_results(await self._for_stock_step(ctx), ev)
         return event
 
@@ -154,7 +182,8 @@ class MosaicAgent(FunctionAgent):
     ) -> ChatResponse:
         """The last call of a run that is out of steps. Its input ends in the instruction to answer now."""
         run = await open_run_of(ctx)
-        call, stock = await self._fitted(run, after=from_llama_index(llm_input[-1:])), super()._get_llm_response
+        call = await self._fitted(run, after=from_llama_index(llm_input[-1:]))
+        stock = super()._get_llm_response
 
         def send() -> Awaitable[ChatResponse]:
             model, messages = call.request_to(self.llm)
@@ -167,13 +196,15 @@ class MosaicAgent(FunctionAgent):
 
     async def _for_stock_step(self, ctx: Context) -> Any:
         """The context for a stock step, whose history is used only for structured output: `take_step` has its own."""
-        run, memory = await run_of(ctx), await ctx.store.get("memory")
+        run = await run_of(ctx)
+        memory = await ctx.store.get("memory")
 
         async def history(input: str | None = None) -> list[ChatMessage]:
             if run is None or not (run.is_committed or isinstance(memory, MosaicMemory)):  # for its system text
                 return list(await memory.aget(input))
-            is_wanted = run.is_committed and (self.output_cls or self.structured_output_fn)
-            return await self._history_to_structure(run) if is_wanted else [ChatMessage(run.question)]
+            if run.is_committed and (self.output_cls or self.structured_output_fn):
+                return await self._history_to_structure(run)
+            return [ChatMessage(run.question)]
 
         return with_memory_replaced(ctx, history)
 
@@ -201,9 +232,11 @@ class MosaicAgent(FunctionAgent):
         return await open_run_of(ctx)
 
     async def _begin(self, ctx: Any, run: Run, question: str) -> None:
+        """Make a run the workflow's open one, with the workflow's state worded into its question."""
         run.question = question
         state = await ctx.store.get("state", default=None)
-        if state and (asked := open_question(run.context)):
+        asked = open_question(run.context)
+        if state and asked:
             lens, _ = run.memory._settings_for(self.llm, self._settings)
             run.worded = as_template(self.state_prompt).format(state=state, msg=lens.messages.clip(asked).content)
         await ctx.store.set(RUN_KEY, run)
@@ -222,15 +255,15 @@ class MosaicAgent(FunctionAgent):
         tools: Sequence[Any] = (),
         history_tools: bool = False,
     ) -> _Step:
+        """Fit a step's request, with the messages that go `before` and `after` the chat."""
         lens, options = run.memory._settings_for(self.llm, self._settings)
-        asked = open_question(run.context) if run.worded else None
-        frame = Frame(before, with_text(asked, run.worded) if asked and run.worded else None, after)
-        system = None if before else self.system_prompt
+        asked = open_question(run.context)
+        worded = with_text(asked, run.worded) if asked and run.worded else None
+        system = None if before else self.system_prompt  # the workflow has put it first in `before`
         blocks = run.memory._binding.blocks
-        run.remembered = (
-            await blocks.fill(awaiting, run.context, lens, None) if run.remembered is None else run.remembered
-        )
-        frame = replace(frame, before=[*before, *run.remembered])
+        if run.remembered is None:
+            run.remembered = await blocks.fill(awaiting, run.context, lens, None)
+        frame = Frame([*before, *run.remembered], worded, after)
         call = _Step(run.context, lens, options, system=system, frame=frame)
         call.history_tools = history_tools
         run.view.note(await call.fit(awaiting, model_of(self.llm, tools)))
@@ -245,6 +278,7 @@ class MosaicAgent(FunctionAgent):
 
 
 def _add_question(run: Run, message: str | ChatMessage | None, history: list[ChatMessage] | None) -> str:
+    """Put the caller's history and message into the run's chat, and return the text of the question."""
     given = None if history is None else from_llama_index(history)
     if given is not None:
         synchronize(run.context, given, run.view)

@@ -1,36 +1,24 @@
-"""One run of an agent: a turn that stays open over many workflow steps, and its tools' place in that turn."""
+"""One run of an agent: a turn that stays open over many workflow steps."""
 
 from __future__ import annotations
 
 import json
 import uuid
 from collections.abc import Mapping, Sequence
-from contextvars import ContextVar
-from functools import lru_cache
 from typing import Any, Self
 
-from llama_index.core.agent.workflow import ToolCallResult
-from llama_index.core.base.llms.types import ChatMessage
 from llama_index.core.memory import BaseMemory
-from llama_index.core.tools import BaseTool, FunctionTool, ToolMetadata, ToolOutput, adapt_to_async_tool
-from llama_index.core.workflow import Context
-from pydantic import BaseModel
 
+from llama_index_mosaic.conversion.messages import from_llama_index, to_llama_index
 from llama_index_mosaic.memory.memory import MosaicMemory
-from llama_index_mosaic.messages import from_llama, from_llama_index, to_llama_index
 from mosaic import ContextManager, Message, TransactionError
 from mosaic.adapters import Turn, running_context
 from mosaic.turns.syncing import LastView, catch_up, synchronize
-from mosaic.turns.working_copies import messages_added, parallel_step, resume_changes, saved_changes
+from mosaic.turns.working_copies import messages_added, resume_changes, saved_changes
 
 RUN_KEY = "mosaic_run"
 MIRROR_KEY = "mosaic_memory"
-"""Beside a memory of another class, this one holds the slots and a copy of its messages."""
-
-_CONTEXT_PARAMETER = "__mosaic_workflow_context"
-
-
-_calling: ContextVar[Run] = ContextVar("mosaic_calling_run")
+"""The key of the `MosaicMemory` that stands beside a memory of another class, with slots and a copy of its messages."""
 
 
 class Run:
@@ -58,12 +46,19 @@ class Run:
         self.is_open = False
 
     async def open(self, memory: MosaicMemory) -> Self:
-        if not self.is_open:
-            view, turn = memory._binding.recent.view, memory._binding.session.turn(advance=self._advance)
-            context = await turn.aopen()
-            if not self.is_open:  # parallel tools of a resumed run all come here
-                resume_changes(context, self._staged)
-                self.context, self.memory, self.view, self._turn, self.is_open = context, memory, view, turn, True
+        """Open the run's turn on a memory's chat, with any changes that were saved. An open run stays as it is."""
+        if self.is_open:
+            return self
+        view = memory._binding.recent.view
+        turn = memory._binding.session.turn(advance=self._advance)
+        context = await turn.aopen()
+        if not self.is_open:  # parallel tools of a resumed run all come here
+            resume_changes(context, self._staged)
+            self.context = context
+            self.memory = memory
+            self.view = view
+            self._turn = turn
+            self.is_open = True
         return self
 
     @property
@@ -115,11 +110,16 @@ def memory_for_run(context: ContextManager | None) -> MosaicMemory:
 
 
 async def memory_of(ctx: Any) -> MosaicMemory | None:
+    """The `MosaicMemory` of a workflow's context: its memory, or the mirror of that."""
     memory = await ctx.store.get("memory", default=None)
-    return memory if isinstance(memory, MosaicMemory) else await ctx.store.get(MIRROR_KEY, default=None)
+    if isinstance(memory, MosaicMemory):
+        return memory
+    mirror: MosaicMemory | None = await ctx.store.get(MIRROR_KEY, default=None)
+    return mirror
 
 
 async def run_of(ctx: Any) -> Run | None:
+    """The run of a workflow's context, opened if it was saved, or `None` if there is none."""
     run: Run | None = await ctx.store.get(RUN_KEY, default=None)
     if run is None or run.is_open:
         return run
@@ -128,6 +128,7 @@ async def run_of(ctx: Any) -> Run | None:
 
 
 async def open_run_of(ctx: Any) -> Run:
+    """The run of a workflow's context, which must have one."""
     run = await run_of(ctx)
     if run is None:
         raise TransactionError("This agent has no run open. A run begins with `agent.run` or `take_step`.")
@@ -135,11 +136,14 @@ async def open_run_of(ctx: Any) -> Run:
 
 
 async def finish_run(ctx: Any) -> None:
+    """Commit the run, and give its messages to the workflow's memory if that is of another class."""
     run = await open_run_of(ctx)
     await run.commit()
     await ctx.store.set(RUN_KEY, None)
-    if (mirror := await ctx.store.get(MIRROR_KEY, default=None)) and mirror._binding is run.memory._binding:
-        await (await ctx.store.get("memory")).aput_messages(to_llama_index(messages_added(run.context)))
+    mirror = await ctx.store.get(MIRROR_KEY, default=None)
+    if mirror and mirror._binding is run.memory._binding:
+        memory = await ctx.store.get("memory")
+        await memory.aput_messages(to_llama_index(messages_added(run.context)))
 
 
 async def as_mosaic_memory(ctx: Any, memory: BaseMemory, context: ContextManager | None) -> MosaicMemory:
@@ -148,75 +152,13 @@ async def as_mosaic_memory(ctx: Any, memory: BaseMemory, context: ContextManager
         return memory
     mirror = await memory_of(ctx) or memory_for_run(context)
     await ctx.store.set(MIRROR_KEY, mirror)
-    binding, messages = mirror._binding, from_llama_index(await memory.aget_all())
-    is_private, view = binding.owns_chat and binding.session.running() is None, binding.recent.view
+    binding = mirror._binding
+    messages = from_llama_index(await memory.aget_all())
+    is_private = binding.owns_chat and binding.session.running() is None
+    view = binding.recent.view
     async with binding.session.turn(advance=False) as copy:
         if is_private:  # nothing but the other memory can have written this chat
             synchronize(copy, messages, view)
         else:
             catch_up(copy, messages)
     return mirror
-
-
-class ToolInRun(FunctionTool):
-    """A tool whose `current_context()` is a step of the run's turn. One that fails writes nothing.
-
-    `AgentWorkflow` calls tools itself, in tasks of their own, and hands its `Context` only to a `FunctionTool`.
-    """
-
-    requires_context = True
-    ctx_param_name = _CONTEXT_PARAMETER
-
-    def __init__(self, tool: BaseTool) -> None:
-        self._tool = adapt_to_async_tool(tool)
-        self._metadata = tool.metadata
-
-    def call(self, *args: Any, **kwargs: Any) -> ToolOutput:
-        return self._tool.call(*args, **kwargs)
-
-    __call__ = call
-
-    async def acall(self, *args: Any, **kwargs: Any) -> ToolOutput:
-        tool = self._tool
-        ctx: Context | None = kwargs.pop(_CONTEXT_PARAMETER, None)
-        if ctx and isinstance(tool, FunctionTool) and tool.requires_context and tool.ctx_param_name:
-            kwargs[tool.ctx_param_name] = ctx
-        run = await run_of(ctx) if ctx else None
-        if run is None:
-            return await tool.acall(*args, **kwargs)
-        token = _calling.set(run)
-        try:
-            with parallel_step(run.context):
-                return await tool.acall(*args, **kwargs)
-        finally:
-            _calling.reset(token)
-
-    def __getattr__(self, name: str) -> Any:
-        return getattr(object.__getattribute__(self, "_tool"), name)
-
-
-def calling_run() -> Run:
-    """The run whose tool is being called."""
-    if (run := _calling.get(None)) is None:
-        raise TransactionError("This tool works only in a run of its agent.")
-    return run
-
-
-def in_run(tool: BaseTool) -> ToolInRun:
-    return tool if isinstance(tool, ToolInRun) else ToolInRun(tool)
-
-
-def result_message(result: ToolCallResult) -> Message:
-    labels = {"tool_call_id": result.tool_id}
-    return from_llama(ChatMessage(role="tool", blocks=result.tool_output.blocks, additional_kwargs=labels))
-
-
-def schema_of(tool: ToolMetadata) -> dict[str, Any]:
-    if type(tool) is not ToolMetadata:  # a subclass may make its schema another way
-        return tool.to_openai_tool(skip_length_check=True)
-    return _cached_schema(tool.name, tool.description, tool.fn_schema)
-
-
-@lru_cache(maxsize=256)
-def _cached_schema(name: str | None, description: str, arguments: type[BaseModel] | None) -> dict[str, Any]:
-    return ToolMetadata(description, name, arguments).to_openai_tool(skip_length_check=True)

@@ -1,12 +1,14 @@
-"""Mosaic's own tools, as LlamaIndex tools."""
+"""Mosaic's own tools as LlamaIndex tools, and the schema of any tool."""
 
 from __future__ import annotations
 
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field
+from functools import lru_cache
 from typing import Any
 
 from llama_index.core.tools import AsyncBaseTool, ToolMetadata, ToolOutput
+from pydantic import BaseModel
 
 from mosaic import HistoryTools, Slot
 from mosaic.adapters import SlotTool
@@ -15,7 +17,7 @@ from mosaic.values.checks import thaw
 
 @dataclass
 class _Described(ToolMetadata):
-    """For a tool whose arguments have a JSON schema, and no class."""
+    """The metadata of a tool whose arguments have a JSON schema, and no class."""
 
     parameters: Mapping[str, Any] = field(default_factory=dict)
 
@@ -25,10 +27,11 @@ class _Described(ToolMetadata):
 
 
 class _OwnTool(AsyncBaseTool):
-    """`run` takes the arguments, and gives the result and whether it is an error."""
+    """A tool made of a schema and `run`, which takes the arguments and gives the result and whether it is an error."""
 
     def __init__(self, schema: Mapping[str, Any], run: Callable[[Mapping[str, Any]], tuple[str, bool]]) -> None:
-        self._metadata, self._run = _Described(**schema), run
+        self._metadata = _Described(**schema)
+        self._run = run
 
     @property
     def metadata(self) -> ToolMetadata:
@@ -46,12 +49,27 @@ class _OwnTool(AsyncBaseTool):
 def slot_tool(
     slot: Slot[Any], *, name: str | None = None, description: str | None = None, writer: str = "model"
 ) -> AsyncBaseTool:
-    """A tool by which the model sets the slot, as `writer`. A value that is refused goes back to it as an error."""
+    """Make a tool by which a `MosaicAgent`'s model sets a slot. A value that is refused goes back to it as an error.
+
+    Args:
+        slot: The slot to set.
+        name: The tool's name. By default, `set_` and the slot's name.
+        description: What the model is told of the tool.
+        writer: The name under which the tool writes, which the slot's owners are checked against.
+
+    Returns:
+        The tool.
+
+    Raises:
+        InputError: If the slot is internal.
+    """
     tool = SlotTool(slot, name, description, writer)
     return _OwnTool({"name": tool.name, "description": tool.description, "parameters": tool.parameters}, tool.run)
 
 
 def history_tools(opened: Callable[[], HistoryTools]) -> list[AsyncBaseTool]:
+    """`search_history` and `read_history`. Each call of one asks `opened` for the chat to work on."""
+
     def tool(schema: Mapping[str, Any]) -> AsyncBaseTool:
         return _OwnTool(schema, lambda arguments: (opened().run(schema["name"], arguments), False))
 
@@ -59,4 +77,17 @@ def history_tools(opened: Callable[[], HistoryTools]) -> list[AsyncBaseTool]:
 
 
 def is_history_tool(tool: AsyncBaseTool) -> bool:
+    """Whether a tool is one of those that `history_tools` makes."""
     return isinstance(tool.metadata, _Described) and tool.metadata.name in HistoryTools.names
+
+
+def schema_of(tool: ToolMetadata) -> dict[str, Any]:
+    """A tool's schema in OpenAI's format."""
+    if type(tool) is not ToolMetadata:  # a subclass may make its schema another way
+        return tool.to_openai_tool(skip_length_check=True)
+    return _cached_schema(tool.name, tool.description, tool.fn_schema)
+
+
+@lru_cache(maxsize=256)
+def _cached_schema(name: str | None, description: str, arguments: type[BaseModel] | None) -> dict[str, Any]:
+    return ToolMetadata(description, name, arguments).to_openai_tool(skip_length_check=True)

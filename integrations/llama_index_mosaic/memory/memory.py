@@ -14,11 +14,12 @@ from llama_index.core.prompts.utils import get_template_vars
 from pydantic import PrivateAttr, SerializationInfo, SerializerFunctionWrapHandler, model_serializer
 
 from llama_index_mosaic.callers import watch_callers
+from llama_index_mosaic.conversion.messages import all_to_send, from_llama_index, to_llama_index
 from llama_index_mosaic.knowledge import take_nodes
-from llama_index_mosaic.memory.binding import Binding, dump, load
+from llama_index_mosaic.memory.binding import Binding
 from llama_index_mosaic.memory.blocks import Blocks
-from llama_index_mosaic.messages import all_to_send, from_llama_index, to_llama_index
-from llama_index_mosaic.models import LlamaIndexCall, model_of, with_limit
+from llama_index_mosaic.memory.saving import dump, load
+from llama_index_mosaic.models import LlamaIndexCall, model_of, with_default_limit
 from mosaic import ContextManager, InputError, Lens, Message, Report, Store, TransactionError
 from mosaic.adapters import (
     Frame,
@@ -43,15 +44,30 @@ _KEYWORDS = ("token_limit", "lens", "store", "session_id", "user_id", "context",
 
 
 class MosaicMemory(BaseMemory):
-    """Keeps a whole chat, and hands out what fits `token_limit`: recent messages, recalled ones and the slots.
+    """A memory that keeps a whole chat, and hands out what fits: recent messages, recalled ones and the slots.
 
     The chat is `session_id` in `store`, or `context`, or else the memory's own. A memory that was given none of
     these, and no history, serves running turns instead if it is first used in one.
+
+    Args:
+        token_limit: The tokens that history and the question may use. By default, the window of `llm`, or 30,000.
+        lens: What a request may hold. By default, everything.
+        store: The store that keeps the chat.
+        session_id: The chat's id. By default, a new one.
+        user_id: The user that the chat belongs to.
+        context: A context that holds the chat, in place of a store.
+        chat_history: The messages that an empty chat starts with.
+        llm: The model whose tokenizer counts, and whose window is the default limit.
+        memory_blocks: LlamaIndex's memory blocks. They are read for each request, and get what leaves the window.
+        **options: `reserve`, `model`, `counter`, `recall` and the other options of `ContextManager.compile`.
+
+    Raises:
+        InputError: If an argument is unknown or not valid, or both `store` and `context` are given.
     """
 
     token_limit: int | None = None
     session_id: str
-    _own: Binding = PrivateAttr()
+    _binding: Binding = PrivateAttr()
 
     def __init__(
         self,
@@ -80,25 +96,32 @@ class MosaicMemory(BaseMemory):
         super().__init__(token_limit=token_limit, session_id=chat_id)  # type: ignore[call-arg]
         watch_callers()
         if saved is not None:
-            self._own = load(saved, chat_id)
+            self._binding = load(saved, chat_id)
             self.configure(lens, **options)
             return
         _check_store(store, context)
-        home = store or context or (None if session_id is None and not chat_history else ContextManager())
-        self._own = own = Binding(Session(home, chat_id, user=user_id), chat_id, not (store or context), settings)
-        own.own_calls.view.is_unnamed = own.owns_chat and session_id is None
-        own.blocks = Blocks(memory_blocks, chat_id)
+        home = store or context
+        owns_chat = home is None
+        if owns_chat and (session_id is not None or chat_history):  # it is one chat, so it serves no running turns
+            home = ContextManager()
+        self._binding = Binding(Session(home, chat_id, user=user_id), chat_id, owns_chat, settings)
+        self._binding.blocks = Blocks(memory_blocks, chat_id)
+        is_unnamed = owns_chat and session_id is None
+        if is_unnamed:
+            self._binding.mark_unnamed(())
         if chat_history and not self.context.recent(1):  # a stored chat has gone on from there
             self.set(chat_history)
-            own.opening = [m.id for m in self.context.all_messages()] if own.is_unnamed else ()
+            if is_unnamed:
+                self._binding.mark_unnamed([message.id for message in self.context.all_messages()])
 
     @classmethod
     def from_defaults(cls, **kwargs: Any) -> Self:
-        """Takes the constructor's keywords, each optional. `llm` gives the model's name and the default limit."""
+        """Make a memory from `kwargs`, which are the constructor's keywords."""
         return cls(**kwargs)
 
     @classmethod
     def class_name(cls) -> str:
+        """The name under which LlamaIndex saves the memory."""
         return "MosaicMemory"
 
     # Mosaic's side
@@ -110,7 +133,7 @@ class MosaicMemory(BaseMemory):
 
     @property
     def report(self) -> Report | None:
-        """The report of the last request that was made from this memory."""
+        """The report of the last request that was made from this memory, or `None` before the first."""
         try:
             prompt = self._binding.recent.view.prompt
         except TransactionError:  # it serves running turns, and there is none here
@@ -118,61 +141,101 @@ class MosaicMemory(BaseMemory):
         return prompt.report if prompt else None
 
     def turn(self, *, again: bool = False) -> Turn:
-        """One atomic turn, for `with` or `async with`. What an engine or agent puts meanwhile is part of it.
+        """Make one atomic turn. What an engine or agent puts into the memory meanwhile is part of it.
 
-        With `again`, it takes the place of the last turn.
+        Args:
+            again: Whether it takes the place of the last turn.
+
+        Returns:
+            The turn, for `with` or `async with`, which gives its context.
+
+        Raises:
+            InputError: If `again` is asked of a chat that is in no store.
         """
         return self._binding.session.turn(again=again, by_user=True)
 
     def configure(self, lens: LensLike | None = None, **options: Unpack[OptionKeywords]) -> None:
-        """Set the lens or options, such as the functions and models that a trip through JSON leaves behind."""
-        binding = self._own
+        """Set the lens or options, such as the functions and models that a trip through JSON leaves behind.
+
+        Args:
+            lens: The new lens, or `None` to keep the present one.
+            **options: `reserve`, `model`, `counter`, `recall` and the other options of `ContextManager.compile`.
+
+        Raises:
+            InputError: If the lens or an option is not valid.
+        """
+        binding = self._binding
         binding.settings = Settings.of(None, lens, None, options).over(binding.settings)
-        binding.missing -= {*options, *(() if lens is None else ("lens",))}
+        binding.missing -= {*options}
+        if lens is not None:
+            binding.missing -= {"lens"}
 
     # LlamaIndex's side
 
     @property
     def tokenizer_fn(self) -> Callable[[str], Sized]:
-        """`SimpleChatEngine` tells a memory that has this how long its system prompt is."""
+        """A function whose result is as long as a text's tokens. `SimpleChatEngine` measures its prompt with it."""
         return lambda text: range(tokens_of(text, self._binding.settings.options))
 
     def get(self, input: str | None = None, initial_token_count: int = 0, **kwargs: Any) -> list[ChatMessage]:
+        """Compile the history for a request.
+
+        Args:
+            input: The question, which decides what is recalled. If it is not stored yet, room is left for it.
+            initial_token_count: The tokens to leave for what the caller adds, such as a system prompt.
+            **kwargs: Ignored.
+
+        Returns:
+            New message objects that fit the limit.
+
+        Raises:
+            BudgetError: If what is required does not fit.
+        """
         return finish(self._get(blocking, input, initial_token_count))
 
     async def aget(self, input: str | None = None, initial_token_count: int = 0, **kwargs: Any) -> list[ChatMessage]:
+        """The async form of `get`."""
         return await self._get(awaiting, input, initial_token_count)
 
     def get_all(self) -> list[ChatMessage]:
+        """Return every stored message, as it was given."""
         return to_llama_index(self.context.all_messages())
 
     async def aget_all(self) -> list[ChatMessage]:
+        """The async form of `get_all`."""
         return to_llama_index((await self._binding.session.aread()).all_messages())
 
     def put(self, message: ChatMessage) -> None:
+        """Store `message`. A user's message starts the next turn."""
         self.put_messages([message])
 
     async def aput(self, message: ChatMessage) -> None:
+        """The async form of `put`."""
         await self.aput_messages([message])
 
     def put_messages(self, messages: list[ChatMessage]) -> None:
+        """Store `messages`, all or none. Each question starts a turn."""
         new = from_llama_index(messages)
         with self._turn_for(new) as context:
             add_in_turns(context, self._binding.recent.view.with_record(context, new))
 
     async def aput_messages(self, messages: list[ChatMessage]) -> None:
+        """The async form of `put_messages`."""
         new = from_llama_index(messages)
         async with self._turn_for(new) as context:
             add_in_turns(context, self._binding.recent.view.with_record(context, new))
 
     def set(self, messages: list[ChatMessage]) -> None:
-        """Add what is new in the list, after rewinding the chat to where the list departs from it, if it does."""
-        given, view = self._as_whole_chat(messages), self._binding.recent.view
+        """Store what is new in `messages`, after rewinding the chat to where they depart from it, if they do."""
+        given = self._as_whole_chat(messages)
+        view = self._binding.recent.view
         with self._binding.session.turn(advance=False) as context:
             synchronize(context, given, view)
 
     async def aset(self, messages: list[ChatMessage]) -> None:
-        given, view = self._as_whole_chat(messages), self._binding.recent.view
+        """The async form of `set`."""
+        given = self._as_whole_chat(messages)
+        view = self._binding.recent.view
         async with self._binding.session.turn(advance=False) as context:
             synchronize(context, given, view)
 
@@ -182,6 +245,7 @@ class MosaicMemory(BaseMemory):
             self._forget(context)
 
     async def areset(self) -> None:
+        """The async form of `reset`."""
         async with self._binding.session.turn(advance=False) as context:
             self._forget(context)
 
@@ -189,21 +253,19 @@ class MosaicMemory(BaseMemory):
 
     @model_serializer(mode="wrap")
     def custom_model_dump(self, handler: SerializerFunctionWrapHandler, info: SerializationInfo) -> dict[str, Any]:
-        return {**handler(self), "saved": dump(self._own, with_secrets=False), "class_name": self.class_name()}
+        """What `model_dump()` gives. A chat that has internal slots is left out, since tracers call it."""
+        return {**handler(self), "saved": dump(self._binding, with_secrets=False), "class_name": self.class_name()}
 
     def to_dict(self, **kwargs: Any) -> dict[str, Any]:
+        """Return JSON data for `from_dict`, with the whole chat unless a store keeps it. `kwargs` are ignored."""
         fields = {"token_limit": self.token_limit, "session_id": self.session_id, "class_name": self.class_name()}
-        return {**fields, "saved": dump(self._own, with_secrets=True)}
+        return {**fields, "saved": dump(self._binding, with_secrets=True)}
 
     def __deepcopy__(self, memo: object = None) -> Self:
         return self.__copy__()  # a workflow goes on with its copy, and the user with the original
 
     def __reduce__(self) -> tuple[Any, ...]:
         return type(self).from_dict, (self.to_dict(),)
-
-    @property
-    def _binding(self) -> Binding:
-        return self._own.for_caller()
 
     def _settings_for(self, llm: LLM, own: Settings) -> tuple[Lens, Options]:
         """The lens and options for an engine or agent. Its model's window caps the limit that it takes from here."""
@@ -212,13 +274,15 @@ class MosaicMemory(BaseMemory):
         return settings.lens, model_of(llm).complete(settings.options, within_window=own.options.limit is None)
 
     def _is_chat_of(self, other: BaseMemory) -> bool:
-        if not isinstance(other, MosaicMemory):
+        """Whether another memory holds the same chat as this one."""
+        if not isinstance(other, MosaicMemory) or self.session_id != other.session_id:
             return False
-        bindings = (self._binding, other._binding)
+        home = self._binding.session.home
+        other_home = other._binding.session.home
+        if isinstance(home, Store) or isinstance(other_home, Store):
+            return isinstance(home, Store) and isinstance(other_home, Store) and home.key == other_home.key
         # A context of the caller's comes back from JSON in another process as the memory's own.
-        are_given = not any(binding.owns_chat for binding in bindings)
-        homes = {getattr(b.session.home, "key", b.session.home if are_given else None) for b in bindings}
-        return self.session_id == other.session_id and len(homes) == 1
+        return self._binding.owns_chat or other._binding.owns_chat or home is other_home
 
     def _check_holds(self, context: ContextManager | None) -> None:
         """Refuse an engine's or agent's context that is not this memory's."""
@@ -226,15 +290,18 @@ class MosaicMemory(BaseMemory):
             raise InputError("The memory holds the chat, so pass context= to MosaicMemory instead.")
 
     def _as_whole_chat(self, messages: list[ChatMessage]) -> list[Message]:
-        self._binding.note_given(given := from_llama_index(messages), is_all=True)
+        given = from_llama_index(messages)
+        self._binding.note_given(given, is_all=True)
         return given
 
     def _turn_for(self, arriving: Sequence[Message]) -> Turn:
         """The turn for messages that are being put. One that starts with a question is the chat's next."""
         self._binding.note_given(arriving)
-        if questions := [message for message in arriving if message.role == "user"]:
+        questions = [message for message in arriving if message.role == "user"]
+        if questions:
             recent = self._binding.recent
-            recent.put_first, recent.announced = questions[-1].content != recent.announced, None
+            recent.put_first = questions[-1].content != recent.announced
+            recent.announced = None
         return self._binding.session.turn(advance=bool(arriving) and arriving[0].role == "user")
 
     def _forget(self, context: ContextManager) -> None:
@@ -249,17 +316,20 @@ class MosaicMemory(BaseMemory):
         passes its stored question at every step, and appends nothing.
         """
         checks.whole_number("initial_token_count", held_back)
-        settings, recent = self._binding.complete_settings(), self._binding.recent
-        context = await io((turn := self._binding.session.turn(advance=False)).open, turn.aopen)
+        settings = self._binding.complete_settings()
+        recent = self._binding.recent
+        turn = self._binding.session.turn(advance=False)
+        context = await io(turn.open, turn.aopen)
         stored = open_question(context) if recent.put_first else None
         question = None if stored and stored.content == asked else asked
-        recent.announced, recent.put_first = question, question is None
+        recent.announced = question
+        recent.put_first = question is None
         frame = Frame(question_follows=question is not None, held_back=held_back)
         with draft_of(context, next_turn=frame.question_follows) as draft:
             take_nodes(draft, [], settings.lens)  # the engine sends its nodes itself
             unstored = None if question is None else Message("user", question)
             frame = replace(frame, before=await self._binding.blocks.fill(io, draft, settings.lens, unstored))
-            options = with_limit(settings.options, self.token_limit)
+            options = with_default_limit(settings.options, self.token_limit)
             call = await LlamaIndexCall(draft, settings.lens, options, question=question, frame=frame).fit(io)
         await self._binding.blocks.flush(io, context, call, settings.lens)
         await io(turn.commit, turn.acommit)

@@ -20,20 +20,28 @@ _WITHOUT_CHAT = replace(EVERYTHING, name="without the chat", messages=replace(EV
 
 
 def lens_for_query(lens: Lens, context: ContextManager) -> Lens:
-    """A tool's query and a sub-question stand alone, so they get the chat only through a lens that was given."""
+    """The lens for a query. A tool's query and a sub-question stand alone, so only a given lens shows them the chat."""
+    if lens is not EVERYTHING:
+        return lens
     is_sub_question = is_inside(SubQuestionQueryEngine) and global_stack_trace_ids.get().count("query") > 1
-    return _WITHOUT_CHAT if lens is EVERYTHING and (is_sub_question or is_in_a_tool(context)) else lens
+    if is_sub_question or is_in_a_tool(context):
+        return _WITHOUT_CHAT
+    return lens
 
 
 def are_numbered(nodes: Sequence[NodeWithScore]) -> bool:
-    """Whether they are a `CitationQueryEngine`'s."""
+    """Whether the nodes begin "Source 1:", "Source 2:" and so on, as a `CitationQueryEngine`'s do."""
     return bool(nodes) and all(n.node.get_content().startswith(f"Source {at}:\n") for at, n in enumerate(nodes, 1))
 
 
 def numbered(scored: NodeWithScore, number: int | None) -> NodeWithScore:
     """A copy of the node under another number, or under none."""
-    node, text = scored.node.model_copy(), scored.node.get_content()
-    node.set_content(
-        (f"Source {number}:\n" if number else "") + text[found.end() if (found := _NUMBERED.match(text)) else 0 :]
-    )
+    text = scored.node.get_content()
+    old_number = _NUMBERED.match(text)
+    if old_number:
+        text = text[old_number.end() :]
+    if number:
+        text = f"Source {number}:\n{text}"
+    node = scored.node.model_copy()
+    node.set_content(text)
     return NodeWithScore(node=node, score=scored.score)

@@ -36,7 +36,8 @@ class QueryCall(LlamaIndexCall):
         output_cls: type[BaseModel] | None,
     ) -> None:
         self.llm = llm.model_copy(update={"system_prompt": None}) if llm.system_prompt else llm
-        self.template, self.rendering = template, Rendering(llm.messages_to_prompt, llm.completion_to_prompt)
+        self.template = template
+        self.rendering = Rendering(llm.messages_to_prompt, llm.completion_to_prompt)
         self.profile = model_of(llm)
         options = self.profile.complete(settings.options)
         frame = replace(frame, held_back=tokens_of(added_text(self.llm), options))
@@ -53,18 +54,22 @@ class QueryCall(LlamaIndexCall):
         elif output_cls:
             instructions = PydanticOutputParser(output_cls).get_format_string(escape_json=False)
             frame = replace(frame, after=[*frame.after, Message("user", instructions)])
-        options = options if llm.metadata.is_chat_model else counted_as_text(options, self.rendering)
+        if not llm.metadata.is_chat_model:
+            options = counted_as_text(options, self.rendering)
         parts = {"system": llm.system_prompt, "question": question, "frame": frame}
         super().__init__(context, settings.lens, options, **parts)
 
     async def predict(self, io: Io) -> str:
+        """Send the request, and return the text of the answer."""
         text: str = await self.send(lambda: io(partial(self.through, "predict"), partial(self.through, "apredict")))
         return text
 
     def through(self, method: str, *arguments: Any) -> Any:
         """Call one of the model's methods that take a template, such as `predict`, with the prompt as one."""
         template = _Finished(metadata={}, template_vars=[], kwargs={}, output_parser=None)
-        template._call, (llm, template._messages) = self, self.request_to(self.llm)
+        llm, messages = self.request_to(self.llm)
+        template._call = self
+        template._messages = messages
         return getattr(llm, method)(*arguments, template)
 
 

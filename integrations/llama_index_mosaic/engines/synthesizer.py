@@ -21,13 +21,13 @@ from llama_index.core.types import RESPONSE_TEXT_TYPE
 from llama_index_instrumentation import get_dispatcher
 from pydantic import BaseModel
 
-from llama_index_mosaic import responses
 from llama_index_mosaic.callers import watch_callers
+from llama_index_mosaic.engines import responses
+from llama_index_mosaic.engines.prompts import MosaicPromptTemplate, as_template, frame_of
+from llama_index_mosaic.engines.queries import are_numbered, lens_for_query, numbered
+from llama_index_mosaic.engines.query_call import QueryCall
+from llama_index_mosaic.engines.reading import as_nodes, condensed
 from llama_index_mosaic.knowledge import node_of, take_nodes
-from llama_index_mosaic.prompts import MosaicPromptTemplate, as_template, frame_of
-from llama_index_mosaic.queries import are_numbered, lens_for_query, numbered
-from llama_index_mosaic.query_call import QueryCall
-from llama_index_mosaic.reading import as_nodes, condensed
 from mosaic import ContextManager, Message
 from mosaic.adapters import (
     Io,
@@ -54,10 +54,23 @@ _CITING_TEMPLATE = ChatPromptTemplate.from_messages([("system", f"{GROUNDING} {C
 
 
 class MosaicSynthesizer(BaseSynthesizer):
-    """Fits the template, slots, history and nodes into one request. It reads the chat, and adds nothing to it.
+    """A synthesizer that fits the template, slots, history and nodes into one request. It adds nothing to the chat.
 
-    A response's `source_nodes` are the nodes that were sent, and its `report` explains the request. With `read_all`,
-    nodes that do not fit one request are read in several, and a last one answers from their answers.
+    Args:
+        llm: The model. By default, `Settings.llm`.
+        context: The chat to read. By default, the running turn's, or else an empty one.
+        lens: What a request may hold. By default, everything.
+        limit: The tokens that a request may use. By default, the model's window.
+        text_qa_template: The template, with `{query_str}` and, to place the nodes, `{context_str}`.
+        streaming: Whether responses are streams.
+        read_all: Whether nodes that do not fit one request are read in several. A last one answers from their answers.
+        multimodal: Whether the nodes' images are sent. By default, they are to a chat model.
+        output_cls: A Pydantic class for a structured answer.
+        callback_manager: LlamaIndex's callbacks.
+        **options: `reserve`, `model`, `counter`, `recall` and the other options of `ContextManager.compile`.
+
+    Raises:
+        InputError: If an argument is not valid.
     """
 
     def __init__(
@@ -87,19 +100,36 @@ class MosaicSynthesizer(BaseSynthesizer):
     def synthesize(
         self, query: QueryType, nodes: Nodes, additional_source_nodes: MoreNodes = None, **response_kwargs: Any
     ) -> RESPONSE_TYPE:
+        """Answer a query from nodes.
+
+        Args:
+            query: The question.
+            nodes: The nodes to answer from.
+            additional_source_nodes: Nodes to list as sources, which are not sent.
+            **response_kwargs: Other variables of the template.
+
+        Returns:
+            The response. Its `source_nodes` are the nodes that were sent, and its `report` explains the request.
+
+        Raises:
+            BudgetError: If what is required does not fit.
+        """
         return finish(self._synthesize(blocking, query, nodes, additional_source_nodes, response_kwargs))
 
     async def asynthesize(
         self, query: QueryType, nodes: Nodes, additional_source_nodes: MoreNodes = None, **response_kwargs: Any
     ) -> RESPONSE_TYPE:
+        """The async form of `synthesize`."""
         return await self._synthesize(awaiting, query, nodes, additional_source_nodes, response_kwargs)
 
     def get_response(self, query_str: str, text_chunks: Sequence[str], **response_kwargs: Any) -> RESPONSE_TEXT_TYPE:
+        """Answer `query_str` from the texts `text_chunks`, as `synthesize` does, and return the bare answer."""
         return finish(self._answer(blocking, query_str, as_nodes(text_chunks), response_kwargs))[0]
 
     async def aget_response(
         self, query_str: str, text_chunks: Sequence[str], **response_kwargs: Any
     ) -> RESPONSE_TEXT_TYPE:
+        """The async form of `get_response`."""
         return (await self._answer(awaiting, query_str, as_nodes(text_chunks), response_kwargs))[0]
 
     def _get_prompts(self) -> PromptDictType:

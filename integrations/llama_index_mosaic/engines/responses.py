@@ -10,13 +10,11 @@ from llama_index.core.schema import NodeWithScore
 
 from llama_index_mosaic.knowledge import node_of
 from mosaic import Report
-from mosaic.adapters import (
-    ModelCall,
-)
+from mosaic.adapters import ModelCall
 
 
 class Reported:
-    """A response with a report. That is not in `metadata`, which a recursive retriever would show the next model."""
+    """A response with a report, which is kept out of `metadata`: a recursive retriever shows that to the next model."""
 
     _call: ModelCall
 
@@ -36,11 +34,11 @@ class Reported:
 
 
 class Response(Reported, schema.Response):
-    pass
+    """LlamaIndex's `Response`, with a report."""
 
 
 class PydanticResponse(Reported, schema.PydanticResponse):
-    pass
+    """LlamaIndex's `PydanticResponse`, with a report."""
 
 
 class StreamingResponse(Reported, schema.StreamingResponse):
@@ -54,7 +52,7 @@ class AsyncStreamingResponse(Reported, schema.AsyncStreamingResponse):
 
 
 class AgentChatResponse(Reported, types.AgentChatResponse):
-    pass
+    """LlamaIndex's `AgentChatResponse`, with a report."""
 
 
 class StreamingAgentChatResponse(Reported, types.StreamingAgentChatResponse):

@@ -6,8 +6,8 @@ from collections.abc import Awaitable, Callable, Sequence
 
 from llama_index.core.schema import MetadataMode, NodeWithScore, TextNode
 
+from llama_index_mosaic.engines.query_call import QueryCall
 from llama_index_mosaic.knowledge import is_node, node_of
-from llama_index_mosaic.query_call import QueryCall
 from mosaic import BudgetError
 from mosaic.adapters import Io
 

@@ -14,10 +14,10 @@ from llama_index.core.types import BaseOutputParser
 from pydantic import PrivateAttr
 
 from llama_index_mosaic._compat import added_text
+from llama_index_mosaic.conversion.messages import all_to_send, from_llama_index
+from llama_index_mosaic.engines.queries import lens_for_query
 from llama_index_mosaic.knowledge import DEFAULT_SOURCE, is_node
-from llama_index_mosaic.messages import all_to_send, from_llama_index
-from llama_index_mosaic.models import Rendering, model_of, with_limit
-from llama_index_mosaic.queries import lens_for_query
+from llama_index_mosaic.models import Rendering, model_of, with_default_limit
 from mosaic import ContextManager, InputError, KnowledgeChunk, Lens, Message, Prompt
 from mosaic.adapters import (
     KNOWLEDGE_MARK,
@@ -45,9 +45,20 @@ KNOWLEDGE_VARIABLES = ("context_str", "context_msg")  # refine templates use the
 
 
 class MosaicPromptTemplate(BasePromptTemplate):
-    """Wraps a string or another template. History goes before its question, and knowledge into `{context_str}`.
+    """A template that brings in the chat, within a limit: history before its question, knowledge in `{context_str}`.
 
-    A variable that is named after one of the lens's slots gets that slot's value.
+    A variable that is named after one of the lens's slots gets that slot's value. It adds no messages to the chat.
+
+    Args:
+        template: The text or the LlamaIndex template to wrap. Its question is `{query_str}`.
+        context: The chat to read. By default, the running turn's, or else an empty one.
+        lens: What a request may hold. By default, everything.
+        limit: The tokens that a request may use. By default, the window of the model that formats it, or 30,000.
+        output_parser: A parser to use in place of the wrapped template's.
+        **options: `reserve`, `model`, `counter`, `recall` and the other options of `ContextManager.compile`.
+
+    Raises:
+        InputError: If an argument is not valid.
     """
 
     _inner: BasePromptTemplate = PrivateAttr()
@@ -78,12 +89,15 @@ class MosaicPromptTemplate(BasePromptTemplate):
 
     @property
     def template(self) -> str:
+        """The text of the wrapped template."""
         return self.get_template()
 
     def get_template(self, llm: BaseLLM | None = None) -> str:
+        """Return the text of the wrapped template, as it would be chosen for `llm`."""
         return self._inner.get_template(llm)
 
     def partial_format(self, **kwargs: Any) -> Self:
+        """Return a copy in which the variables in `kwargs` are filled in."""
         return self.model_copy(update={"kwargs": {**self.kwargs, **kwargs}})
 
     def format(
@@ -93,12 +107,28 @@ class MosaicPromptTemplate(BasePromptTemplate):
         completion_to_prompt: Callable[[str], str] | None = None,
         **kwargs: Any,
     ) -> str:
+        """Compile the request as one text.
+
+        Args:
+            llm: The model that it is for, which gives the counter and the default limit.
+            messages_to_prompt: How the model wants a chat written.
+            completion_to_prompt: How the model wants a lone question written.
+            **kwargs: The template's variables.
+
+        Returns:
+            The text, within the limit.
+
+        Raises:
+            BudgetError: If what is required does not fit.
+            InputError: If a variable names an internal slot, or one that the lens does not select.
+        """
         if self._is_being_measured(llm, kwargs):
             return self._plain().format(**kwargs)
         rendering = Rendering(messages_to_prompt, completion_to_prompt or str)
         return rendering(self._compile(llm, kwargs, rendering).messages)
 
     def format_messages(self, llm: BaseLLM | None = _NOT_GIVEN, **kwargs: Any) -> list[ChatMessage]:
+        """Compile the request as a list of messages. `format` explains the arguments and the errors."""
         if self._is_being_measured(llm, kwargs):
             return self._plain().format_messages(**kwargs)
         return all_to_send(self._compile(llm, kwargs, None).messages)
@@ -125,18 +155,27 @@ class MosaicPromptTemplate(BasePromptTemplate):
     def _compile(self, llm: object, kwargs: dict[str, Any], rendering: Rendering | None) -> Prompt:
         model = llm if isinstance(llm, LLM) else None
         given = self._settings.options
-        options = model_of(model).complete(given) if model else with_limit(given, given.limit)
-        held_back = tokens_of(added_text(model), options) if model else 0
-        variables, context = {**self.kwargs, **kwargs}, context_for_query(self._settings.context)
-        lens = lens_for_query(self._settings.lens, context) if QUESTION_VARIABLE in variables else self._settings.lens
+        if model:
+            options = model_of(model).complete(given)
+            held_back = tokens_of(added_text(model), options)
+        else:
+            options = with_default_limit(given, given.limit)
+            held_back = 0
+        variables = {**self.kwargs, **kwargs}
+        context = context_for_query(self._settings.context)
+        lens = self._settings.lens
+        if QUESTION_VARIABLE in variables:
+            lens = lens_for_query(lens, context)
         with draft_of(context) as draft:
-            if passages := [variables[name] for name in KNOWLEDGE_VARIABLES if variables.get(name)]:
+            passages = [variables[name] for name in KNOWLEDGE_VARIABLES if variables.get(name)]
+            if passages:
                 lens = _take_text(draft, passages[0], lens)
             question = self._question(draft, variables)
             frame = frame_of(self._plain(), model, draft, lens, question, variables)
             if question is None and frame.question:
                 question = Message("user", frame.question.content.replace(KNOWLEDGE_MARK, ""))
-            options = counted_as_text(options, rendering) if rendering else options
+            if rendering:
+                options = counted_as_text(options, rendering)
             frame = replace(frame, held_back=held_back)
             call = ModelCall(draft, lens, options, question=question, frame=frame)
             return finish(call.fit(blocking)).prompt
@@ -154,9 +193,11 @@ def _take_text(draft: ContextManager, passages: Any, lens: Lens) -> Lens:
     for a lens to judge, so it is always selected.
     """
     text = "\n\n".join(map(str, passages)) if isinstance(passages, list | tuple) else str(passages)
-    rest, found = f"\n\n{text}\n\n", set()
+    rest = f"\n\n{text}\n\n"
+    found = set()
     for chunk in draft.get_knowledge():
-        if (passage := f"\n\n{chunk.content.strip()}\n\n") in rest:
+        passage = f"\n\n{chunk.content.strip()}\n\n"
+        if passage in rest:
             rest = rest.replace(passage, "\n\n")
             found.add(id(chunk))
     swap_knowledge(draft, lambda chunk: is_node(chunk) and id(chunk) not in found)
@@ -170,6 +211,7 @@ def _take_text(draft: ContextManager, passages: Any, lens: Lens) -> Lens:
 
 
 def as_template(template: str | BasePromptTemplate) -> BasePromptTemplate:
+    """A text or a template, as a template."""
     if not isinstance(template, str | BasePromptTemplate):
         raise InputError(f"A template must be a string or a LlamaIndex prompt template. Got {checks.brief(template)}.")
     return PromptTemplate(template) if isinstance(template, str) else template
@@ -183,7 +225,7 @@ def frame_of(
     question: Message | None,
     variables: Mapping[str, Any],
 ) -> Frame:
-    """The template's last user message is the question, so history goes before that."""
+    """A template's messages as a frame. Its last user message is the question, so history goes before that."""
     if isinstance(template, SelectorPromptTemplate):
         template = template.select(llm)
     given = {**variables, **dict.fromkeys(KNOWLEDGE_VARIABLES, KNOWLEDGE_MARK)}
@@ -205,6 +247,7 @@ def frame_of(
 
 
 def _unfilled(template: BasePromptTemplate, given: Mapping[str, Any]) -> list[str]:
+    """The template's variables that nothing has given a value."""
     aliases = template.template_var_mappings or {}
     filled = {aliases.get(name, name) for name in (*given, *template.kwargs, *(template.function_mappings or ()))}
     return [name for name in template.template_vars if name not in filled]

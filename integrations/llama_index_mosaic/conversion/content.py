@@ -31,6 +31,7 @@ _PAYLOADS = ("image", "audio", "video", "data")
 
 
 def as_json(value: Any) -> Any:
+    """A value as JSON data, with bytes in base64."""
     try:
         return to_jsonable_python(value, bytes_mode="base64", inf_nan_mode="null")
     except PydanticSerializationError as error:
@@ -38,15 +39,20 @@ def as_json(value: Any) -> Any:
 
 
 def stored_block(block: ContentBlock) -> blocks.Block:
-    """A block that names a file or a URL is stored as that name: nothing is opened."""
+    """A LlamaIndex block as JSON data. One that names a file or a URL is stored as that name, unopened."""
     if isinstance(block, TextBlock):
         return {"block_type": "text", "text": block.text}
     stored = {name: _stored_value(value) for name, value in block if value is not None}
-    return stored | {"path_is_text": True} if isinstance(getattr(block, "path", None), str) else stored
+    if isinstance(getattr(block, "path", None), str):
+        stored["path_is_text"] = True
+    return stored
 
 
 def llama_block(block: blocks.Block) -> ContentBlock | None:
-    """`None` for what a model does not miss: reasoning that only its own provider can read, and a repeated call."""
+    """A stored block as one of LlamaIndex's.
+
+    It is `None` for what a model does not miss: reasoning that only its own provider can read, and a repeated call.
+    """
     kind = blocks.kind_of(block)
     if kind == "text":
         return TextBlock(text=block["text"])
@@ -56,11 +62,12 @@ def llama_block(block: blocks.Block) -> ContentBlock | None:
         return None
     if kind == "reasoning":
         return _thinking(block)
-    return (_media(blocks.media_of(block)) if kind in blocks.MEDIA_KINDS else None) or TextBlock(text=MEDIA_OMITTED)
+    media = _media(blocks.media_of(block)) if kind in blocks.MEDIA_KINDS else None
+    return media or TextBlock(text=MEDIA_OMITTED)
 
 
 def sendable(block: Any) -> Any:
-    """A marker in the place of a file that is gone, on which the model's client would fail in every later turn."""
+    """The block, with a marker in place of any file that is gone, on which a client would fail in every turn."""
     if isinstance(block, CitableBlock):
         block.content = [sendable(nested) for nested in block.content]
     elif isinstance(block, CitationBlock):
@@ -80,10 +87,13 @@ def _stored_value(value: Any) -> Any:
         return resolve_binary(value, as_base64=True).read().decode()
     if isinstance(value, list):
         return [_stored_value(item) for item in value]
-    return stored_block(value) if hasattr(value, "block_type") else as_json(value)
+    if hasattr(value, "block_type"):
+        return stored_block(value)
+    return as_json(value)
 
 
 def _as_given(fields: dict[str, Any]) -> ContentBlock:
+    """Rebuild a block that came from LlamaIndex."""
     path = fields.pop("path", None)  # validation would insist that the file is still there
     if path is not None and not fields.pop("path_is_text", False):
         path = Path(path)
@@ -92,14 +102,19 @@ def _as_given(fields: dict[str, Any]) -> ContentBlock:
     elif fields["block_type"] == "citation":
         fields["cited_content"] = _as_given(fields["cited_content"])
     block = _BLOCK.validate_python(fields)
-    return block if path is None else block.model_copy(update={"path": path})
+    if path is None:
+        return block
+    return block.model_copy(update={"path": path})
 
 
 def _thinking(block: blocks.Block) -> ThinkingBlock | None:
-    if not (text := blocks.reasoning_text(block)):
+    text = blocks.reasoning_text(block)
+    if not text:
         return None
-    signature = blocks.is_signed(block) and (block.get("signature") or block.get("extras", {}).get("signature"))
-    return ThinkingBlock(content=text, additional_information={"signature": signature} if signature else {})
+    signature = block.get("signature") or block.get("extras", {}).get("signature")
+    if signature and blocks.is_signed(block):
+        return ThinkingBlock(content=text, additional_information={"signature": signature})
+    return ThinkingBlock(content=text, additional_information={})
 
 
 def _media(media: blocks.Media) -> ContentBlock | None:

@@ -1,0 +1,77 @@
+"""Running an agent's tools inside the turn of its run."""
+
+from __future__ import annotations
+
+from contextvars import ContextVar
+from typing import Any
+
+from llama_index.core.agent.workflow import ToolCallResult
+from llama_index.core.base.llms.types import ChatMessage
+from llama_index.core.tools import BaseTool, FunctionTool, ToolOutput, adapt_to_async_tool
+from llama_index.core.workflow import Context
+
+from llama_index_mosaic.agents.run import Run, run_of
+from llama_index_mosaic.conversion.messages import from_llama
+from mosaic import Message, TransactionError
+from mosaic.turns.working_copies import parallel_step
+
+_CONTEXT_PARAMETER = "__mosaic_workflow_context"
+
+
+_calling: ContextVar[Run] = ContextVar("mosaic_calling_run")
+
+
+class ToolInRun(FunctionTool):
+    """A tool whose `current_context()` is a step of the run's turn. One that fails writes nothing.
+
+    `AgentWorkflow` calls tools itself, in tasks of their own, and hands its `Context` only to a `FunctionTool`.
+    """
+
+    requires_context = True
+    ctx_param_name = _CONTEXT_PARAMETER
+
+    def __init__(self, tool: BaseTool) -> None:
+        self._tool = adapt_to_async_tool(tool)
+        self._metadata = tool.metadata
+
+    def call(self, *args: Any, **kwargs: Any) -> ToolOutput:
+        return self._tool.call(*args, **kwargs)
+
+    __call__ = call
+
+    async def acall(self, *args: Any, **kwargs: Any) -> ToolOutput:
+        tool = self._tool
+        ctx: Context | None = kwargs.pop(_CONTEXT_PARAMETER, None)
+        if ctx and isinstance(tool, FunctionTool) and tool.requires_context and tool.ctx_param_name:
+            kwargs[tool.ctx_param_name] = ctx
+        run = await run_of(ctx) if ctx else None
+        if run is None:
+            return await tool.acall(*args, **kwargs)
+        token = _calling.set(run)
+        try:
+            with parallel_step(run.context):
+                return await tool.acall(*args, **kwargs)
+        finally:
+            _calling.reset(token)
+
+    def __getattr__(self, name: str) -> Any:
+        return getattr(object.__getattribute__(self, "_tool"), name)
+
+
+def calling_run() -> Run:
+    """The run whose tool is being called."""
+    run = _calling.get(None)
+    if run is None:
+        raise TransactionError("This tool works only in a run of its agent.")
+    return run
+
+
+def in_run(tool: BaseTool) -> ToolInRun:
+    """The tool, wrapped so that it runs inside its agent's turn."""
+    return tool if isinstance(tool, ToolInRun) else ToolInRun(tool)
+
+
+def result_message(result: ToolCallResult) -> Message:
+    """A tool's result as the message to store."""
+    labels = {"tool_call_id": result.tool_id}
+    return from_llama(ChatMessage(role="tool", blocks=result.tool_output.blocks, additional_kwargs=labels))
