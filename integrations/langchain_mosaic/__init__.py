@@ -7,7 +7,7 @@ if find_spec("langchain_core") is None:
     raise ImportError("langchain_mosaic needs LangChain. Install it with: pip install 'mosaic-context[langchain]'")
 
 from langchain_mosaic.agent.tools import slot_tool
-from langchain_mosaic.calls.models import SentRequest, record_requests
+from langchain_mosaic.calls.recording import SentRequest, record_requests
 from langchain_mosaic.chains.memory import with_memory
 from langchain_mosaic.conversion.messages import from_langchain, to_langchain
 from langchain_mosaic.prompts.templates import MosaicPromptTemplate
@@ -33,7 +33,7 @@ __all__ = [
 if not TYPE_CHECKING:
 
     def __getattr__(name: str) -> Any:
-        """The middleware needs `langchain`, and all else only langchain-core."""
+        """Import the middleware on first use: it needs `langchain`, and all else only langchain-core."""
         if name != "MosaicMiddleware":
             raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
         if find_spec("langchain") is None:

@@ -12,7 +12,9 @@ from langchain_core.vectorstores import VectorStore
 from mosaic.adapters import Api
 
 # The run names by which langchain-classic's retrieval chains are known.
-HISTORY_AWARE_RETRIEVER, RETRIEVAL, DOCUMENT_STUFFING = "chat_retriever_chain", "retrieve_documents", "format_inputs"
+HISTORY_AWARE_RETRIEVER = "chat_retriever_chain"
+RETRIEVAL = "retrieve_documents"
+DOCUMENT_STUFFING = "format_inputs"
 
 _CHECKPOINTER = "__pregel_checkpointer"
 _APIS: dict[str, Api] = {
@@ -25,11 +27,12 @@ _APIS: dict[str, Api] = {
 
 
 def running_checkpointer() -> Any:
-    """What keeps the running graph's state, if anything does."""
+    """Return the checkpointer of the running graph, or None if it has none."""
     return ensure_config()["configurable"].get(_CHECKPOINTER)
 
 
 def api_of(model: Any, keywords: Mapping[str, Any]) -> Api | None:
+    """Return the provider API that a chat model speaks when called with these keywords, or None if it is unknown."""
     if hasattr(model, "_use_responses_api"):  # OpenAI's client, or one that is built on it
         return "responses" if model._use_responses_api({**model.model_kwargs, **keywords}) else "openai"
     kind = str(getattr(model, "_llm_type", ""))
@@ -37,25 +40,28 @@ def api_of(model: Any, keywords: Mapping[str, Any]) -> Api | None:
 
 
 def is_in_a_cloud(claude: Any) -> bool:
+    """Whether an Anthropic client reaches Claude through a cloud, such as Bedrock or Vertex."""
     return bool(claude._llm_type != "anthropic-chat")
 
 
 def ollama_options(model: Any, keywords: Mapping[str, Any]) -> dict[str, Any]:
-    """The options that it would send, since those that are given in a call replace them all."""
+    """Return the options that an Ollama client would send. Options given in a call replace them all."""
     return dict(model._chat_params([], **keywords)["options"])
 
 
 def is_deferred_model(step: object) -> bool:
-    """Whether this is what `init_chat_model` gives when the config names the model."""
+    """Whether the step is what `init_chat_model` returns when the config is to name the model."""
     return type(step).__name__ == "_ConfigurableModel"
 
 
 def chosen_model(deferred: Any, config: RunnableConfig | None) -> Runnable[Any, Any]:
+    """Return the model that the config names for a deferred model."""
     model: Runnable[Any, Any] = deferred._model(ensure_config(config))
     return model
 
 
 def relevance_function(store: VectorStore) -> Callable[[float], float]:
+    """Return the store's function from its own figures to relevance, where higher is better."""
     return store._select_relevance_score_fn()
 
 
@@ -65,4 +71,5 @@ def check_variables(template: BasePromptTemplate[Any], values: dict[str, Any]) -
 
 
 def traced_form(template: BasePromptTemplate[Any]) -> dict[str, Any]:
+    """Return the template as LangChain describes it to callbacks."""
     return template._serialized

@@ -1,4 +1,4 @@
-"""An agent's state as a Mosaic chat: its messages, and the channels that hold the rest."""
+"""The channels that Mosaic adds to an agent's state. Released checkpoints name this module, so it must not move."""
 
 from __future__ import annotations
 
@@ -15,14 +15,12 @@ from langgraph.channels.delta import DeltaChannel
 from langchain_mosaic.conversion.messages import read_message
 from mosaic import InputError, Message
 from mosaic.basics.caching import BoundedCache
-from mosaic.turns.ledger import Ledger, LedgerCopy, Mirror
+from langchain_mosaic.agent.ledger import Ledger
 
 LEDGER = "mosaic"
 EMBEDDINGS = "mosaic_embeddings"
 
 _UPDATES_BETWEEN_SNAPSHOTS = 500
-_MIRRORED_MESSAGES = 200_000
-_LEAST_MIRROR_WEIGHT = 200
 
 
 @dataclass(init=False, eq=False)
@@ -37,6 +35,7 @@ class Sealed:
         self._text = text
 
     def get_secret_value(self) -> str:
+        """Return the value. LangGraph's serializer stores any object that has this method by what it returns."""
         return self._text
 
 
@@ -65,6 +64,8 @@ def _merge_embeddings(stored: dict[str, str], batches: Sequence[dict[str, str]])
 
 
 class MosaicState(AgentState[Any]):
+    """The state of an agent with `MosaicMiddleware`."""
+
     # Naming `Sealed` here lets it through LangGraph's strict deserialization.
     mosaic: NotRequired[Annotated[dict[str, Sealed | Any], PrivateStateAttr, LedgerChannel(dict, _merge_ledger)]]
 
@@ -81,33 +82,12 @@ class MosaicStateWithEmbeddings(MosaicState):
     ]
 
 
-class Mirrors:
-    """The threads that were used last. Sub-agents share a thread's id, so the first message's is part of the key."""
-
-    def __init__(self) -> None:
-        self._mirrors: BoundedCache[object, Mirror[BaseMessage]] = BoundedCache(_MIRRORED_MESSAGES)
-
-    def of(self, thread_id: object, messages: Sequence[BaseMessage]) -> Mirror[BaseMessage]:
-        key = (thread_id, messages[0].id if messages else None)
-        mirror = self._mirrors.setdefault(key, lambda: Mirror(read_message, _mark))
-        return self._mirrors.put(key, mirror, max(len(messages), _LEAST_MIRROR_WEIGHT))
 
 
-def read_whole(message: BaseMessage, index: int) -> Message:
-    """With the artifacts and metadata that otherwise stay with the original."""
-    with suppress(InputError):  # a checkpoint can hold artifacts that a chat cannot
-        return read_message(message)
-    return read_message(message, index)
 
 
-def whole_mirror() -> Mirror[BaseMessage]:
-    return Mirror(read_whole, _mark)
 
 
-def open_chat(
-    mirror: Mirror[BaseMessage], messages: Sequence[BaseMessage], state: Mapping[str, Any], **keywords: Any
-) -> LedgerCopy:
-    return mirror.open(messages, ledger_in(state), state.get(EMBEDDINGS) or {}, **keywords)
 
 
 def ledger_in(state: Mapping[str, Any]) -> Ledger:
@@ -115,13 +95,21 @@ def ledger_in(state: Mapping[str, Any]) -> Ledger:
 
 
 def state_update(delta: dict[str, Any], embeddings: dict[str, str] | None = None) -> dict[str, Any]:
-    return {key: value for key, value in ((LEDGER, sealed(delta)), (EMBEDDINGS, embeddings)) if value}
+    """Return the update of an agent's state for a delta of the ledger and new vectors. It is empty if they are."""
+    update = {}
+    if delta:
+        update[LEDGER] = sealed(delta)
+    if embeddings:
+        update[EMBEDDINGS] = embeddings
+    return update
 
 
 def sealed(data: Any) -> Any:
-    """A ledger or a delta, with the value of each slot that no prompt may show sealed."""
+    """Return a ledger or a delta with a `Sealed` in the place of each value that no prompt may show."""
+    if isinstance(data, list):
+        return list(map(sealed, data))
     if not isinstance(data, dict):
-        return list(map(sealed, data)) if isinstance(data, list) else data
+        return data
     if isinstance(data.get("value"), str) and data.get("persistence", "") in ("internal", None):
         return {**data, "value": Sealed(data["value"])}
     return {key: sealed(item) for key, item in data.items()}
@@ -135,17 +123,3 @@ def _unsealed(data: Any) -> Any:
     return data.get_secret_value() if isinstance(data, Sealed) else data
 
 
-def _mark(message: BaseMessage) -> list[Any]:
-    """All of a message that a prompt depends on."""
-    parts = message.__dict__
-    get = parts.get
-    return [
-        parts["id"],
-        parts["type"],
-        parts["content"],
-        parts["name"],
-        parts["additional_kwargs"],
-        get("tool_calls"),
-        get("invalid_tool_calls"),
-        get("tool_call_id"),
-    ]

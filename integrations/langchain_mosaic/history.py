@@ -39,8 +39,24 @@ _NO_LIMIT = 10**9
 class MosaicChatMessageHistory(BaseChatMessageHistory):
     """A chat that keeps everything, and whose `messages` are what the lens selects within `limit`.
 
-    `chat` is a store and an id, in either order, or a context; the keywords say the same. With none of them it either
-    serves running turns or keeps a chat of its own. Each write is committed at once.
+    Each write is committed at once. With no store and no context, it either serves running turns or keeps a chat of
+    its own.
+
+    Args:
+        *chat: A store and a chat's id, in either order, or a context. The next keywords say the same.
+        store: Where the chat is kept.
+        session_id: The chat's id in the store.
+        user_id: The user whom the chat belongs to.
+        context: A single chat, in the place of a store.
+        limit: The most tokens of history to give. It does not cover the rest of the prompt. By default there is none.
+        lens: What `messages` may show. The default is everything.
+        **options: `model`, `counter`, `summarizer`, `embed` and the other options of `ContextManager.compile`.
+
+    Attributes:
+        session_id: The chat's id as a string, or None if it has none.
+
+    Raises:
+        InputError: There is a store without an id, an id without a store, or both a store and a context.
     """
 
     def __init__(
@@ -55,30 +71,41 @@ class MosaicChatMessageHistory(BaseChatMessageHistory):
         **options: Unpack[OptionKeywords],
     ) -> None:
         home = home_of(store, context, *(part for part in chat if isinstance(part, Store | ContextManager)))
-        self._session = Session(
-            home, _id_in(home, [session_id, *(part for part in chat if part is not home)]), user=user_id
-        )
+        chat_id = _id_in(home, [session_id, *(part for part in chat if part is not home)])
+        self._session = Session(home, chat_id, user=user_id)
         self.session_id = self._session.chat_id
-        self._lens, self._options = as_lens(lens), Options.of(limit, options)
+        self._lens = as_lens(lens)
+        self._options = Options.of(limit, options)
 
     @property
     def context(self) -> ContextManager:
-        """The whole chat. That of a store is a copy, for reading."""
+        """The whole chat. If it is in a store, this is a copy for reading."""
         return self._session.read()
 
     @property
     def messages(self) -> list[BaseMessage]:  # type: ignore[override]
+        """The history that the lens selects, within the limit. Raises `BudgetError` if what is required does not fit."""
         return finish(self._fitted(blocking))
 
     async def aget_messages(self) -> list[BaseMessage]:
+        """Return `messages` without blocking the event loop."""
         return await self._fitted(awaiting)
 
     def add_messages(self, messages: Sequence[BaseMessage]) -> None:
+        """Store messages at once: all of them, or none.
+
+        Args:
+            messages: LangChain's messages. If one is the user's, they begin a new turn.
+
+        Raises:
+            InputError: A message cannot be stored, or the chat belongs to another user.
+        """
         new = from_langchain(messages)
         with self._turn(new) as context:
             context.add_messages(new)
 
     async def aadd_messages(self, messages: Sequence[BaseMessage]) -> None:
+        """Store messages as `add_messages` does, without blocking the event loop."""
         new = from_langchain(messages)
         async with self._turn(new) as context:
             context.add_messages(new)
@@ -91,8 +118,10 @@ class MosaicChatMessageHistory(BaseChatMessageHistory):
     async def _fitted(
         self, io: Io, question: Message | None = None, as_text: TextTemplate | None = None
     ) -> list[BaseMessage]:
-        context = await io((turn := self._turn()).open, turn.aopen)
-        if as_text is None and self._is_whole(context):
+        """Return the history that fits beside `question`, as messages or as the one message of `as_text`."""
+        turn = self._turn()
+        context = await io(turn.open, turn.aopen)
+        if as_text is None and self._needs_no_compiling(context):
             return to_langchain(context.all_messages())
         options = self._options if self._options.limit is not None else replace(self._options, limit=_NO_LIMIT)
         # With no question to go by, a chat that waits for its reply is given as it stands.
@@ -102,13 +131,16 @@ class MosaicChatMessageHistory(BaseChatMessageHistory):
         await call.fit(io)
         await io(turn.commit, turn.acommit)  # summaries and embeddings are stored
         # The results of the newest calls are still to come, in the chain's next input.
-        return call.messages[: len(call.messages) - (0 if question else call.awaited_results)]
+        awaited = 0 if question else call.awaited_results
+        return call.messages[: len(call.messages) - awaited]
 
-    def _is_whole(self, context: ContextManager) -> bool:
+    def _needs_no_compiling(self, context: ContextManager) -> bool:
+        """Whether the history is simply all the messages: no limit, lens, slot or knowledge changes it."""
         is_unlimited = self._options.limit is None and self._lens is EVERYTHING
         return is_unlimited and not (any(context.slots_by_persistence().values()) or context.get_knowledge())
 
     def _turn(self, arriving: Sequence[Message] = ()) -> Turn:
+        """Return the turn to add `arriving` in. A question begins the chat's next turn, unless one is running."""
         asks = any(message.role == "user" for message in arriving)
         return self._session.turn(advance=asks and not self._session.running())
 

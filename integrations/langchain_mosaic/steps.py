@@ -12,7 +12,8 @@ from langchain_core.runnables import Runnable, RunnableConfig, RunnableLambda, R
 from pydantic import Field, SkipValidation
 
 from langchain_mosaic.calls.runs import INPUT_KEY, ActiveRun, current_run, run_on
-from langchain_mosaic.retrieval.feed import DEFAULT_SOURCE, Feed, Sources, document_of
+from langchain_mosaic.retrieval.feed import DEFAULT_SOURCE, Feed, Sources
+from langchain_mosaic.conversion.documents import document_of
 from mosaic import ContextManager, InputError, Slot, current_context
 from mosaic.adapters import Io, LensLike, Options, awaiting, blocking, context_for_query, finish
 from mosaic.calls.retrieval import require_knowledge
@@ -24,9 +25,19 @@ T = TypeVar("T")
 
 
 def save_to(slot: Slot[Any], *, writer: str | None = None) -> Runnable[T, T]:
-    """A step that stores its input in a slot of the running turn, as `writer`, and passes it on.
+    """Make a step that stores its input in a slot of the running turn.
 
-    Of a model's message it stores the text.
+    Args:
+        slot: The slot to set. Of a model's message, the text is stored.
+        writer: The name to write as, for a slot that has an owner.
+
+    Returns:
+        A step that passes its input on unchanged. It raises `TransactionError` outside a turn, and `SlotValueError`
+        for a value that the slot does not take.
+
+    Raises:
+        InputError: `slot` is not a `Slot`.
+        OwnershipError: The slot belongs to another writer.
     """
     if not isinstance(slot, Slot):
         raise InputError(f"save_to takes a Slot, such as Slot('topic', str). Got {checks.brief(slot)}.")
@@ -34,8 +45,11 @@ def save_to(slot: Slot[Any], *, writer: str | None = None) -> Runnable[T, T]:
 
     def save(value: T) -> None:
         context = current_context()
-        text = value.text if isinstance(value, BaseMessage) else value
-        (context if writer is None else context.as_(writer)).set(slot, str(text) if isinstance(text, str) else text)
+        saved = value.text if isinstance(value, BaseMessage) else value
+        if isinstance(saved, str):
+            saved = str(saved)  # LangChain's text is a subclass of str
+        handle = context if writer is None else context.as_(writer)
+        handle.set(slot, saved)
 
     async def asave(value: T) -> None:
         save(value)
@@ -50,23 +64,40 @@ def feed_knowledge(
     query: str | Callable[[Any], str] | None = None,
     condense: Any = None,
 ) -> Runnable[Any, Any]:
-    """A step that retrieves into the running turn, and passes its input on.
+    """Make a step that retrieves into the running turn, in the middle of a chain.
 
-    `query` is a key of the step's input, or a function of it. By default it is the input's text, or the question.
+    Args:
+        retriever: A retriever, a vector store or a function; or a list of them; or a dict that names each.
+        source: The name under which lenses and reports know the documents, unless `retriever` is a dict.
+        query: What to search for: a key of the step's input, or a function of that input. By default it is the
+            input's text, or else the turn's question.
+        condense: How to search for a follow-up question, as in `with_memory`.
+
+    Returns:
+        A step that passes its input on unchanged. It raises `TransactionError` outside a turn, and `InputError` if it
+        finds nothing to search for.
+
+    Raises:
+        InputError: A source is none of the above.
     """
     return FeedKnowledge(Feed(retriever, source, condense), query)
 
 
 class FeedKnowledge(RunnableLambda[Any, Any]):
+    """The step that `feed_knowledge` returns. `with_memory` looks for this class to check the chain's lenses."""
+
     def __init__(self, feed: Feed, query: str | Callable[[Any], str] | None) -> None:
-        async def retrieve(value: Any, config: RunnableConfig, io: Io = awaiting) -> Any:
-            run, text = current_run() or ActiveRun(current_context(), EVERYTHING, Options()), _query(value, query)
-            await feed.fill(io, run, text, config, as_it_stands=not run.question or text != run.question.content)
+        async def aretrieve(value: Any, config: RunnableConfig, io: Io = awaiting) -> Any:
+            run = current_run() or ActiveRun(current_context(), EVERYTHING, Options())
+            text = _query(value, query)
+            is_the_question = run.question is not None and text == run.question.content
+            await feed.fill(io, run, text, config, as_it_stands=not is_the_question)
             return value
 
-        super().__init__(
-            lambda value, config: finish(retrieve(value, config, blocking)), retrieve, name="feed_knowledge"
-        )
+        def retrieve(value: Any, config: RunnableConfig) -> Any:
+            return finish(aretrieve(value, config, blocking))
+
+        super().__init__(retrieve, aretrieve, name="feed_knowledge")
 
 
 def _query(value: Any, query: str | Callable[[Any], str] | None) -> str:
@@ -77,10 +108,13 @@ def _query(value: Any, query: str | Callable[[Any], str] | None) -> str:
             raise InputError(f"feed_knowledge was told to search by {query!r}, but got {checks.brief(value)}.")
         return str(value[query])
     run = current_run()
-    text = value.get((run and run.input_key) or INPUT_KEY) if isinstance(value, dict) else value
+    input_key = run.input_key if run else None
+    text = value.get(input_key or INPUT_KEY) if isinstance(value, dict) else value
     if isinstance(text, str):
         return text
-    if question := (run and run.question) or open_question(current_context()):
+    if run and run.question:
+        return run.question.content
+    if question := open_question(current_context()):
         return question.content
     if isinstance(value, dict) and len(value) == 1:
         return str(*value.values())
@@ -88,9 +122,15 @@ def _query(value: Any, query: str | Callable[[Any], str] | None) -> str:
 
 
 class MosaicRetriever(BaseRetriever):
-    """The knowledge that a lens selects, best first, as Documents. The query plays no part.
+    """A retriever that gives the knowledge that a lens selects, best first, as Documents. The query plays no part.
 
-    Without `context` it reads the running turn. `k` is the most documents to return.
+    Args:
+        context: The chat to read. By default it is the running turn's.
+        lens: Which knowledge to give. By default it is the running chain's lens, or else all of it.
+        k: The most documents to return. `invoke(query, k=...)` overrides it for one call.
+
+    Raises:
+        InputError: The lens selects no knowledge.
     """
 
     context: ContextManager | None = Field(default=None, exclude=True, repr=False)
@@ -103,10 +143,13 @@ class MosaicRetriever(BaseRetriever):
 
     def _get_relevant_documents(self, query: str, *, run_manager: Any, k: int | None = None) -> list[Document]:
         run = run_on(self.context)
-        lens = self.lens if self.lens is not None else run.lens if run else EVERYTHING
+        lens = self.lens
+        if lens is None:
+            lens = run.lens if run else EVERYTHING
         require_knowledge(lens)
         most = self.k if k is None else checks.whole_number("k", k)
-        return [document_of(chunk) for chunk in context_for_query(self.context).through(lens).knowledge[:most]]
+        view = context_for_query(self.context).through(lens)
+        return [document_of(chunk) for chunk in view.knowledge[:most]]
 
     async def _aget_relevant_documents(self, query: str, *, run_manager: Any, k: int | None = None) -> list[Document]:
         return self._get_relevant_documents(query, run_manager=run_manager, k=k)

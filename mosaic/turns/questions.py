@@ -7,12 +7,15 @@ from mosaic.values.messages import Message
 
 
 def open_question(context: ContextManager) -> Message | None:
-    """The stored question that still waits for its reply."""
+    """Return the stored question that still waits for its reply, if there is one."""
     history = context._state.messages
-    return history[asked] if (asked := history.open_question()) < history.end else None
+    position = history.open_question()
+    return history[position] if position < history.end else None
 
 
 def question_in(context: ContextManager, asked: Message) -> Message:
-    """The chat's open question, if the caller has already added this one."""
+    """Return the chat's open question if it says the same as `asked`, so that it is not sent twice, or else `asked`."""
     stored = open_question(context)
-    return stored if stored and stored.content == asked.content else asked
+    if stored and stored.content == asked.content:
+        return stored
+    return asked

@@ -13,7 +13,16 @@ StoreReply = Callable[[Io, list[T]], Coroutine[Any, Any, None]]
 
 
 def stored_at_end(stream: Iterable[T], store: StoreReply[T], *, keep_stopped: bool) -> Generator[T, None, None]:
-    """With `keep_stopped`, what has come is also stored if the reader stops. An error never stores anything."""
+    """Pass a stream on, and store its turn when it ends.
+
+    Args:
+        stream: The reply's chunks.
+        store: A flow that is given an `Io` and the list of chunks, and commits the turn.
+        keep_stopped: Whether to store the chunks so far if the reader closes the stream early.
+
+    Yields:
+        Each chunk, as it comes. If the stream raises, the error passes through and nothing is stored.
+    """
     chunks = []
     try:
         for chunk in stream:
@@ -29,6 +38,16 @@ def stored_at_end(stream: Iterable[T], store: StoreReply[T], *, keep_stopped: bo
 async def astored_at_end(
     stream: AsyncIterable[T], store: StoreReply[T], *, keep_stopped: bool
 ) -> AsyncGenerator[T, None]:
+    """Pass an async stream on, and store its turn when it ends.
+
+    Args:
+        stream: The reply's chunks.
+        store: A flow that is given an `Io` and the list of chunks, and commits the turn.
+        keep_stopped: Whether to store the chunks so far if the reader closes the stream early or is cancelled.
+
+    Yields:
+        Each chunk, as it comes. If the stream raises, the error passes through and nothing is stored.
+    """
     chunks = []
     try:
         async for chunk in stream:

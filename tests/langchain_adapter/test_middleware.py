@@ -10,7 +10,8 @@ from langchain_core.messages import AIMessage, HumanMessage, RemoveMessage
 from langchain_core.tools import tool
 from langgraph.checkpoint.memory import InMemorySaver
 
-from langchain_mosaic import MosaicMiddleware, checkpoint, record_requests, to_langchain, with_memory
+from langchain_mosaic import MosaicMiddleware, record_requests, to_langchain, with_memory
+from langchain_mosaic.agent import mirror
 from mosaic import InputError, current_context
 from tests.langchain_adapter.agents import PLAN, agent_of, append, ask, chat_of, history
 from tests.langchain_adapter.fakes import THREAD, Model, calls, openai, tokens, words
@@ -105,7 +106,7 @@ def test_the_history_is_not_counted_again():
 
 @pytest.mark.parametrize("with_threads", [True, False])
 def test_fifty_chats_with_equal_message_ids_never_see_each_other(with_threads, monkeypatch):
-    monkeypatch.setattr(checkpoint, "_MIRRORED_MESSAGES", 1600)
+    monkeypatch.setattr(mirror, "_MIRRORED_MESSAGES", 1600)
     middleware = MosaicMiddleware(limit=500)
     sign = tool("sign", description="Sign.")(lambda: append(current_context().all_messages()[0].content))
     model = Model(respond=lambda sent: calls("sign") if len(sent) == 1 else sent[0].text + sent[-1].text)

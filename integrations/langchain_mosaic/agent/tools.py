@@ -15,7 +15,20 @@ from mosaic.adapters import SlotTool
 def slot_tool(
     slot: Slot[Any], *, name: str | None = None, description: str | None = None, writer: str = "model"
 ) -> BaseTool:
-    """A tool by which the model sets the slot, as `writer`. A value that is refused goes back to it as an error."""
+    """Make a tool by which the model sets a slot of the running turn.
+
+    Args:
+        slot: The slot. The tool's one argument, `value`, has its schema.
+        name: The tool's name. The default is `set_` and the slot's name.
+        description: What the model is told about the tool. The default says that it saves the slot.
+        writer: The name that the tool writes as, for a slot that has an owner.
+
+    Returns:
+        The tool. A value that the slot refuses goes back to the model as an error, and does not fail the run.
+
+    Raises:
+        InputError: The slot is internal, so that a call would show its value.
+    """
     tool = SlotTool(slot, name, description, writer)
 
     def run(**arguments: Any) -> str:
@@ -31,8 +44,10 @@ def slot_tool(
 
 def corrected_results(thread: Sequence[BaseMessage], undone: Collection[object]) -> Iterator[ToolMessage]:
     """New results for the slot tools whose writes are `undone`, so that the model knows to call them again."""
+    if not undone:
+        return
     caller = None
-    for message in thread if undone else ():
+    for message in thread:
         if not isinstance(message, ToolMessage):
             caller = message.id
         elif (caller, message.tool_call_id) in undone and message.content == SlotTool.SAVED:

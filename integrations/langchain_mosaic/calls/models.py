@@ -7,7 +7,7 @@ from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from contextvars import ContextVar
 from dataclasses import dataclass
-from typing import Any
+from typing import Any, NamedTuple
 
 from langchain_core.documents import Document
 from langchain_core.language_models import BaseLanguageModel
@@ -16,9 +16,9 @@ from langchain_core.utils.function_calling import convert_to_openai_tool
 
 from langchain_mosaic._compat import api_of, is_in_a_cloud, ollama_options
 from langchain_mosaic.calls.markers import Markers
+from langchain_mosaic.calls.recording import SentRequest, record
 from langchain_mosaic.calls.runs import current_run
 from langchain_mosaic.conversion.messages import write_message
-from langchain_mosaic.retrieval.feed import document_of
 from mosaic import Prompt, Report
 from mosaic.adapters import Api, Model, ModelCall
 from mosaic.basics.caching import BoundedCache
@@ -28,6 +28,7 @@ from mosaic.compiler.request import Request
 from mosaic.values import blocks
 from mosaic.values.checks import thaw
 
+# The names under which LangChain's clients keep a setting, in order of preference.
 _NAMES = ("base_model_id", "model_name", "model", "model_id", "deployment_name")
 _OUTPUT_LIMITS = ("max_completion_tokens", "max_tokens", "max_output_tokens", "max_new_tokens", "num_predict")
 _FORMATS = ("response_format", "output_format", "response_json_schema", "response_schema", "format")
@@ -35,44 +36,30 @@ _CHANGEABLE = ("content", "additional_kwargs", "response_metadata", "tool_calls"
 _BEDROCK_FIELDS = "additional_model_request_fields"
 _GROUPS = ("model_kwargs", "extra_body", "options", _BEDROCK_FIELDS)
 
-_schemas: BoundedCache[int, tuple[Any, object, dict[str, Any]]] = BoundedCache(512)
-_recorders: ContextVar[tuple[list[SentRequest], ...]] = ContextVar("mosaic_recorders", default=())
+
+class _KnownSchema(NamedTuple):
+    tool: Any
+    """Holding the tool keeps its id, which is the cache's key, from being reused."""
+    version: object
+    schema: dict[str, Any]
 
 
-@dataclass(repr=False)
-class SentRequest:
-    """One request that Mosaic compiled for a model."""
-
-    prompt: Prompt
-    messages: list[BaseMessage]
-
-    @property
-    def report(self) -> Report:
-        """Tokens by section, and what became of every message, slot and chunk."""
-        return self.prompt.report
-
-    @property
-    def documents(self) -> list[Document]:
-        """The knowledge in the request, as it was sent."""
-        return [document_of(chunk) for chunk in self.prompt.knowledge]
-
-    def __repr__(self) -> str:
-        return f"<SentRequest {self.prompt.tokens}/{self.prompt.limit} tokens: {len(self.messages)} messages>"
+_schemas: BoundedCache[int, _KnownSchema] = BoundedCache(512)
 
 
-@contextmanager
-def record_requests() -> Iterator[list[SentRequest]]:
-    """Collect the requests of the calls made inside the block. Those of other threads and tasks are not among them."""
-    requests: list[SentRequest] = []
-    token = _recorders.set((*_recorders.get(), requests))
-    try:
-        yield requests
-    finally:
-        _recorders.reset(token)
+
+
 
 
 class LangChainCall(ModelCall):
-    """A model call whose request is in `sent`, as LangChain's messages."""
+    """A model call whose request is converted to LangChain's messages, and recorded.
+
+    Attributes:
+        sent: What `record_requests` shows of the call.
+        messages: The request, once it has been fitted.
+        text_template: Set it before fitting if the template takes history as text, and not as messages.
+        markers: The request's cache markers, once `request_to` has placed them.
+    """
 
     sent: SentRequest | None = None
     messages: list[BaseMessage]
@@ -87,62 +74,72 @@ class LangChainCall(ModelCall):
             self.prompt = super().compiled(request)
             self.messages = self._written()
         if self.sent:
-            self.sent.prompt, self.sent.messages = self.prompt, self.messages
+            # A second try takes the place of the first.
+            self.sent.prompt = self.prompt
+            self.sent.messages = self.messages
         else:
             self.sent = SentRequest(self.prompt, self.messages)
             if run := current_run():
                 run.calls.append(self)
-            for requests in _recorders.get():
-                requests.append(self.sent)
+            record(self.sent)
         return self.prompt
 
     def request_to(
         self, model: BaseLanguageModel[Any], keywords: Mapping[str, Any]
     ) -> tuple[list[BaseMessage], dict[str, Any]]:
-        """The messages with their cache markers, and further keywords for the call."""
-        if not self.model.api:
+        """Return the messages with their cache markers, and the further keywords to call the model with."""
+        api = self.model.api
+        if not api:
             return self.messages, {}
-        settings, messages = _settings_of(model, keywords), list(map(_without_bare_text, self.messages))
+        settings = _settings_of(model, keywords)
+        messages = list(map(_without_bare_text, self.messages))
         if settings.get("use_previous_response_id"):  # the server would add the whole chat, whatever the limit
             messages = list(map(_without_response_id, messages))
         self.markers = Markers(self, messages, settings) if self.caching else None
-        if self.model.api == "ollama" and not self.model.window:  # or else it cuts at a few thousand tokens
+        if api == "ollama" and not self.model.window:  # or else it cuts at a few thousand tokens
             window = self.model.window_for(self.limit)
             return messages, {"options": {**ollama_options(model, keywords), "num_ctx": window}}
-        return messages, _with_thinking(self.thinking, self.model.api, settings) if self.thinking else {}
+        if thinking := self.thinking:
+            return messages, _thinking_keywords(thinking, api, settings)
+        return messages, {}
 
     def learn_from(self, reply: object) -> None:
+        """Correct the chat's estimates from the usage in a model's reply, if it has any."""
         if isinstance(reply, AIMessage) and reply.usage_metadata:
             self.record_usage(reply.usage_metadata["input_tokens"])
 
     def _written(self) -> list[BaseMessage]:
-        """Copies, since a step or a model may change what it is given."""
+        """Return the prompt as LangChain's messages. They are copies, since a step or a model may change them."""
         return list(map(_copied, self.converted(write_message)))
 
 
 class FittedMessages(list[BaseMessage]):
-    """What a prompt step hands to the model step. Tracers and checkpoints see a plain list."""
+    """A request that knows its call, as a prompt step hands it to a model. Tracers and checkpoints see a list."""
 
     def __init__(self, call: LangChainCall) -> None:
         super().__init__(call.messages)
-        self.call, self.original = call, call.messages
+        self.call = call
+        self.original = call.messages
 
     def __reduce__(self) -> tuple[Any, ...]:
         return list, (list(self),)
 
 
 def model_of(model: BaseLanguageModel[Any], keywords: Mapping[str, Any]) -> Model:
-    """What a request needs to know about a model that is called with these keywords, such as its bound tools."""
+    """Return what a request needs to know about a model that is called with these keywords, such as bound tools."""
     settings = _settings_of(model, keywords)
-    profile, tokenizer, api = settings.get("profile") or {}, settings.get("tokenizer"), api_of(model, keywords)
+    profile = settings.get("profile") or {}
+    tokenizer = settings.get("tokenizer")
+    api = api_of(model, keywords)
     tools = [*(settings.get("tools") or ()), *(settings.get("functions") or ())]
+    output_config = settings.get("output_config") or {}
     return Model(
         _first(keywords, ("model",), str) or _first(settings, _NAMES, str),
         tokenizer if hasattr(tokenizer, "apply_chat_template") else None,
-        settings.get("num_ctx") or (None if api == "ollama" else profile.get("max_input_tokens")),
-        max(_first(settings, _OUTPUT_LIMITS, int) or 0, 0) or (None if api else 0),
-        [tool if isinstance(tool, dict) else _schema_of(tool) for tool in tools],
-        _first(settings, _FORMATS, dict | type) or (settings.get("output_config") or {}).get("format"),
+        _window_in(settings, api),
+        _output_limit_in(settings, api),
+        [_schema_of(tool) for tool in tools],
+        _first(settings, _FORMATS, dict | type) or output_config.get("format"),
         api,
         profile.get("max_output_tokens"),
         settings.get("thinking"),
@@ -152,8 +149,25 @@ def model_of(model: BaseLanguageModel[Any], keywords: Mapping[str, Any]) -> Mode
     )
 
 
+def _window_in(settings: Mapping[str, Any], api: Api | None) -> Any:
+    if settings.get("num_ctx"):
+        return settings["num_ctx"]
+    if api == "ollama":  # its server does not use the window that the profile gives
+        return None
+    profile = settings.get("profile") or {}
+    return profile.get("max_input_tokens")
+
+
+def _output_limit_in(settings: Mapping[str, Any], api: Api | None) -> int | None:
+    """Return the most tokens that a reply may have: None where a known provider's default holds, and else 0."""
+    limit: int | None = _first(settings, _OUTPUT_LIMITS, int)
+    if limit and limit > 0:
+        return limit
+    return None if api else 0
+
+
 def _settings_of(model: BaseLanguageModel[Any], keywords: Mapping[str, Any]) -> dict[str, Any]:
-    """With the groups that some clients keep their provider's settings in."""
+    """Return the model's fields under the call's keywords, with nested groups such as `model_kwargs` flattened."""
     settings: dict[str, Any] = {}
     for given in (vars(model), keywords):
         settings |= given
@@ -163,7 +177,8 @@ def _settings_of(model: BaseLanguageModel[Any], keywords: Mapping[str, Any]) -> 
     return settings
 
 
-def _with_thinking(thinking: dict[str, Any], api: Api, settings: Mapping[str, Any]) -> dict[str, Any]:
+def _thinking_keywords(thinking: dict[str, Any], api: Api, settings: Mapping[str, Any]) -> dict[str, Any]:
+    """Return the keywords that send Claude this `thinking` setting, and the beta that it needs."""
     key = "anthropic_beta" if api == "bedrock" else "betas"
     betas = {key: list(dict.fromkeys([*(settings.get(key) or ()), THINKING_BINDING_BETA]))}
     if api == "bedrock":
@@ -173,7 +188,7 @@ def _with_thinking(thinking: dict[str, Any], api: Api, settings: Mapping[str, An
 
 
 def _without_bare_text(message: BaseMessage) -> BaseMessage:
-    """LangChain takes a string among blocks, and some of its clients send it on as one."""
+    """Turn strings among a message's blocks into text blocks, since some clients would send them on as strings."""
     if isinstance(message.content, str) or not any(isinstance(part, str) for part in message.content):
         return message
     content = [blocks.text_block(part) if isinstance(part, str) else part for part in message.content]
@@ -181,25 +196,34 @@ def _without_bare_text(message: BaseMessage) -> BaseMessage:
 
 
 def _without_response_id(message: BaseMessage) -> BaseMessage:
+    if not message.response_metadata:
+        return message
     kept = {key: value for key, value in message.response_metadata.items() if key != "id"}
-    return message.model_copy(update={"response_metadata": kept}) if message.response_metadata else message
+    return message.model_copy(update={"response_metadata": kept})
 
 
 def _first(settings: Mapping[str, Any], keys: Sequence[str], kind: Any) -> Any:
-    return next((value for key in keys if (value := settings.get(key)) and isinstance(value, kind)), None)
+    """Return the value of the first of `keys` that is set to something of this kind, or None."""
+    for key in keys:
+        value = settings.get(key)
+        if value and isinstance(value, kind):
+            return value
+    return None
 
 
 def _schema_of(tool: Any) -> dict[str, Any]:
-    """A tool's schema, which takes longer to make than a whole turn. The entry holds the tool, and so its id."""
+    """Return a tool's schema. It is cached, since making it takes longer than a whole turn."""
+    if isinstance(tool, dict):
+        return tool
     version = [getattr(tool, name, None) for name in ("name", "description", "args_schema")]
     known = _schemas.get(id(tool))
-    if known is None or known[1] != version:
-        known = _schemas.put(id(tool), (tool, version, convert_to_openai_tool(tool)))
-    return known[2]
+    if known is None or known.version != version:
+        known = _schemas.put(id(tool), _KnownSchema(tool, version, convert_to_openai_tool(tool)))
+    return known.schema
 
 
 def _copied(message: BaseMessage) -> BaseMessage:
-    """A copy, also of the parts that callers change in place."""
+    """Return a copy of the message, with its own copy of each part that callers change in place."""
     copied = copy.copy(message)
     parts = vars(copied)
     parts.update({name: thaw(parts[name]) for name in _CHANGEABLE if name in parts})

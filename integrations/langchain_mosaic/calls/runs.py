@@ -24,7 +24,20 @@ _ID_KEYS = ("session_id", "thread_id")
 
 @dataclass(slots=True)
 class ActiveRun:
-    """One call of a chain or step of an agent."""
+    """One call of a chain, or one step of an agent, while it runs.
+
+    Attributes:
+        context: The working copy of the chat.
+        lens: What the run's prompts see, unless they have a lens of their own.
+        options: The limit and the other options of `compile`.
+        ids: The `session_id` and `thread_id` in the run's config, where it has them.
+        home: Where the run stores its chat.
+        question: The user message that the run answers.
+        input_key: The key of the question in a chain's input.
+        history_key: The prompt variable that the caller has named for history.
+        replies: What the run's models have replied so far.
+        calls: The requests that have been compiled so far.
+    """
 
     context: ContextManager
     lens: Lens
@@ -38,11 +51,11 @@ class ActiveRun:
     calls: list[ModelCall] = field(default_factory=list)
 
     def keeps(self, home: object, ids: Mapping[str, Any]) -> bool:
-        """Whether it will store the chat that a call inside it names."""
+        """Whether this run will store the chat that a call inside it names by `home` and `ids`."""
         return self.home is home and self.ids == ids
 
     def to_store(self, reply: Message) -> Message:
-        """The reply with the record of the last request that had knowledge, or else of the last."""
+        """Return the reply with the record of the last request that had knowledge, or else of the last request."""
         calls = [call for call in self.calls if call.prompt.knowledge] or self.calls
         return calls[-1].to_store(reply) if calls else reply
 
@@ -51,14 +64,22 @@ _running: ContextVar[ActiveRun | None] = ContextVar("mosaic_run", default=None)
 
 
 def current_run() -> ActiveRun | None:
-    """The running call, or `None` outside any and in a turn that a step opened on another chat."""
+    """Return the running call. It is None outside any, and in a turn that a step has opened on another chat."""
     run = _running.get()
-    return run if run and run.context is next(enclosing_contexts(), None) else None
+    if run and run.context is _innermost_context():
+        return run
+    return None
 
 
 def run_on(context: ContextManager | None) -> ActiveRun | None:
-    """The running call, unless a component was given the `context` of another chat."""
-    return current_run() if context is None or running_copy_of(context) is next(enclosing_contexts(), None) else None
+    """Return the running call, unless a component was given the `context` of another chat."""
+    if context is None or running_copy_of(context) is _innermost_context():
+        return current_run()
+    return None
+
+
+def _innermost_context() -> ContextManager | None:
+    return next(enclosing_contexts(), None)
 
 
 def enter_run(run: ActiveRun) -> None:
@@ -69,6 +90,7 @@ def enter_run(run: ActiveRun) -> None:
 
 @contextmanager
 def entered(run: ActiveRun) -> Iterator[ActiveRun]:
+    """Make a call the running one for the length of the block."""
     token = _running.set(run)
     try:
         with running(run.context):
@@ -78,17 +100,21 @@ def entered(run: ActiveRun) -> Iterator[ActiveRun]:
 
 
 def lens_in(config: RunnableConfig, default: Lens) -> Lens:
+    """Return the lens that the config gives for this call, or else the default."""
     given = config.get("configurable", {}).get(LENS_KEY)
     return default if given is None else as_lens(given)
 
 
 def chat_id_in(ids: Mapping[str, Any], enclosing: ActiveRun | None) -> Any:
-    """The id that was meant for this call: one that differs from the enclosing call's, whose config it inherits."""
+    """Return the id that was meant for this call. One that it has not inherited from the enclosing call wins."""
     return next(iter(_own_ids(ids, enclosing) or ids.values()), None)
 
 
 def only_id_in(ids: Mapping[str, Any], enclosing: ActiveRun | None) -> Any:
-    """The same for an agent, whose `thread_id` may be its own or an outer graph's, so that neither key can win."""
+    """Return the chat's id for an agent, and raise if the config has two.
+
+    Neither key can win, since an agent's `thread_id` may be its own or an outer graph's.
+    """
     if len(set(map(str, _own_ids(ids, enclosing)))) > 1:
         raise InputError(
             f"The config names two chats: {dict(ids)}. One may be inherited from a graph around the agent. "
@@ -98,14 +124,17 @@ def only_id_in(ids: Mapping[str, Any], enclosing: ActiveRun | None) -> Any:
 
 
 def _own_ids(ids: Mapping[str, Any], enclosing: ActiveRun | None) -> list[Any]:
+    """Return the ids that a call has not inherited from the enclosing call's config."""
     return [value for key, value in ids.items() if enclosing is None or enclosing.ids.get(key) != value]
 
 
 def ids_in(configurable: Mapping[str, Any]) -> dict[str, Any]:
+    """Return the `session_id` and the `thread_id` of a config, where they are set."""
     return {key: configurable[key] for key in _ID_KEYS if configurable.get(key) not in (None, "")}
 
 
 def user_in(configurable: Mapping[str, Any]) -> Any:
+    """Return the config's `user_id`, or None if it names no user."""
     user = configurable.get("user_id")
     if isinstance(user, str) and not user.strip():  # taking it for none would open any user's chat
         raise InputError("user_id is empty. Pass the signed-in user's id, or leave it out for a chat with no user.")
@@ -113,6 +142,7 @@ def user_in(configurable: Mapping[str, Any]) -> Any:
 
 
 def home_of(*given: Store | ContextManager | None) -> Store | ContextManager | None:
+    """Return the one store or context among the arguments, or None if there is none."""
     homes = [home for home in given if home is not None]
     if len(homes) > 1:
         raise InputError("Pass either a store, for many chats, or a context, for one.")

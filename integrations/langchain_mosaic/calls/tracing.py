@@ -15,18 +15,18 @@ from langchain_core.tracers import BaseTracer
 from mosaic import Prompt
 from mosaic.preparation.calls import on_side_call
 
-_DEAF = (BaseCallbackHandler.on_llm_new_token, AsyncCallbackHandler.on_llm_new_token)
+_IGNORING_TOKENS = (BaseCallbackHandler.on_llm_new_token, AsyncCallbackHandler.on_llm_new_token)
 
 
 def with_figures(config: RunnableConfig | None, prompt: Prompt) -> RunnableConfig:
-    """The config for a model, whose run then has the figures in its metadata."""
+    """Return the config for a model's run, with the prompt's figures in its metadata."""
     given = config or var_child_runnable_config.get() or {}
     return {**given, "metadata": {**(given.get("metadata") or {}), "mosaic": prompt.figures}}
 
 
 @contextmanager
 def traced(prompt: Prompt) -> Iterator[None]:
-    """For a model that is called with no config."""
+    """Put the prompt's figures into the metadata of the models that are called in the block with no config."""
     token = var_child_runnable_config.set(with_figures(None, prompt))
     try:
         yield
@@ -36,16 +36,18 @@ def traced(prompt: Prompt) -> Iterator[None]:
 
 @on_side_call
 def _carry_callbacks(fresh: Context) -> None:
-    """A summarizer's run is a child of the running one, for all handlers but those of the reply's stream."""
+    """Make a summarizer's run a child of the running one, for all handlers but those of the reply's stream."""
     running = (var_child_runnable_config.get() or {}).get("callbacks")
     manager: BaseCallbackManager = CallbackManager.configure(running)
-    if handlers := list(filterfalse(_may_stream, manager.inheritable_handlers)):
+    handlers = [handler for handler in manager.inheritable_handlers if not _may_stream(handler)]
+    if handlers:
         children = CallbackManager(handlers, list(handlers), manager.parent_run_id)
         fresh.run(var_child_runnable_config.set, {"callbacks": children, "tags": ["mosaic"]})
 
 
 def _may_stream(handler: BaseCallbackHandler) -> bool:
+    """Whether a handler may show tokens to the user. Tracers and token counters hear them, and show none."""
     if hasattr(handler, "tap_output_iter"):  # those of `astream_events` and LangGraph
         return True
-    hears_tokens = type(handler).on_llm_new_token not in _DEAF
+    hears_tokens = type(handler).on_llm_new_token not in _IGNORING_TOKENS
     return hears_tokens and not isinstance(handler, BaseTracer) and not hasattr(handler, "total_tokens")

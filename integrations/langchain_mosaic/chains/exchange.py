@@ -1,4 +1,4 @@
-"""Finding the messages to store in a chain's input, output and stream."""
+"""Finding the messages to store in a chain's input and output."""
 
 from __future__ import annotations
 
@@ -27,14 +27,17 @@ _OUTPUT_KEYS = ("parsed", "output", "answer", "response", "result", "text", "mes
 
 
 def input_key_of(given: Mapping[str, Any], candidates: Sequence[str], option: str = "input_messages_key") -> str:
-    """The first of the candidates that is there, or the input's only key."""
-    key = next((key for key in candidates if key in given), next(iter(given)) if len(given) == 1 else None)
-    if key is None:
-        raise InputError(f"The question could be under any of {list(given)}. Name its key with {option}=.")
-    return key
+    """Return the first of the candidates that the input has, or else its only key. The error names `option`."""
+    for key in candidates:
+        if key in given:
+            return key
+    if len(given) == 1:
+        return next(iter(given))
+    raise InputError(f"The question could be under any of {list(given)}. Name its key with {option}=.")
 
 
 def input_messages(value: Any) -> list[BaseMessage]:
+    """Return the messages in a chain's input: a string, a prompt value, one or more messages, or content blocks."""
     if isinstance(value, str):
         return [HumanMessage(value, id=None)]
     if isinstance(value, PromptValue):
@@ -42,13 +45,20 @@ def input_messages(value: Any) -> list[BaseMessage]:
     listed = [value] if isinstance(value, BaseMessage | Mapping) else value
     if not isinstance(listed, list | tuple) or not listed:
         raise InputError(f"The input must be a string, a message or a list of messages. Got {checks.brief(value)}.")
-    if all(isinstance(item, dict) and "type" in item and not {"role", "content"} & set(item) for item in listed):
-        return [HumanMessage(list(listed))]  # content blocks
+    if all(map(_is_content_block, listed)):
+        return [HumanMessage(list(listed))]
     return as_messages(listed)
 
 
+def _is_content_block(item: object) -> bool:
+    return isinstance(item, dict) and "type" in item and "role" not in item and "content" not in item
+
+
 def output_messages(output: Any, key: str | None, replies: Sequence[AIMessage]) -> list[BaseMessage]:
-    """`replies` are the models' own messages. One that says the same as the output is stored, with all its fields."""
+    """Return the messages to store for a chain's output. In a dict, `key` names the reply.
+
+    `replies` are the models' own messages. One that says the same as the output is stored, with all its fields.
+    """
     if isinstance(output, Mapping):
         output = _under_key(output, key, replies)
     if isinstance(output, PromptValue) or output is None:
@@ -58,27 +68,40 @@ def output_messages(output: Any, key: str | None, replies: Sequence[AIMessage]) 
         return as_messages(listed)
     if not isinstance(output, str):
         output = _as_data(output)
-    said = next((reply for reply in reversed(replies) if _says(reply, output) and not reply.tool_calls), None)
-    return [said or AIMessage(str(output) if isinstance(output, str) else json.dumps(output, ensure_ascii=False))]
+    for reply in reversed(replies):
+        if _says(reply, output) and not reply.tool_calls:
+            return [reply]
+    if isinstance(output, str):
+        return [AIMessage(str(output))]
+    return [AIMessage(json.dumps(output, ensure_ascii=False))]
 
 
 def without_echo(messages: list[BaseMessage], handed: Sequence[BaseMessage]) -> list[BaseMessage]:
-    """An agent returns the messages that it was given, followed by its own."""
+    """Return an output's messages without those that the chain was handed, which an agent returns before its own."""
     start = [(message.type, message.content) for message in messages[: len(handed)]]
-    return messages[len(handed) :] if start == [(message.type, message.content) for message in handed] else messages
+    if start == [(message.type, message.content) for message in handed]:
+        return messages[len(handed) :]
+    return messages
 
 
 def _under_key(output: Mapping[str, Any], key: str | None, replies: Sequence[AIMessage]) -> Any:
+    """Return the reply in an output that is a dict, or the whole dict if no single value is the reply."""
     if key is not None:
         if key not in output:
             raise InputError(f"output_messages_key is {key!r}, but the chain returned the keys {list(output)}.")
         return output[key]
     if replies and (_says(replies[-1], output) or any(call["args"] == output for call in replies[-1].tool_calls)):
         return output  # a structured reply, whose keys are its own
-    known = [output[name] for name in _OUTPUT_KEYS if output.get(name) is not None]
-    spoken = [value for value in output.values() if _is_reply(value, replies)]
-    lone = [value for value in output.values() if len(output) == 1 and isinstance(value, str | list)]
-    return next(iter(known or (spoken if len(spoken) == 1 else lone)), output)
+    for name in _OUTPUT_KEYS:
+        if output.get(name) is not None:
+            return output[name]
+    values = list(output.values())
+    spoken = [value for value in values if _is_reply(value, replies)]
+    if len(spoken) == 1:
+        return spoken[0]
+    if len(values) == 1 and isinstance(values[0], str | list):
+        return values[0]
+    return output
 
 
 def _is_reply(value: object, replies: Sequence[AIMessage]) -> bool:
@@ -86,6 +109,7 @@ def _is_reply(value: object, replies: Sequence[AIMessage]) -> bool:
 
 
 def _says(reply: AIMessage, output: Any) -> bool:
+    """Whether a model's reply is this output: the same text, or the JSON that it was parsed from."""
     if isinstance(output, str):
         return reply.text == output
     with suppress(ValueError):
@@ -103,54 +127,9 @@ def _as_data(output: Any) -> Any:
         ) from error
 
 
-def joined(chunks: Sequence[Any], *, cumulative: bool = False) -> Any:
-    """A stream's chunks as `invoke`'s value. With `cumulative`, each list is the whole output so far."""
-    if not chunks:
-        return None
-    first, last = chunks[0], chunks[-1]
-    if all(isinstance(chunk, str) for chunk in chunks):
-        return "".join(chunks)
-    if all(isinstance(chunk, BaseMessageChunk) for chunk in chunks):
-        rest = list(chunks[1:])
-        return _whole(first + rest if isinstance(first, AIMessageChunk) else sum(rest, first))
-    if all(isinstance(chunk, dict) and hasattr(chunk, "__add__") for chunk in chunks):
-        keys = dict.fromkeys(key for chunk in chunks for key in chunk)
-        return {key: joined([chunk[key] for chunk in chunks if key in chunk], cumulative=cumulative) for key in keys}
-    if not cumulative and all(isinstance(chunk, list) for chunk in chunks):
-        return [item for chunk in chunks for item in chunk]
-    return next((chunk for chunk in reversed(chunks) if chunk is not None), last)
 
 
-def graph_messages(chunks: Sequence[Any]) -> dict[str, list[Any]] | None:
-    """A graph streams each node's update, and not its output."""
-    if chunks and all(isinstance(chunk, tuple) for chunk in chunks):
-        raise InputError(
-            "This stream mode does not give the graph's messages whole. Use MosaicMiddleware in the agent."
-        )
-    updates = [update for chunk in chunks if type(chunk) is dict for update in chunk.values()]
-    given = [update["messages"] for update in updates if isinstance(update, dict) and update.get("messages")]
-    items = [item for part in given for item in (part if isinstance(part, list) else [part])]
-    if not all(isinstance(item, BaseMessage | tuple) for item in items):
-        return None
-    messages: dict[object, BaseMessage] = {}
-    for message in as_messages(items):
-        messages.pop(key := message.id or id(message), None)  # an agent's update has the whole state
-        messages[key] = message
-    return {"messages": list(messages.values())} if messages else None
 
 
-def _whole(summed: BaseMessageChunk) -> BaseMessage:
-    message = message_chunk_to_message(summed)
-    if isinstance(message.content, list):
-        message.content = [_whole_block(block) if isinstance(block, dict) else block for block in message.content]
-    return message
 
 
-def _whole_block(block: dict[str, Any]) -> dict[str, Any]:
-    """Without what only served to put the chunks together."""
-    whole = {key: value for key, value in block.items() if key != "index"}
-    if "partial_json" in whole:
-        with suppress(ValueError):
-            whole["input"] = json.loads(whole["partial_json"] or "null") or whole.get("input") or {}
-            del whole["partial_json"]
-    return whole

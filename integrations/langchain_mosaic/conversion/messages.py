@@ -24,6 +24,7 @@ from langchain_core.messages import (
 )
 from pydantic_core import to_jsonable_python
 
+from langchain_mosaic.conversion.content import langchain_blocks
 from langchain_mosaic.conversion.packing import NO_CLASSES, Classes, class_name, pack, unpack
 from mosaic import InputError, Message, ToolCall
 from mosaic.adapters import Api
@@ -35,9 +36,11 @@ from mosaic.values.messages import Role, arguments_object, given_id
 from mosaic.values.openai_format import media_block
 
 NATIVE = "langchain"
+"""The key in `Message.native` of the parts that only LangChain knows."""
 ORIGINAL = "$original"
+"""The key, among LangChain's native parts, of a message's index in a list that its caller keeps."""
 KEPT = {"request": "mosaic_request", "sources": "sources"}
-"""Where a reply in an agent's state has what a stored one has in its metadata."""
+"""For each key of a stored reply's metadata, its key in the `response_metadata` of a reply in an agent's state."""
 
 _CLASSES: dict[Role, type[BaseMessage]] = {
     "user": HumanMessage,
@@ -63,20 +66,37 @@ _logger = logging.getLogger("mosaic.langchain")
 
 
 def from_langchain(messages: Iterable[MessageLikeRepresentation]) -> list[Message]:
-    """Read anything that LangChain takes as a list of messages. `to_langchain` gives the same messages back."""
+    """Convert LangChain's messages to Mosaic's. `to_langchain` gives the same messages back.
+
+    Args:
+        messages: A list of anything that LangChain takes as a message: objects, (role, text) pairs, dicts or strings.
+
+    Returns:
+        One `Message` for each, with its id, blocks, tool calls, artifact and metadata.
+
+    Raises:
+        InputError: This is not a list of messages, it has a `RemoveMessage`, or a tool's artifact cannot be stored.
+    """
     return [read_message(message) for message in as_messages(messages)]
 
 
 def to_langchain(messages: Iterable[Message], *, classes: Iterable[type] = ()) -> list[BaseMessage]:
-    """Write Mosaic's messages, such as a prompt's or a view's, as LangChain's.
+    """Convert Mosaic's messages to LangChain's.
 
-    `classes` are your own in artifacts or metadata. Without them, their objects come back as dicts.
+    Args:
+        messages: Mosaic's messages, such as a prompt's or a view's.
+        classes: Your own classes whose objects are in artifacts or metadata. Objects of other classes come back as
+            dicts, because stored data never chooses what to import.
+
+    Returns:
+        A new LangChain message for each.
     """
     named = {class_name(kind): kind for kind in classes}
     return [write_message(message, named) for message in messages]
 
 
 def as_messages(messages: Any) -> list[BaseMessage]:
+    """Return message objects for a list of anything that LangChain takes as messages. Chunks become whole messages."""
     if isinstance(messages, str | Mapping | BaseMessage):
         raise InputError(f"Expected a list of messages. Got {checks.brief(messages)}; put it in a list.")
     try:
@@ -86,64 +106,78 @@ def as_messages(messages: Any) -> list[BaseMessage]:
 
 
 def read_message(message: BaseMessage, original: int | None = None) -> Message:
-    """A caller that keeps the original gives its index, which is stored in the place of its artifact and metadata."""
+    """Convert one message to Mosaic's.
+
+    A caller that keeps the LangChain message gives its index as `original`. The index is then stored in the place of
+    the message's artifact and metadata, which need not be converted.
+    """
     if message.type == "remove":
         raise InputError("A RemoveMessage cannot be stored: a chat only grows. Use a lens to leave messages out.")
     fields = {key: value for key, value in message.additional_kwargs.items() if value and _is_sent(key)}
-    native = _native_of(message, fields) if original is None else {ORIGINAL: original}
+    if original is None:
+        native = _native_of(message, fields)
+        metadata = _record_of_request(message)
+    else:
+        native = {ORIGINAL: original}
+        metadata = None
     content = message.content
+    if not isinstance(content, str):
+        content = pack(content, _as_data)
     return Message(
         _role_of(message),
-        content if isinstance(content, str) else pack(content, _as_data),
-        tool_calls=_calls_of(message) if isinstance(message, AIMessage) else (),
+        content,
+        tool_calls=_calls_of(message),
         tool_call_id=message.tool_call_id if isinstance(message, ToolMessage) else None,
         name=message.name,
         id=message.id,
         pinned=message.additional_kwargs.get(_PINNED, False),
-        metadata=_kept_in(message) if original is None and "mosaic_request" in message.response_metadata else None,
+        metadata=metadata,
         fields=pack(fields, _as_data) if fields else None,
         native={NATIVE: native, **_origin_of(message, fields)} if native else None,
     )
 
 
 def read_wording(message: BaseMessage) -> Message:
-    """A template's message. It gets a new id each time, and without that it is counted only once."""
+    """Convert a template's message. A plain one loses the id that LangChain made up, so that it is counted once."""
     if type(message) in (SystemMessage, HumanMessage) and isinstance(message.content, str):
-        is_plain = not (message.name or message.additional_kwargs or message.response_metadata or message.model_extra)
-        if is_plain and (message.id or "lc_").startswith("lc_"):
+        has_extras = message.name or message.additional_kwargs or message.response_metadata or message.model_extra
+        has_own_id = message.id and not message.id.startswith("lc_")
+        if not (has_extras or has_own_id):
             return Message(_role_of(message), message.content)
     return read_message(message)
 
 
 def write_message(message: Message, classes: Classes = NO_CLASSES) -> BaseMessage:
-    if not (
-        message.native
-        or message.blocks
-        or message.fields
-        or message.tool_calls
-        or message.pinned
-        or message.role == "tool"
-    ):
+    """Convert one message to LangChain's, with the class and the parts that it came with."""
+    has_more_than_text = message.native or message.blocks or message.fields or message.tool_calls or message.pinned
+    if not has_more_than_text and message.role != "tool":
         return _CLASSES[message.role](content=message.content, name=message.name, id=given_id(message))
+
     native = unpack(message.native.get(NATIVE, {}), classes)
     native.pop(ORIGINAL, None)
     parts = sent_parts(message, native.pop("invalid", {}))
-    parts["content"] = _respelled(parts["content"], native.pop("strings", None))
-    parts["additional_kwargs"] = _current(native.pop("additional_kwargs", {}), message) | unpack(message.fields)
-    parts["additional_kwargs"] |= {_PINNED: True} if message.pinned else {}
+    parts["content"] = _with_bare_strings(parts["content"], native.pop("strings", None))
+    additional = _without_stale_calls(native.pop("additional_kwargs", {}), message) | unpack(message.fields)
+    if message.pinned:
+        additional[_PINNED] = True
+
     kind = _CLASSES[message.role]
-    if "role" in native:
-        kind = FunctionMessage if native["role"] == "function" and native.pop("role") else ChatMessage
+    if native.get("role") == "function":
+        kind = FunctionMessage
+        del native["role"]
+    elif "role" in native:
+        kind = ChatMessage
     if kind is not AIMessage and message.tool_calls:  # merged with a message of another class
-        kind, native = AIMessage, {}
-    return kind(**native, **parts, name=message.name, id=given_id(message))
+        kind = AIMessage
+        native = {}
+    return kind(**native, **parts, additional_kwargs=additional, name=message.name, id=given_id(message))
 
 
 def sent_parts(message: Message, errors: Mapping[str, str | None]) -> dict[str, Any]:
-    """The parts that a prompt may change. `errors` are those of the invalid calls, by name."""
-    parts: dict[str, Any] = {
-        "content": (unpack(_langchain_blocks(message)) or "") if message.blocks else message.content
-    }
+    """Return the LangChain fields that a prompt may change: content and calls. `errors` is from `call_errors`."""
+    parts: dict[str, Any] = {"content": message.content}
+    if message.blocks:
+        parts["content"] = unpack(langchain_blocks(message)) or ""
     if message.role == "tool":
         parts["tool_call_id"] = message.tool_call_id or ""
     if message.tool_calls:
@@ -156,59 +190,75 @@ def sent_parts(message: Message, errors: Mapping[str, str | None]) -> dict[str, 
 def _role_of(message: BaseMessage) -> Role:
     if isinstance(message, ChatMessage):
         return _CHAT_ROLES.get(message.role, "user")
-    return next((role for role, kind in _CLASSES.items() if isinstance(message, kind)), "user")
+    for role, kind in _CLASSES.items():
+        if isinstance(message, kind):
+            return role
+    return "user"
 
 
-def _kept_in(reply: BaseMessage) -> dict[str, Any]:
-    return {key: reply.response_metadata[name] for key, name in KEPT.items() if name in reply.response_metadata}
+def _record_of_request(reply: BaseMessage) -> dict[str, Any] | None:
+    """Return the metadata that `MosaicMiddleware` has noted in a reply, under the keys that a stored reply has."""
+    noted = reply.response_metadata
+    if KEPT["request"] not in noted:
+        return None
+    return {key: noted[name] for key, name in KEPT.items() if name in noted}
 
 
 def _origin_of(message: BaseMessage, fields: Mapping[str, Any]) -> dict[str, Api]:
-    """The API of a reply that has more than plain text and calls."""
-    metadata = message.response_metadata
+    """Return the native entry that names the API of a reply, if the reply has more than plain text and calls."""
     if isinstance(message.content, str) and not fields:
         return {}
-    api = (
-        "responses" if str(metadata.get("id")).startswith("resp_") else _ORIGINS.get(metadata.get("model_provider", ""))
-    )
+    metadata = message.response_metadata
+    if str(metadata.get("id")).startswith("resp_"):
+        return {ORIGIN: "responses"}
+    api = _ORIGINS.get(metadata.get("model_provider", ""))
     return {ORIGIN: api} if api else {}
 
 
 def _is_sent(key: str) -> bool:
+    """Whether a key of `additional_kwargs` goes back to the provider, as signatures of any name do."""
     return key in _SENT_KEYS or key.rstrip("_s").endswith("signature")
 
 
-def _calls_of(message: AIMessage) -> list[ToolCall]:
-    valid = [
-        ToolCall(call["id"] or "", call["name"], json.dumps(pack(call["args"], _as_data), ensure_ascii=False))
-        for call in message.tool_calls
-    ]
-    return valid + [
-        ToolCall(call["id"] or "", call["name"] or "", call["args"] or "") for call in message.invalid_tool_calls
-    ]
+def _calls_of(message: BaseMessage) -> list[ToolCall]:
+    if not isinstance(message, AIMessage):
+        return []
+    calls = []
+    for call in message.tool_calls:
+        arguments = json.dumps(pack(call["args"], _as_data), ensure_ascii=False)
+        calls.append(ToolCall(call["id"] or "", call["name"], arguments))
+    for invalid in message.invalid_tool_calls:
+        calls.append(ToolCall(invalid["id"] or "", invalid["name"] or "", invalid["args"] or ""))
+    return calls
 
 
 def _written_call(call: ToolCall, errors: Mapping[str, str | None]) -> dict[str, Any]:
+    """Return LangChain's call. It is an invalid one if it came as one, or if its arguments are no JSON object."""
     named = {"name": call.name, "id": call.id or None}
-    if (key := _call_key(call.name, call.arguments)) not in errors:
+    key = _call_key(call.name, call.arguments)
+    if key not in errors:
         with suppress(ValueError):
-            if (arguments := arguments_object(call.arguments)) is not None:
+            arguments = arguments_object(call.arguments)
+            if arguments is not None:
                 return named | {"type": "tool_call", "args": unpack(arguments)}
     return named | {"type": "invalid_tool_call", "args": call.arguments, "error": errors.get(key)}
 
 
 def _call_key(name: str | None, arguments: str | None) -> str:
-    """Not the id, which a prompt may change."""
+    """Return the key of an invalid call's error. The call's id would not do, since a prompt may change it."""
     return f"{name or ''}:{len(arguments or '')}"
 
 
 def call_errors(message: BaseMessage) -> dict[str, str | None]:
+    """Return the error of each of a reply's invalid calls."""
     invalid = message.invalid_tool_calls if isinstance(message, AIMessage) else ()
     return {_call_key(call["name"], call["args"]): call.get("error") for call in invalid}
 
 
 def _native_of(message: BaseMessage, fields: Mapping[str, Any]) -> dict[str, Any]:
-    attributes, content = vars(message), message.content
+    """Return, as JSON data, the parts of a message that Mosaic keeps only in order to give them back."""
+    attributes = vars(message)
+    content = message.content
     parts = {
         **(message.model_extra or {}),
         "additional_kwargs": {
@@ -228,7 +278,7 @@ def _native_of(message: BaseMessage, fields: Mapping[str, Any]) -> dict[str, Any
 
 
 def _as_data(value: object) -> Any:
-    """A provider's own object in a reply must not cost the user that reply."""
+    """Return an unknown object as plain data or text: a provider's own object must not cost the user a reply."""
     _logger.warning("A message holds a %s, which is stored as plain data or text.", type(value).__name__)
     return pack(to_jsonable_python(value, fallback=repr, bytes_mode="base64"), repr)
 
@@ -241,55 +291,30 @@ def _refuse_artifact(value: object) -> NoReturn:
     )
 
 
-def _respelled(content: Any, strings: list[int] | None) -> Any:
-    """LangChain also takes bare strings among blocks, and an empty list."""
+def _with_bare_strings(content: Any, strings: list[int] | None) -> Any:
+    """Restore content that came as a list with bare strings, at the indexes `strings`, or as an empty list."""
     if strings is None or (isinstance(content, str) and content):
         return content
-    return [
-        block["text"] if index in strings and list(block) == ["type", "text"] else block
-        for index, block in enumerate(content)
-    ]
+    restored = list(content)
+    for index, block in enumerate(content):
+        if index in strings and list(block) == ["type", "text"]:
+            restored[index] = block["text"]
+    return restored
 
 
-def _current(additional: dict[str, Any], message: Message) -> dict[str, Any]:
-    """Without a provider's raw copy of the calls, once their ids have changed."""
-    raw = additional.get("tool_calls")
-    if raw and isinstance(raw[0], dict) and {call.get("id") for call in raw} != {c.id for c in message.tool_calls}:
-        del additional["tool_calls"]
+def _without_stale_calls(additional: dict[str, Any], message: Message) -> dict[str, Any]:
+    """Drop a provider's raw copy of the calls from `additional_kwargs`, once the calls' ids have changed."""
+    raw_calls = additional.get("tool_calls")
+    if raw_calls and isinstance(raw_calls[0], dict):
+        raw_ids = {call.get("id") for call in raw_calls}
+        if raw_ids != {call.id for call in message.tool_calls}:
+            del additional["tool_calls"]
     return additional
 
 
-def _langchain_blocks(message: Message) -> list[Any]:
-    return [own for block in message.blocks if (own := _own_block(block)) is not None]
 
 
-def _own_block(block: blocks.Block) -> Any:
-    """LangChain reads OpenAI's and Anthropic's blocks itself. LlamaIndex's have no `type`."""
-    if "block_type" not in block or "type" in block:
-        return thaw(block)
-    kind = blocks.kind_of(block)
-    if kind == "text":
-        return {"type": "text", "text": block["text"]}
-    if kind in blocks.MEDIA_KINDS:
-        return _media_block(_with_file(blocks.media_of(block), block.get("path"))) or blocks.text_block(MEDIA_OMITTED)
-    if blocks.is_signed(block):
-        signature = block["additional_information"]["signature"]
-        return {"type": "thinking", "thinking": blocks.reasoning_text(block), "signature": signature}
-    if nested := [part["text"] for part in block.get("content") or () if isinstance(part, Mapping) and "text" in part]:
-        return blocks.text_block("\n".join(nested))  # a citable block
-    return None  # a call is in `tool_calls` too, and no model of LangChain's takes the rest
 
 
-def _with_file(media: blocks.Media, path: object) -> blocks.Media:
-    """LlamaIndex's clients read a block's file as they send it, and LangChain's do not."""
-    if media.location or not isinstance(path, str) or not Path(path).is_file():
-        return media
-    return media._replace(base64=base64.b64encode(Path(path).read_bytes()).decode())
 
 
-def _media_block(media: blocks.Media) -> blocks.Block | None:
-    if media.text or (media.kind == "image" and media.location):
-        return media_block(media)
-    source = {"base64": media.base64, "url": media.url, "file_id": media.file_id}
-    parts = source | {"mime_type": media.media_type, "filename": media.filename}
-    return {"type": media.kind} | {key: part for key, part in parts.items() if part} if any(source.values()) else None

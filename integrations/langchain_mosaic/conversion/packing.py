@@ -25,17 +25,19 @@ from mosaic import InputError
 from mosaic.values import checks
 
 Otherwise = Callable[[Any], Any]
+"""What to do with a value that would not come back equal: return a stand-in for it, or raise."""
 Classes = Mapping[str, type]
 
 NO_CLASSES: Classes = {}
 
 _TYPE = "$mosaic"
-_COLLECTIONS = {"tuple": tuple, "set": set, "frozenset": frozenset, "dict": dict}
-_READERS: dict[str, Callable[[Any], Any]] = {**_COLLECTIONS, "float": float, "bytes": base64.b64decode}
+_COLLECTIONS: dict[str, Any] = {"tuple": tuple, "set": set, "frozenset": frozenset}
+_READERS: dict[str, Callable[[Any], Any]] = {**_COLLECTIONS, "dict": dict, "float": float, "bytes": base64.b64decode}
 _STANDARD = (date, datetime, time, timedelta, Decimal, UUID, type(PurePath()), type(Path()), Document)
 
 
 def class_name(kind: type) -> str:
+    """Return the name under which objects of a class are stored."""
     return f"{kind.__module__}:{kind.__qualname__}"
 
 
@@ -43,7 +45,7 @@ _STANDARD_BY_NAME = {class_name(kind): kind for kind in _STANDARD}
 
 
 def pack(value: Any, otherwise: Otherwise, depth: int = 0) -> Any:
-    """JSON data stays as it is. `otherwise` is given each part that would not come back equal."""
+    """Return the value as JSON data. `otherwise` is given each part that would not come back equal."""
     if value is None or (isinstance(value, str | int) and not isinstance(value, Enum)):
         return value
     if isinstance(value, float):
@@ -56,14 +58,17 @@ def pack(value: Any, otherwise: Otherwise, depth: int = 0) -> Any:
         return {key: pack(item, otherwise, depth + 1) for key, item in value.items()}
     if isinstance(value, list):
         return [pack(item, otherwise, depth + 1) for item in value]
-    if name := next((name for name, kind in _COLLECTIONS.items() if isinstance(value, kind)), None):
-        items = [list(pair) for pair in value.items()] if name == "dict" else list(value)
-        return {_TYPE: name, "data": pack(items, otherwise, depth + 1)}
+    if isinstance(value, dict):  # its keys are not all strings, so it is stored as pairs
+        pairs = [list(pair) for pair in value.items()]
+        return {_TYPE: "dict", "data": pack(pairs, otherwise, depth + 1)}
+    for name, kind in _COLLECTIONS.items():
+        if isinstance(value, kind):
+            return {_TYPE: name, "data": pack(list(value), otherwise, depth + 1)}
     return _pack_object(value, otherwise, depth) or otherwise(value)
 
 
 def unpack(data: Any, classes: Classes = NO_CLASSES) -> Any:
-    """A new copy. An object whose class is neither standard nor among `classes` comes back as its fields."""
+    """Rebuild a packed value. An object whose class is neither standard nor in `classes` comes back as its fields."""
     if isinstance(data, list):
         return [unpack(item, classes) for item in data]
     if not isinstance(data, dict):
@@ -81,6 +86,7 @@ def unpack(data: Any, classes: Classes = NO_CLASSES) -> Any:
 
 
 def _pack_object(value: Any, otherwise: Otherwise, depth: int) -> dict[str, Any] | None:
+    """Return a model, dataclass, enum or standard object as JSON data, or None if it would not come back equal."""
     kind: Any = type(value)
     name = class_name(kind)
     has_fields = isinstance(value, BaseModel) or dataclasses.is_dataclass(value)
