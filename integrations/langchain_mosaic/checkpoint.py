@@ -3,18 +3,13 @@
 from __future__ import annotations
 
 from collections.abc import Mapping, Sequence
-from contextlib import suppress
 from dataclasses import dataclass
 from typing import Annotated, Any, NotRequired, Self
 
 from langchain.agents.middleware.types import AgentState, PrivateStateAttr
-from langchain_core.messages import BaseMessage
 from langgraph.channels import BinaryOperatorAggregate
 from langgraph.channels.delta import DeltaChannel
 
-from langchain_mosaic.conversion.messages import read_message
-from mosaic import InputError, Message
-from mosaic.basics.caching import BoundedCache
 from langchain_mosaic.agent.ledger import Ledger
 
 LEDGER = "mosaic"
@@ -82,14 +77,6 @@ class MosaicStateWithEmbeddings(MosaicState):
     ]
 
 
-
-
-
-
-
-
-
-
 def ledger_in(state: Mapping[str, Any]) -> Ledger:
     return Ledger(_unsealed(state.get(LEDGER)))
 
@@ -121,5 +108,3 @@ def _unsealed(data: Any) -> Any:
     if isinstance(data, list):
         return list(map(_unsealed, data))
     return data.get_secret_value() if isinstance(data, Sealed) else data
-
-

@@ -84,7 +84,7 @@ class MosaicChatMessageHistory(BaseChatMessageHistory):
 
     @property
     def messages(self) -> list[BaseMessage]:  # type: ignore[override]
-        """The history that the lens selects, within the limit. Raises `BudgetError` if what is required does not fit."""
+        """What the lens selects within the limit. Raises `BudgetError` if what is required does not fit."""
         return finish(self._fitted(blocking))
 
     async def aget_messages(self) -> list[BaseMessage]:

@@ -12,8 +12,8 @@ from langchain_core.runnables import Runnable, RunnableConfig, RunnableLambda, R
 from pydantic import Field, SkipValidation
 
 from langchain_mosaic.calls.runs import INPUT_KEY, ActiveRun, current_run, run_on
-from langchain_mosaic.retrieval.feed import DEFAULT_SOURCE, Feed, Sources
 from langchain_mosaic.conversion.documents import document_of
+from langchain_mosaic.retrieval.feed import DEFAULT_SOURCE, Feed, Sources
 from mosaic import ContextManager, InputError, Slot, current_context
 from mosaic.adapters import Io, LensLike, Options, awaiting, blocking, context_for_query, finish
 from mosaic.calls.retrieval import require_knowledge
@@ -45,7 +45,7 @@ def save_to(slot: Slot[Any], *, writer: str | None = None) -> Runnable[T, T]:
 
     def save(value: T) -> None:
         context = current_context()
-        saved = value.text if isinstance(value, BaseMessage) else value
+        saved: Any = value.text if isinstance(value, BaseMessage) else value
         if isinstance(saved, str):
             saved = str(saved)  # LangChain's text is a subclass of str
         handle = context if writer is None else context.as_(writer)

@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 from collections.abc import Awaitable, Callable, Mapping, Sequence
-from contextlib import nullcontext
 from dataclasses import replace
 from functools import partial
 from typing import Any, Unpack, cast
@@ -15,21 +14,21 @@ from langchain.agents.middleware.types import (
     ModelResponse,
     ToolCallRequest,
 )
-from langchain.agents.structured_output import AutoStrategy, ProviderStrategy, ToolStrategy
-from langchain_core.messages import BaseMessage, HumanMessage, SystemMessage, ToolMessage
+from langchain_core.messages import BaseMessage, HumanMessage, ToolMessage
 from langchain_core.runnables import ensure_config
 from langgraph.graph import add_messages
 from langgraph.runtime import Runtime
 from langgraph.types import Command, StateSnapshot
 
 from langchain_mosaic._compat import running_checkpointer
-from langchain_mosaic.agent.nesting import note_namespace, ledger_of_earlier_node
+from langchain_mosaic.agent.ledger import Ledger
+from langchain_mosaic.agent.mirror import Mirror, Mirrors, ToolCallIds, read_whole
+from langchain_mosaic.agent.model_call import AgentCall, model_of_request
+from langchain_mosaic.agent.nesting import ledger_of_earlier_node, note_namespace
 from langchain_mosaic.agent.stored_thread import StoredThread, with_lent, without_input
 from langchain_mosaic.agent.tools import corrected_results
-from langchain_mosaic.calls.models import LangChainCall
+from langchain_mosaic.agent.working_copy import WorkingCopy
 from langchain_mosaic.calls.runs import LENS_KEY, ActiveRun, current_run, entered, ids_in, lens_in
-from langchain_mosaic.calls.tracing import traced
-from langchain_mosaic.chains.structure import model_after
 from langchain_mosaic.checkpoint import (
     LEDGER,
     MosaicState,
@@ -39,21 +38,12 @@ from langchain_mosaic.checkpoint import (
 )
 from langchain_mosaic.conversion.messages import (
     KEPT,
-    NATIVE,
-    ORIGINAL,
-    call_errors,
-    read_wording,
-    sent_parts,
-    write_message,
 )
 from langchain_mosaic.retrieval.feed import Feed, Sources
-from mosaic import ContextManager, HistoryTools, InputError, Message, Store
+from mosaic import ContextManager, HistoryTools, InputError, Store
 from mosaic.adapters import (
-    AgentStep,
-    Frame,
     Io,
     LensLike,
-    Model,
     OptionKeywords,
     Options,
     awaiting,
@@ -65,11 +55,6 @@ from mosaic.adapters import (
 from mosaic.calls.retrieval import require_knowledge
 from mosaic.calls.session import is_in_a_tool
 from mosaic.lenses import as_lens
-from langchain_mosaic.agent.ledger import Ledger
-from langchain_mosaic.agent.mirror import Mirror, Mirrors, ToolCallIds, read_whole
-from langchain_mosaic.agent.model_call import AgentCall, model_of_request
-from langchain_mosaic.agent.working_copy import WorkingCopy
-from mosaic.values.checks import thaw
 
 ModelResult = ModelResponse[Any] | ExtendedModelResponse[Any]
 ToolResult = ToolMessage | Command[Any]
@@ -285,12 +270,6 @@ class MosaicMiddleware(AgentMiddleware[MosaicState, Any, Any]):
         if self._feed:
             require_knowledge(lens)
         return ActiveRun(chat.context, lens, self._options, ids_in(config["configurable"]), self._store)
-
-
-
-
-
-
 
 
 def _enclosing_slot_home() -> ContextManager | None:

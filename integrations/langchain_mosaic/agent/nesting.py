@@ -14,9 +14,9 @@ from langchain_core.messages import BaseMessage
 from langchain_core.runnables import ensure_config
 
 from langchain_mosaic._compat import running_checkpointer
+from langchain_mosaic.agent.ledger import Ledger
 from langchain_mosaic.checkpoint import ledger_in
 from mosaic.adapters import Io
-from langchain_mosaic.agent.ledger import Ledger
 
 _NAMESPACE = "mosaic_checkpoint_ns"
 

@@ -18,15 +18,15 @@ from langchain_core.messages import BaseMessage, RemoveMessage
 from langchain_core.runnables import ensure_config
 
 from langchain_mosaic._compat import running_checkpointer
+from langchain_mosaic.agent.ledger import Ledger
+from langchain_mosaic.agent.mirror import read_whole
 from langchain_mosaic.agent.nesting import outer_namespace
 from langchain_mosaic.calls.runs import current_run, ids_in, only_id_in, user_in
 from langchain_mosaic.checkpoint import LEDGER, ledger_in
-from langchain_mosaic.agent.mirror import read_whole
 from langchain_mosaic.conversion.messages import write_message
 from mosaic import ContextManager, Message, Store
 from mosaic.adapters import Io, Session, in_thread
 from mosaic.basics.caching import BoundedCache
-from langchain_mosaic.agent.ledger import Ledger
 from mosaic.turns.syncing import add_from_thread, advance_to, lent_to_thread, preamble_of
 
 _keeping = [threading.Lock() for _ in range(64)]  # agents that run side by side all bring the same question

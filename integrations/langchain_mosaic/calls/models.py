@@ -3,13 +3,9 @@
 from __future__ import annotations
 
 import copy
-from collections.abc import Iterator, Mapping, Sequence
-from contextlib import contextmanager
-from contextvars import ContextVar
-from dataclasses import dataclass
+from collections.abc import Mapping, Sequence
 from typing import Any, NamedTuple
 
-from langchain_core.documents import Document
 from langchain_core.language_models import BaseLanguageModel
 from langchain_core.messages import AIMessage, BaseMessage
 from langchain_core.utils.function_calling import convert_to_openai_tool
@@ -19,7 +15,7 @@ from langchain_mosaic.calls.markers import Markers
 from langchain_mosaic.calls.recording import SentRequest, record
 from langchain_mosaic.calls.runs import current_run
 from langchain_mosaic.conversion.messages import write_message
-from mosaic import Prompt, Report
+from mosaic import Prompt
 from mosaic.adapters import Api, Model, ModelCall
 from mosaic.basics.caching import BoundedCache
 from mosaic.calls.model import THINKING_BINDING_BETA
@@ -45,10 +41,6 @@ class _KnownSchema(NamedTuple):
 
 
 _schemas: BoundedCache[int, _KnownSchema] = BoundedCache(512)
-
-
-
-
 
 
 class LangChainCall(ModelCall):

@@ -13,6 +13,7 @@ from langchain_mosaic._compat import DOCUMENT_STUFFING, HISTORY_AWARE_RETRIEVER,
 from langchain_mosaic.calls.runs import INPUT_KEY
 from langchain_mosaic.chains.rewiring import rewired
 from langchain_mosaic.chains.structure import Step, first_step, has_step_named, is_model, leaves
+from langchain_mosaic.prompts.templates import BudgetedPrompt, settings_of
 from langchain_mosaic.prompts.variables import (
     HISTORY_KEYS,
     KNOWLEDGE_KEY,
@@ -20,7 +21,6 @@ from langchain_mosaic.prompts.variables import (
     input_variable,
     placeholders_of,
 )
-from langchain_mosaic.prompts.templates import BudgetedPrompt, settings_of
 from langchain_mosaic.steps import FeedKnowledge, MosaicRetriever
 from mosaic import InputError, Lens
 from mosaic.calls.retrieval import require_knowledge

@@ -9,11 +9,8 @@ from typing import Any
 
 from langchain_core.messages import (
     AIMessage,
-    AIMessageChunk,
     BaseMessage,
-    BaseMessageChunk,
     HumanMessage,
-    message_chunk_to_message,
 )
 from langchain_core.prompt_values import PromptValue
 from langchain_core.utils.json import parse_json_markdown
@@ -125,11 +122,3 @@ def _as_data(output: Any) -> Any:
             f"The chain returned {checks.brief(output)}, which cannot be stored as a reply: {error}. "
             "Return text, a message or JSON data, or name the reply's key with output_messages_key=."
         ) from error
-
-
-
-
-
-
-
-

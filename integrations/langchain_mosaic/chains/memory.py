@@ -2,51 +2,27 @@
 
 from __future__ import annotations
 
-from collections.abc import AsyncIterator, Iterator, Mapping, Sequence
+from collections.abc import AsyncIterator, Iterator
 from contextlib import ExitStack, aclosing, closing
-from dataclasses import dataclass
 from functools import partial
 from typing import Any, Unpack, cast
 
-from langchain_core.messages import BaseMessage, ToolMessage
 from langchain_core.runnables import ConfigurableFieldSpec, Runnable, RunnableConfig
 from langchain_core.runnables.base import coerce_to_runnable
 from langchain_core.runnables.utils import Output
 from pydantic import create_model
 
-from langchain_mosaic.calls.models import FittedMessages, LangChainCall
 from langchain_mosaic.calls.runs import (
-    INPUT_KEY,
-    LENS_KEY,
-    ActiveRun,
-    chat_id_in,
-    current_run,
-    enter_run,
     home_of,
-    ids_in,
-    lens_in,
-    user_in,
 )
 from langchain_mosaic.chains.analysis import ChainAnalysis, HasMemory
-from langchain_mosaic.chains.exchange import (
-    graph_messages,
-    input_key_of,
-    input_messages,
-    joined,
-    output_messages,
-    without_echo,
-)
-from langchain_mosaic.chains.turn import ChainSettings, ChainTurn
 from langchain_mosaic.chains.sequence import AtomicSequence, commit_waiting, waits_for_later_steps
-from langchain_mosaic.conversion.messages import read_message, to_langchain
-from langchain_mosaic.prompts.formatting import HISTORY_KEYS
+from langchain_mosaic.chains.turn import ChainSettings, ChainTurn
 from langchain_mosaic.retrieval.feed import Feed, Sources
-from mosaic import ContextManager, InputError, Lens, Store
+from mosaic import ContextManager, InputError, Store
 from mosaic.adapters import (
-    Frame,
     Io,
     LensLike,
-    Model,
     OptionKeywords,
     Options,
     Session,
@@ -57,8 +33,6 @@ from mosaic.adapters import (
     stored_at_end,
 )
 from mosaic.lenses import as_lens
-from mosaic.turns.questions import open_question
-from mosaic.turns.syncing import add_input
 from mosaic.values import checks
 
 
@@ -156,7 +130,9 @@ class RunnableWithMemory(HasMemory, Runnable[Any, Output]):
         if not self._settings.analysis.compiles_itself or "root" in schema.model_fields:
             return schema
         filled = self._settings.analysis.filled_variables(self._settings.lens)
-        fields: dict[str, Any] = {name: (field.annotation, field) for name, field in schema.model_fields.items() if name not in filled}
+        fields: dict[str, Any] = {
+            name: (field.annotation, field) for name, field in schema.model_fields.items() if name not in filled
+        }
         return create_model("WithMemoryInput", **fields)
 
     def get_output_schema(self, config: RunnableConfig | None = None) -> Any:
@@ -184,6 +160,7 @@ class RunnableWithMemory(HasMemory, Runnable[Any, Output]):
             BudgetError: What the request requires does not fit the limit.
             ConflictError: An overlapping turn of the chat has written the same slot.
         """
+
         def call(given: Any, config: RunnableConfig) -> Output:
             return finish(self._invoke(blocking, kwargs, given, config))
 
@@ -218,6 +195,7 @@ class RunnableWithMemory(HasMemory, Runnable[Any, Output]):
 
     def stream(self, input: Any, config: RunnableConfig | None = None, **kwargs: Any) -> Iterator[Output]:
         """Run one turn as `invoke` does, and yield the chain's chunks. The turn is stored when the stream ends."""
+
         def call(inputs: Iterator[Any], config: RunnableConfig) -> Iterator[Output]:
             with closing(ChainTurn(self._settings, next(inputs), config, kwargs)) as turn:
                 stream = self._chain.stream(finish(turn.open(blocking)), turn.config, **kwargs)
@@ -227,6 +205,7 @@ class RunnableWithMemory(HasMemory, Runnable[Any, Output]):
 
     async def astream(self, input: Any, config: RunnableConfig | None = None, **kwargs: Any) -> AsyncIterator[Output]:
         """Stream one turn as `stream` does, without blocking the event loop."""
+
         async def only_input() -> AsyncIterator[Any]:
             yield input
 
@@ -242,7 +221,3 @@ class RunnableWithMemory(HasMemory, Runnable[Any, Output]):
         async with aclosing(stream):
             async for chunk in stream:
                 yield chunk
-
-
-
-

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import AsyncIterator, Callable, Iterator, Mapping, Sequence
+from collections.abc import AsyncIterator, Callable, Iterator, Sequence
 from contextlib import ExitStack, contextmanager, nullcontext
 from dataclasses import replace
 from functools import partial
@@ -13,8 +13,6 @@ from langchain_core.messages import AIMessage
 from langchain_core.prompt_values import ChatPromptValue
 from langchain_core.prompts import BasePromptTemplate
 from langchain_core.runnables import (
-    ConfigurableFieldSpec,
-    Runnable,
     RunnableAssign,
     RunnableBranch,
     RunnableConfig,
@@ -24,25 +22,20 @@ from langchain_core.runnables import (
     RunnableWithFallbacks,
 )
 from langchain_core.runnables.base import RunnableBindingBase
-from langchain_core.runnables.config import ensure_config, merge_configs
-from langchain_core.runnables.configurable import DynamicRunnable
 from langchain_core.runnables.retry import RunnableRetry
 
-from langchain_mosaic._compat import DOCUMENT_STUFFING, chosen_model, is_deferred_model
+from langchain_mosaic._compat import DOCUMENT_STUFFING
 from langchain_mosaic.calls.models import FittedMessages, LangChainCall, model_of
 from langchain_mosaic.calls.runs import current_run, entered
 from langchain_mosaic.calls.tracing import with_figures
-from langchain_mosaic.conversion.chunks import joined
 from langchain_mosaic.chains.structure import StandIn, Step, chosen_step, is_configurable, unwrapped
+from langchain_mosaic.conversion.chunks import joined
 from langchain_mosaic.prompts.variables import KNOWLEDGE_KEY, has_logic
-from mosaic.adapters import Model, blocking, finish
-from mosaic.calls.model import UNKNOWN_MODEL
+from mosaic.adapters import blocking, finish
 from mosaic.turns.working_copies import parallel_step, undone_on_error
 
 Budget = Callable[[BasePromptTemplate[Any], Sequence[Step]], Step]
 """From a prompt and the steps after it, to the step that takes its place."""
-
-
 
 
 class FittedModel(StandIn):
@@ -190,10 +183,6 @@ def rewired(step: Step, budget: Budget, following: Sequence[Step] = (), *, alone
     return step.model_copy(update=changes)
 
 
-
-
-
-
 def _document_formatter(step: Step) -> Step | None:
     """Return the function by which a stuff-documents chain makes one text of its `context`, if this is that step."""
     if not isinstance(step, RunnableBindingBase) or step.config.get("run_name") != DOCUMENT_STUFFING:
@@ -215,17 +204,3 @@ def _as_documents(formatter: Any, given: dict[str, Any]) -> dict[str, Any]:
     """Word each document as the chain would, and keep them apart, so that they can give way one by one."""
     worded = [(document, formatter.func({KNOWLEDGE_KEY: [document]})) for document in given[KNOWLEDGE_KEY]]
     return {**given, KNOWLEDGE_KEY: [document.model_copy(update={"page_content": text}) for document, text in worded]}
-
-
-
-
-
-
-
-
-
-
-
-
-
-

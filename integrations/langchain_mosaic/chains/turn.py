@@ -2,17 +2,12 @@
 
 from __future__ import annotations
 
-from collections.abc import AsyncIterator, Iterator, Mapping, Sequence
-from contextlib import ExitStack, aclosing, closing
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
-from functools import partial
-from typing import Any, Unpack, cast
+from typing import Any
 
 from langchain_core.messages import BaseMessage, ToolMessage
-from langchain_core.runnables import ConfigurableFieldSpec, Runnable, RunnableConfig
-from langchain_core.runnables.base import coerce_to_runnable
-from langchain_core.runnables.utils import Output
-from pydantic import create_model
+from langchain_core.runnables import RunnableConfig
 
 from langchain_mosaic.calls.models import FittedMessages, LangChainCall
 from langchain_mosaic.calls.runs import (
@@ -22,12 +17,11 @@ from langchain_mosaic.calls.runs import (
     chat_id_in,
     current_run,
     enter_run,
-    home_of,
     ids_in,
     lens_in,
     user_in,
 )
-from langchain_mosaic.chains.analysis import ChainAnalysis, HasMemory
+from langchain_mosaic.chains.analysis import ChainAnalysis
 from langchain_mosaic.chains.exchange import (
     input_key_of,
     input_messages,
@@ -36,29 +30,19 @@ from langchain_mosaic.chains.exchange import (
 )
 from langchain_mosaic.chains.structure import model_after
 from langchain_mosaic.conversion.chunks import graph_messages, joined
-from langchain_mosaic.chains.sequence import AtomicSequence, commit_waiting, waits_for_later_steps
 from langchain_mosaic.conversion.messages import read_message, to_langchain
 from langchain_mosaic.prompts.variables import HISTORY_KEYS
-from langchain_mosaic.retrieval.feed import Feed, Sources
-from mosaic import ContextManager, InputError, Lens, Store
+from langchain_mosaic.retrieval.feed import Feed
+from mosaic import ContextManager, InputError, Lens
 from mosaic.adapters import (
     Frame,
     Io,
-    LensLike,
     Model,
-    OptionKeywords,
     Options,
     Session,
-    astored_at_end,
-    awaiting,
-    blocking,
-    finish,
-    stored_at_end,
 )
-from mosaic.lenses import as_lens
 from mosaic.turns.questions import open_question
 from mosaic.turns.syncing import add_input
-from mosaic.values import checks
 
 
 @dataclass(frozen=True)

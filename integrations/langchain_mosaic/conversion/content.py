@@ -33,7 +33,9 @@ def _langchain_block(block: blocks.Block) -> Any:
     if blocks.is_signed(block):
         signature = block["additional_information"]["signature"]
         return {"type": "thinking", "thinking": blocks.reasoning_text(block), "signature": signature}
-    citable_texts = [part["text"] for part in block.get("content") or () if isinstance(part, Mapping) and "text" in part]
+    citable_texts = [
+        part["text"] for part in block.get("content") or () if isinstance(part, Mapping) and "text" in part
+    ]
     if citable_texts:
         return blocks.text_block("\n".join(citable_texts))
     return None  # a call is in `tool_calls` too, and no model of LangChain's takes the rest

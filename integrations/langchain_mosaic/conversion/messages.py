@@ -2,12 +2,10 @@
 
 from __future__ import annotations
 
-import base64
 import json
 import logging
 from collections.abc import Iterable, Mapping
 from contextlib import suppress
-from pathlib import Path
 from typing import Any, NoReturn
 
 from langchain_core.messages import (
@@ -28,12 +26,9 @@ from langchain_mosaic.conversion.content import langchain_blocks
 from langchain_mosaic.conversion.packing import NO_CLASSES, Classes, class_name, pack, unpack
 from mosaic import InputError, Message, ToolCall
 from mosaic.adapters import Api
-from mosaic.compiler.wording import MEDIA_OMITTED
 from mosaic.providers.rules import ORIGIN
-from mosaic.values import blocks, checks
-from mosaic.values.checks import thaw
+from mosaic.values import checks
 from mosaic.values.messages import Role, arguments_object, given_id
-from mosaic.values.openai_format import media_block
 
 NATIVE = "langchain"
 """The key in `Message.native` of the parts that only LangChain knows."""
@@ -310,11 +305,3 @@ def _without_stale_calls(additional: dict[str, Any], message: Message) -> dict[s
         if raw_ids != {call.id for call in message.tool_calls}:
             del additional["tool_calls"]
     return additional
-
-
-
-
-
-
-
-

@@ -21,10 +21,10 @@ from langchain_core.prompts import (
 from langchain_mosaic._compat import check_variables
 from langchain_mosaic.calls.models import LangChainCall
 from langchain_mosaic.calls.runs import INPUT_KEY, ActiveRun
-from langchain_mosaic.conversion.messages import as_messages, from_langchain, read_message, read_wording
 from langchain_mosaic.conversion.documents import add_documents
+from langchain_mosaic.conversion.messages import as_messages, from_langchain, read_message, read_wording
 from langchain_mosaic.prompts.variables import KNOWLEDGE_KEY, SCRATCHPAD, has_logic, history_variable, placeholders_of
-from mosaic import InputError, Lens, Message
+from mosaic import InputError, Message
 from mosaic.adapters import KNOWLEDGE_MARK, Frame
 from mosaic.calls.retrieval import require_knowledge
 from mosaic.calls.templating import HISTORY_MARK, TextTemplate, slot_variables
@@ -196,8 +196,6 @@ class TemplateFilling:
         return isinstance(given, str) and given in worded.content
 
 
-
-
 def _with_messages(run: ActiveRun, messages: Any) -> ActiveRun:
     """Return the run on a copy of its chat, whose messages are replaced by the given ones."""
     context = copy.deepcopy(run.context)
@@ -216,8 +214,6 @@ def _as_question(worded: Message, asked: Message) -> Message | None:
     return asked.replace(content=[*worded.blocks, *attachments])
 
 
-
-
 def _is_text(value: object, text: str) -> bool:
     return isinstance(value, str) and value == text
 
@@ -228,9 +224,3 @@ def _is_placeholder(part: object, *names: str | None) -> bool:
 
 def _is_from_user(part: object) -> bool:
     return isinstance(part, HumanMessage | HumanMessagePromptTemplate) or getattr(part, "role", "") in ("human", "user")
-
-
-
-
-
-

@@ -41,6 +41,7 @@ from mosaic.lenses import EVERYTHING
 
 class _Compiling(BaseChatPromptTemplate):
     """A template that formats its stock form once, and has the compiler put the chat into the result."""
+
     settings: SkipValidation[Settings] = Field(default=Settings(), exclude=True, repr=False)
 
     def format_messages(self, **kwargs: Any) -> list[BaseMessage]:
@@ -281,6 +282,7 @@ class MosaicPromptTemplate(_Compiling, ChatPromptTemplate):
 
 class _BudgetedParts(list[Any]):
     """A Mosaic template's list of messages, which refuses to become part of a stock template."""
+
     def __radd__(self, other: object) -> NoReturn:
         """`message + template` makes a stock template of these parts, and never asks the template itself."""
         raise InputError(
@@ -365,5 +367,6 @@ def _prompt_value(messages: list[BaseMessage]) -> ChatPromptValue:
 
 class _TextValue(ChatPromptValue):
     """A text template's result. A completion model gets its text with no speaker's name before it."""
+
     def to_string(self) -> str:
         return str(self.messages[0].text)

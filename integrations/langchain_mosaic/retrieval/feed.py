@@ -2,26 +2,20 @@
 
 from __future__ import annotations
 
-import math
 from collections.abc import Mapping, Sequence
-from decimal import Decimal
-from functools import partial
-from numbers import Real
 from typing import Any
 
 from langchain_core.documents import Document
 from langchain_core.runnables import Runnable, RunnableConfig, RunnableLambda, RunnableParallel
-from langchain_core.vectorstores import InMemoryVectorStore, VectorStore, VectorStoreRetriever
+from langchain_core.vectorstores import VectorStore, VectorStoreRetriever
 
-from langchain_mosaic._compat import relevance_function
 from langchain_mosaic.calls.runs import ActiveRun
 from langchain_mosaic.conversion.documents import add_documents, chunk_of, document_and_score
 from langchain_mosaic.retrieval.vector_stores import ScoringRetriever
-from mosaic import ContextManager, InputError, KnowledgeChunk
+from mosaic import InputError
 from mosaic.adapters import Io, awaiting, blocking, finish
 from mosaic.calls.follow_ups import FollowUps, Queries
 from mosaic.values import checks
-from mosaic.values.checks import thaw
 from mosaic.values.knowledge import citation_in
 
 Source = Runnable[str, Any] | VectorStore
@@ -107,18 +101,6 @@ def _with_layout(documents: Sequence[Document], compressor: Any) -> Sequence[Any
     return [(document, 1 / (1 + rank)) for document, rank in zip(documents, ranks, strict=True)]
 
 
-
-
-
-
-
-
-
-
-
-
-
-
 def _retriever(source: Any) -> Runnable[str, Any]:
     if isinstance(source, VectorStore):
         source = source.as_retriever()
@@ -129,14 +111,6 @@ def _retriever(source: Any) -> Runnable[str, Any]:
     if callable(source):
         return RunnableLambda(source)
     raise InputError(f"A source must be a retriever, a vector store or a function. Got {checks.brief(source)}.")
-
-
-
-
-
-
-
-
 
 
 def _key_of(item: Any) -> tuple[str, str | None]:
