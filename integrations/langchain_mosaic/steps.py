@@ -128,6 +128,7 @@ class MosaicRetriever(BaseRetriever):
         context: The chat to read. By default it is the running turn's.
         lens: Which knowledge to give. By default it is the running chain's lens, or else all of it.
         k: The most documents to return. `invoke(query, k=...)` overrides it for one call.
+        **fields: The arguments above, and those of `BaseRetriever`, such as `tags`.
 
     Raises:
         InputError: The lens selects no knowledge.
