@@ -25,6 +25,17 @@ Slots = Mapping[str, SlotEntry]
 
 
 class ChatInfo(NamedTuple):
+    """A chat as `Store.list_chats` lists it.
+
+    Attributes:
+        id: The chat's id.
+        user: Whose chat it is, or `None` if nobody's.
+        created_at: When the chat was first stored, in UTC.
+        updated_at: When the chat was last written, in UTC.
+        messages: How many messages it holds.
+        turns: How many turns it has had.
+    """
+
     id: str
     user: str | None
     created_at: datetime
@@ -33,60 +44,78 @@ class ChatInfo(NamedTuple):
     turns: int
 
 
-class Listed(NamedTuple):
-    """A chat, and its place in the order of a listing."""
+class ListPlace(NamedTuple):
+    """A chat's place in a listing, which runs from the greatest place to the least."""
 
     written_at: float
     tiebreak: str
+    """Hex digits that differ for every chat."""
+
+
+class Listed(NamedTuple):
+    """A chat, and its place in a listing."""
+
+    place: ListPlace
     chat: ChatInfo
 
 
 class Backend(ABC):
+    """The place where a store's chats are kept. `Store` has checked every argument."""
+
     runner = Runner()
     caches_indexes = False
+    """Whether it can keep the segments of a user's library."""
     key: str
     """Names the place, without credentials."""
 
     @abstractmethod
-    def checkout(self, chat_id: str) -> StoreCheckout: ...
+    def checkout(self, chat_id: str) -> StoreCheckout:
+        """Access to a chat for one turn. Nothing is read yet."""
 
     @abstractmethod
-    def chats(self, user: str | None) -> list[str]: ...
+    def chats(self, user: str | None) -> list[str]:
+        """The ids of a user's chats, or of all chats, in any order."""
 
     @abstractmethod
-    def listing(self, user: str | None, count: int, before: tuple[float, str]) -> list[Listed]:
-        """The newest chats that come before this place."""
+    def listing(self, user: str | None, count: int, before: ListPlace | None) -> list[Listed]:
+        """Up to `count` chats, newest first, and only those with a place less than `before` if that is given."""
 
     @abstractmethod
-    def delete(self, chat_id: str) -> bool: ...
+    def delete(self, chat_id: str) -> bool:
+        """Delete a chat, and say whether it existed."""
 
     @abstractmethod
     def expire(self, before: float) -> list[str]:
-        """Delete the chats that were last written before this Unix time."""
+        """Delete the chats that were last written before this Unix time, and give their ids."""
 
     @abstractmethod
-    def delete_user(self, user: str) -> list[str]: ...
+    def delete_user(self, user: str) -> list[str]:
+        """Delete a user's chats and slots, and give the chats' ids."""
 
     @abstractmethod
-    def history(self, chat_id: str, slot: str) -> list[SlotWrite]: ...
+    def history(self, chat_id: str, slot: str) -> list[SlotWrite]:
+        """A chat's writes to a slot, oldest first."""
 
     @abstractmethod
-    def versions(self, chat_id: str) -> list[ChatState]: ...
+    def versions(self, chat_id: str) -> list[ChatState]:
+        """The chat as it was before each rewind, newest first."""
 
     @abstractmethod
-    def close(self) -> None: ...
+    def close(self) -> None:
+        """Release memory and connections. Later calls raise `StoreError`."""
 
     # For recall across a user's chats
 
     @abstractmethod
     def extents(self, user: str) -> dict[str, ChatExtent]:
-        """The user's chats, oldest first."""
+        """How far each of the user's chats has got, by its id, oldest chat first."""
 
     @abstractmethod
     def peek(self, chat_id: str, user: str) -> tuple[int, ChatState] | None:
-        """A chat of the user's, and its generation. It takes no place in a cache."""
+        """A chat's generation and state, or `None` unless the chat is the user's. It takes no place in a cache."""
 
     def user_segments(self, user: str) -> list[Segment]:
+        """The stored segments of the user's library, of any version."""
         return []
 
     def add_user_segment(
@@ -101,75 +130,105 @@ class Backend(ABC):
 
     @cached_property
     def libraries(self) -> Libraries:
+        """The users' libraries that this process holds."""
         from mosaic.store.libraries import Libraries  # on first use, as it needs numpy
 
         return Libraries(self)
 
     def _forget_library(self, user: str | None) -> None:
-        if user and "libraries" in vars(self):
+        if user and "libraries" in vars(self):  # reading the property would create it
             self.libraries.forget(user)
+
+    def _forget_all_libraries(self) -> None:
+        vars(self).pop("libraries", None)
 
 
 class StoreCheckout(Checkout):
-    """A stored chat has only its own slots. Each turn begins by joining it to its user's."""
+    """One turn's access to a stored chat.
+
+    A stored chat holds only its own slots. A turn begins by adding the user's slots, and its commit takes them out.
+    """
 
     user: str | None = None
     """The user that the caller named."""
     before_turn: int | None = None
-    """The turn to go back to before, counted from the end if it is negative."""
+    """If set, the turn begins by going back to before this turn. -1 is the chat's last turn."""
     _rewind: Sequence[Change] = ()
 
     def __init__(self, backend: Backend, chat_id: str) -> None:
-        self._backend, self.chat_id = backend, chat_id
-        self.chat, self.runner = (backend.key, chat_id), backend.runner
+        self._backend = backend
+        self.chat_id = chat_id
+        self.chat = (backend.key, chat_id)
+        self.runner = backend.runner
 
     def read(self) -> ChatState | None:
         state = self._read()
         if self.before_turn is not None:
-            from mosaic.store.past import rewind_to
-
-            if state is None:
-                raise InputError(f"There is no chat {self.chat_id!r} to go back in. Check its id.")
-            turn = self.before_turn if self.before_turn >= 0 else max(state.turn + 1 + self.before_turn, 0)
-            self._rewind = [rewind_to(turn, state, partial(self._backend.history, self.chat_id))]
+            self._rewind = [self._rewind_to(self.before_turn, state)]
         return state
 
+    def _rewind_to(self, turn: int, state: ChatState | None) -> Change:
+        from mosaic.store.past import rewind_to  # on first use, as it needs pydantic
+
+        if state is None:
+            raise InputError(f"There is no chat {self.chat_id!r} to go back in. Check its id.")
+        if turn < 0:
+            turn = max(state.turn + 1 + turn, 0)
+        return rewind_to(turn, state, partial(self._backend.history, self.chat_id))
+
     @abstractmethod
-    def _read(self) -> ChatState | None: ...
+    def _read(self) -> ChatState | None:
+        """The chat as it is stored, or `None` if there is none."""
 
     @abstractmethod
     def _user_slots(self, user: str) -> Slots:
-        """As they were read with the chat or, during a write, as they are and will stay until it ends."""
+        """The user's slots as they were read with the chat or, during a write, as they stay until the write ends."""
 
     def opening(self, state: ChatState | None) -> list[Change]:
-        if not (user := self._user_of(state)):
-            return list(self._rewind)
-        others = partial(_open_library, self._backend, user, self.chat_id)
-        return [*self._rewind, Join(user, self._user_slots(user), others)]
+        changes = list(self._rewind)
+        if user := self._user_of(state):
+            other_chats = partial(_open_library, self._backend, user, self.chat_id)
+            changes.append(Join(user, self._user_slots(user), other_chats))
+        return changes
 
     def _user_of(self, state: ChatState | None) -> str | None:
-        check_user(self.chat_id, state.user if state else None, self.user)
-        return self.user or (state.user if state else None)
+        """The user that the caller named, who must be the chat's, or else the chat's user."""
+        owner = state.user if state else None
+        check_user(self.chat_id, owner, self.user)
+        return self.user or owner
 
-    def _parted(self, head: ChatState | None, commit: Commit) -> tuple[Commit, Slots]:
-        """The commit as the chat stores it, and the slots that go to its user."""
-        state, is_restored = commit.state, bool(commit.of_kind(Restore))
-        check_user(self.chat_id, owner := self._user_of(head), state.user)
-        user = state.user or owner or (None if is_restored and head is None else head.user if head else "")
+    def _split_commit(self, head: ChatState | None, commit: Commit) -> tuple[Commit, Slots]:
+        """The commit as the chat stores it, and the slots that are to be stored with its user."""
+        state = commit.state
+        user = self._owner_after(head, commit)
         if not user:
-            return commit._replace(state=state if user == state.user else state._replace(user=user)), {}
+            if user != state.user:
+                commit = commit._replace(state=state._replace(user=user))
+            return commit, {}
         written = {change.name for change in commit.of_kind(WriteSlot)}
-        if is_restored:  # the user's present values are newer than a snapshot's
+        if commit.of_kind(Restore):  # a snapshot only fills gaps, since the user's present values are newer
             written |= set(state.slots).difference(self._user_slots(user))
-        shared = state.slots_of("user").items()
-        unplaced = {name: replace(e, position=0, previous=None, turn=None) for name, e in shared if name in written}
-        return commit._replace(
-            state=state._replace(user=user, slots=state.slots_of("chat"), other_chats=None)
-        ), unplaced
+        user_slots = {
+            name: replace(entry, position=0, previous=None, turn=None)  # these mean nothing in another chat
+            for name, entry in state.slots_of("user").items()
+            if name in written
+        }
+        own_state = state._replace(user=user, slots=state.slots_of("chat"), other_chats=None)
+        return commit._replace(state=own_state), user_slots
+
+    def _owner_after(self, head: ChatState | None, commit: Commit) -> str | None:
+        """Whose chat it is after the commit: empty if nobody's, and `None` if a later turn may still name a user."""
+        owner = self._user_of(head)
+        check_user(self.chat_id, owner, commit.state.user)
+        if user := commit.state.user or owner:
+            return user
+        if head is not None:
+            return head.user
+        return None if commit.of_kind(Restore) else ""
 
 
 def check_user(chat_id: str, owner: str | None, user: str | None) -> None:
-    """The error does not name the owner, since a user may get to see it."""
+    """Raise `InputError` if `user` is named and is not the chat's owner. Users may see it, so it names no owner."""
     if user and owner is not None and owner != user:
         whose = "another user" if owner else "no user, since its first turn named none"
         raise InputError(f"Chat {chat_id!r} belongs to {whose}. Give {user!r} a chat with an id of its own.")

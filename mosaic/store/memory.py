@@ -14,7 +14,7 @@ from mosaic.basics.caching import Guarded
 from mosaic.chat.changes import Restore, Rewind, WriteSlot
 from mosaic.chat.state import ChatState
 from mosaic.errors import StoreError
-from mosaic.store.backend import Backend, ChatInfo, Listed, Slots, StoreCheckout
+from mosaic.store.backend import Backend, ChatInfo, Listed, ListPlace, Slots, StoreCheckout
 from mosaic.turns.checkout import Commit, MakeCommit
 
 if TYPE_CHECKING:
@@ -26,64 +26,70 @@ _generations = itertools.count()
 
 @dataclass
 class _Chat:
+    """A chat's state, and what the store keeps beside it."""
+
     state: ChatState
     created_at: float = field(default_factory=time.time)
     written_at: float = 0
     generation: int = field(default_factory=_generations.__next__)
     writes: list[tuple[str, bytes]] = field(default_factory=list)
+    """The slot's name and the record of each write, oldest first."""
     versions: list[bytes] = field(default_factory=list)
+    """The records of displaced versions, newest first."""
 
 
 class MemoryBackend(Backend, Guarded):
-    """None is ever evicted."""
+    """Chats in dicts, under one lock. No chat is ever evicted."""
 
     _held_across_forks = True
 
     def __init__(self) -> None:
         super().__init__()
         self.key = f"memory:{os.urandom(16).hex()}"
-        self._kept: dict[str, _Chat] | None = {}
-        self._slots: dict[str, Slots] = {}
-        self._owned: dict[str, dict[str, _Chat]] = {}
+        self._chats_unless_closed: dict[str, _Chat] | None = {}
+        self._slots_by_user: dict[str, Slots] = {}
+        self._chats_by_user: dict[str, dict[str, _Chat]] = {}
 
     @property
     def _chats(self) -> dict[str, _Chat]:
-        if self._kept is None:
+        if self._chats_unless_closed is None:
             raise StoreError("This store is closed. Create another.")
-        return self._kept
+        return self._chats_unless_closed
 
     def checkout(self, chat_id: str) -> StoreCheckout:
         return _MemoryCheckout(self, chat_id)
 
     def chats(self, user: str | None) -> list[str]:
-        return list(self._of(user))
+        return list(self._chats_of(user))
 
-    def listing(self, user: str | None, count: int, before: tuple[float, str]) -> list[Listed]:
-        def listed(chat_id: str, chat: _Chat) -> Listed:
-            times, state = (datetime.fromtimestamp(at, UTC) for at in (chat.created_at, chat.written_at)), chat.state
-            info = ChatInfo(chat_id, state.user or None, next(times), next(times), len(state.messages), state.turn + 1)
-            return Listed(chat.written_at, chat_id.encode(errors="surrogatepass").hex(), info)
-
-        return nlargest(count, (row for row in itertools.starmap(listed, self._of(user).items()) if row[:2] < before))
+    def listing(self, user: str | None, count: int, before: ListPlace | None) -> list[Listed]:
+        rows = [_listed(chat_id, chat) for chat_id, chat in self._chats_of(user).items()]
+        return nlargest(count, [row for row in rows if before is None or row.place < before])
 
     def delete(self, chat_id: str) -> bool:
         with self._lock:
-            if chat := self._chats.pop(chat_id, None):
-                self._owned.get(chat.state.user or "", {}).pop(chat_id, None)
-                self._forget_library(chat.state.user)
-            return chat is not None
+            chat = self._chats.pop(chat_id, None)
+            if chat is None:
+                return False
+            if user := chat.state.user:
+                self._chats_by_user.get(user, {}).pop(chat_id, None)
+                self._forget_library(user)
+            return True
 
     def expire(self, before: float) -> list[str]:
         with self._lock:
-            return [
-                chat_id for chat_id, chat in self._of(None).items() if chat.written_at < before and self.delete(chat_id)
-            ]
+            idle = [chat_id for chat_id, chat in self._chats.items() if chat.written_at < before]
+            for chat_id in idle:
+                self.delete(chat_id)
+            return idle
 
     def delete_user(self, user: str) -> list[str]:
         with self._lock:
-            deleted = list(filter(self.delete, self.chats(user)))
-            self._slots.pop(user, None)
-            self._owned.pop(user, None)
+            deleted = self.chats(user)
+            for chat_id in deleted:
+                self.delete(chat_id)
+            self._slots_by_user.pop(user, None)
+            self._chats_by_user.pop(user, None)
             return deleted
 
     def history(self, chat_id: str, slot: str) -> list[SlotWrite]:
@@ -91,14 +97,18 @@ class MemoryBackend(Backend, Guarded):
 
         with self._lock:
             chat = self._chats.get(chat_id)
-            return slot_writes(slot, [record for name, record in chat.writes if name == slot] if chat else [])
+            if chat is None:
+                return []
+            return slot_writes(slot, [record for name, record in chat.writes if name == slot])
 
     def versions(self, chat_id: str) -> list[ChatState]:
         from mosaic.store.past import earlier_versions
 
         with self._lock:
             chat = self._chats.get(chat_id)
-            return earlier_versions(chat.state, chat.versions) if chat else []
+            if chat is None:
+                return []
+            return earlier_versions(chat.state, chat.versions)
 
     def extents(self, user: str) -> dict[str, ChatExtent]:
         from mosaic.search.library import ChatExtent
@@ -106,22 +116,41 @@ class MemoryBackend(Backend, Guarded):
         with self._lock:
             return {
                 chat_id: ChatExtent(chat.generation, chat.state.messages.end)
-                for chat_id, chat in self._of(user).items()
+                for chat_id, chat in self._chats_of(user).items()
             }
 
     def peek(self, chat_id: str, user: str) -> tuple[int, ChatState] | None:
         with self._lock:
             chat = self._chats.get(chat_id)
-            return (chat.generation, chat.state) if chat and chat.state.user == user else None
+            if chat is None or chat.state.user != user:
+                return None
+            return chat.generation, chat.state
 
     def close(self) -> None:
-        self._kept, self._slots, self._owned = None, {}, {}
-        vars(self).pop("libraries", None)
+        self._chats_unless_closed = None
+        self._slots_by_user = {}
+        self._chats_by_user = {}
+        self._forget_all_libraries()
 
-    def _of(self, user: str | None) -> dict[str, _Chat]:
+    def _chats_of(self, user: str | None) -> dict[str, _Chat]:
+        """A copy of the dict of a user's chats, or of all chats."""
         with self._lock:
-            chats = self._chats
-            return dict(chats if user is None else self._owned.get(user, {}))
+            chats = self._chats  # which raises if the store is closed
+            if user is not None:
+                chats = self._chats_by_user.get(user, {})
+            return dict(chats)
+
+
+def _listed(chat_id: str, chat: _Chat) -> Listed:
+    info = ChatInfo(
+        id=chat_id,
+        user=chat.state.user or None,
+        created_at=datetime.fromtimestamp(chat.created_at, UTC),
+        updated_at=datetime.fromtimestamp(chat.written_at, UTC),
+        messages=len(chat.state.messages),
+        turns=chat.state.turn + 1,
+    )
+    return Listed(ListPlace(chat.written_at, chat_id.encode(errors="surrogatepass").hex()), info)
 
 
 class _MemoryCheckout(StoreCheckout):
@@ -135,29 +164,36 @@ class _MemoryCheckout(StoreCheckout):
         backend = self._backend
         with backend._lock:
             head = self._read()
-            commit, shared = self._parted(head, make_commit(head))
+            commit, user_slots = self._split_commit(head, make_commit(head))
             chat = backend._chats.get(self.chat_id) or _Chat(commit.state)
-            if not commit.state.continues(chat.state) or any(
-                isinstance(c, WriteSlot | Restore) for c in commit.changes
-            ):
+            writes_slots = any(isinstance(change, WriteSlot | Restore) for change in commit.changes)
+            if writes_slots or not commit.state.continues(chat.state):
                 self._record_past(chat, head, commit)
-            chat.state, chat.written_at = commit.state, time.time()
+            chat.state = commit.state
+            chat.written_at = time.time()
             backend._chats[self.chat_id] = chat
             if user := commit.state.user:
-                backend._owned.setdefault(user, {})[self.chat_id] = chat
-                backend._slots[user] = {**self._user_slots(user), **shared}
+                backend._chats_by_user.setdefault(user, {})[self.chat_id] = chat
+                backend._slots_by_user[user] = {**self._user_slots(user), **user_slots}
 
     def _user_slots(self, user: str) -> Slots:
-        return self._backend._slots.get(user, {})
+        return self._backend._slots_by_user.get(user, {})
 
     def _record_past(self, chat: _Chat, head: ChatState | None, commit: Commit) -> None:
+        """Bring the chat's versions and slot history up to date with a commit."""
         from mosaic.store import past  # on first use, as it needs pydantic
 
         if head and not commit.state.continues(head):
-            records, replaces = past.versions_after(head, commit, lambda: chat.versions)
-            chat.versions, chat.generation = records + chat.versions * (not replaces), next(_generations)
-            self._backend._forget_library(head.user if replaces else None)
+            records, replaces_all = past.versions_after(head, commit, lambda: chat.versions)
+            chat.generation = next(_generations)
+            if replaces_all:
+                chat.versions = records
+                self._backend._forget_library(head.user)
+            else:
+                chat.versions = records + chat.versions
         for rewind in commit.of_kind(Rewind):
-            chat.writes = [(name, kept) for name, old in chat.writes if (kept := past.rewound_record(old, rewind))]
-        chat.writes = [] if commit.of_kind(Restore) else chat.writes
+            rewound = [(name, past.rewound_record(record, rewind)) for name, record in chat.writes]
+            chat.writes = [(name, record) for name, record in rewound if record is not None]
+        if commit.of_kind(Restore):
+            chat.writes = []
         chat.writes.extend(past.write_records(head, commit))

@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import itertools
-import math
 import re
 import time
 from collections.abc import Mapping, Sequence
@@ -18,7 +17,7 @@ from mosaic.chat.changes import Change, Restore, WriteSlot, apply_changes
 from mosaic.chat.state import ChatState
 from mosaic.context.manager import ContextManager, context_from
 from mosaic.errors import InputError, StoreError
-from mosaic.store.backend import Backend, ChatInfo, StoreCheckout
+from mosaic.store.backend import Backend, ChatInfo, ListPlace, StoreCheckout
 from mosaic.store.memory import MemoryBackend
 from mosaic.turns.checkout import Commit
 from mosaic.turns.turn import Turn
@@ -32,18 +31,37 @@ if TYPE_CHECKING:
 
 _open_stores: WeakValueDictionary[int, Store] = WeakValueDictionary()
 _serials = itertools.count()
+_CURSOR = re.compile(r"(?P<written_at>\d+\.\d+)_(?P<tiebreak>(?:[0-9a-f]{2})+)")
 
 
 class ChatPage(NamedTuple):
+    """One page of `Store.list_chats`.
+
+    Attributes:
+        chats: The page's chats, the one that was written last first.
+        cursor: What to pass to `list_chats` for the next page, or `None` if this page is the last.
+    """
+
     chats: list[ChatInfo]
     cursor: str | None
 
 
 class Store:
-    """Chats by id: in memory, or in the SQLite or PostgreSQL database that a URL or SQLAlchemy engine names.
+    """Many chats by id, in memory or in a SQLite or PostgreSQL database.
 
-    Threads, tasks and forked processes may share it. `timeout` is how many seconds to wait for a database that is
-    locked or unreachable. `cache_bytes` is roughly the most memory that a database's recently used chats may take.
+    Threads, tasks and forked processes may share a store. It connects, and creates its tables, on first use. A chat's
+    or a user's id is any string that is not blank. Every method raises `InputError` for another id, and `StoreError`
+    if the database cannot be used or the store is closed. As a `with` block, the store closes at the end.
+
+    Args:
+        database: A URL such as "sqlite:///chats.db" or "postgresql://user:password@host/db", or a synchronous
+            SQLAlchemy engine. With `None`, chats live in this process's memory.
+        timeout: How many seconds to wait for a database that is locked or unreachable.
+        cache_bytes: Roughly the most memory that a database's recently used chats may take. 0 turns the cache off.
+
+    Raises:
+        InputError: `database` names no SQLite or PostgreSQL database, or a number is negative.
+        StoreError: The URL is for PostgreSQL, and the `postgres` extra is not installed.
     """
 
     def __init__(
@@ -55,7 +73,7 @@ class Store:
         if database is None:
             self._backend = MemoryBackend()
         else:
-            from mosaic.store.sql.backend import SqlBackend
+            from mosaic.store.sql.backend import SqlBackend  # on first use, as it needs SQLAlchemy
 
             self._backend = SqlBackend(database, seconds, cache_bytes)
         self._serial = next(_serials)
@@ -68,9 +86,20 @@ class Store:
 
     @staticmethod
     def find(key: str) -> Store:
-        """The open store of this process that has this `key`."""
+        """Find an open store of this process by its key.
+
+        Args:
+            key: The store's `key`.
+
+        Returns:
+            The store with that key. Of several, it is the one that was created last.
+
+        Raises:
+            StoreError: No such store is open in this process.
+        """
         for reference in reversed(_open_stores.valuerefs()):
-            if (store := reference()) and store.key == key:
+            store = reference()
+            if store is not None and store.key == key:
                 return store
         raise StoreError(
             f"No store with the key {key!r} is open in this process. Create the Store first, and keep a reference to "
@@ -78,106 +107,264 @@ class Store:
         )
 
     def turn(self, chat_id: str, *, user: str | None = None, advance: bool = True, again: bool = False) -> Turn:
-        """The chat's next turn, for `with` or `async with`. An unknown id starts a chat, at turn 0, for that `user`.
+        """Make the chat's next turn, for `with` or `async with`. All its changes are stored together, at its end.
 
-        With `advance=False` it continues the current turn instead: the counter, knowledge and turn-scoped values stay,
-        and nothing is written unless something changed. With `again`, it takes the place of the last turn.
+        Args:
+            chat_id: The chat. An unknown id starts a chat, at turn 0.
+            user: Whose chat it is. The first turn fixes that. With `None`, any user's chat opens.
+            advance: If False, continue the current turn instead: the counter, knowledge and turn-scoped values stay,
+                and nothing is written unless something changed.
+            again: If True, take the place of the chat's last turn, which stays in `versions`.
+
+        Returns:
+            A turn that is not open yet. Entering it reads the chat, and gives a `ContextManager` to change.
+
+        Raises:
+            InputError: When the turn opens, the chat does not belong to `user`, or `again` finds no chat.
+            ConflictError: When the turn ends, an overlapping turn has made a change that it cannot go on top of.
         """
-        return Turn(self._checkout(chat_id, user, again=again), advance=advance or again, by_user=True)
+        checkout = self._checkout(chat_id, user, before_turn=-1 if again else None)
+        return Turn(checkout, advance=advance or again, by_user=True)
 
     def load(self, chat_id: str, *, user: str | None = None) -> ContextManager:
-        """A copy of the chat, empty if it is unknown. Changes to the copy are not stored."""
-        return context_from(_as_read(self._checkout(chat_id, user)))
+        """Read a chat.
+
+        Args:
+            chat_id: The chat.
+            user: Whose chat it must be. With `None`, any user's chat opens.
+
+        Returns:
+            A copy of the chat, which is empty if the id is unknown. Changes to the copy are not stored.
+
+        Raises:
+            InputError: The chat does not belong to `user`.
+        """
+        checkout = self._checkout(chat_id, user)
+        state = checkout.read()
+        return context_from(apply_changes(state or ChatState.empty(), checkout.opening(state)))
 
     def chats(self, *, user: str | None = None) -> list[str]:
-        """The id of every chat, or of every one of a user's, sorted."""
-        return sorted(self._backend.chats(_checked_user(user)))
+        """List the ids of the stored chats.
+
+        Args:
+            user: If given, only this user's chats are listed.
+
+        Returns:
+            The ids, sorted.
+        """
+        return sorted(self._backend.chats(_optional_user(user)))
 
     def list_chats(self, *, user: str | None = None, limit: int = 20, cursor: str | None = None) -> ChatPage:
-        """The chats that were written last, and the `cursor` for those before them, if there are any."""
-        if not checks.whole_number("limit", limit):
+        """List chats a page at a time, beginning with the one that was written last.
+
+        Args:
+            user: If given, only this user's chats are listed.
+            limit: The most chats on the page.
+            cursor: The `cursor` of the page before, or `None` for the first page.
+
+        Returns:
+            A page with `chats` and `cursor`. Each chat has `id`, `user`, `created_at`, `updated_at`, `messages` and
+            `turns`. The cursor is `None` on the last page.
+
+        Raises:
+            InputError: `limit` is less than 1, or `cursor` did not come from this method.
+        """
+        if checks.whole_number("limit", limit) == 0:
             raise InputError("limit must be at least 1.")
-        found = self._backend.listing(_checked_user(user), limit + 1, _place_of(cursor))
-        last = found[limit - 1] if len(found) > limit else None
-        return ChatPage([row.chat for row in found[:limit]], last and f"{last.written_at!r}_{last.tiebreak}")
+        # One more than the limit shows whether another page follows.
+        found = self._backend.listing(_optional_user(user), limit + 1, _place_of(cursor))
+        chats = [row.chat for row in found[:limit]]
+        if len(found) <= limit:
+            return ChatPage(chats, None)
+        return ChatPage(chats, _cursor_of(found[limit - 1].place))
 
     def rewind(self, chat_id: str, turn: int) -> None:
-        """Take the chat, with its slots, back to before a turn. What that displaces stays in `versions`."""
-        checkout = self._checkout(chat_id)
-        checkout.before_turn = checks.whole_number("turn", turn)
+        """Take a chat and its slots back to before a turn. What that displaces stays in `versions`.
+
+        The user's slots stay as they are.
+
+        Args:
+            chat_id: The chat.
+            turn: The first turn to undo, counted from 0. The turn after the chat's last changes nothing.
+
+        Raises:
+            InputError: There is no such chat, or `turn` is negative or later than the chat's next turn.
+            ConflictError: Another turn changed the chat meanwhile.
+        """
+        checkout = self._checkout(chat_id, before_turn=checks.whole_number("turn", turn))
         state = checkout.read()
         if state and turn <= state.turn:
-            checkout.write(partial(_changed, state, checkout.opening(state)))
+            checkout.write(partial(_commit_of, state, checkout.opening(state)))
 
     def fork(self, chat_id: str, new_id: str, *, turn: int | None = None) -> None:
-        """Copy a chat to an unused id, for the same user: all of it, or as it was before a turn."""
-        source = self._checkout(chat_id)
-        source.before_turn = None if turn is None else checks.whole_number("turn", turn)
-        if (state := source.read()) is None:
+        """Copy a chat, with its slots and their history, to a new chat of the same user.
+
+        Args:
+            chat_id: The chat to copy.
+            new_id: An id that no chat has.
+            turn: If given, the copy is of the chat as it was before this turn, counted from 0.
+
+        Raises:
+            InputError: There is no chat `chat_id`, `new_id` is in use, or `turn` is negative or later than the chat's
+                next turn.
+        """
+        if turn is not None:
+            checks.whole_number("turn", turn)
+        source = self._checkout(chat_id, before_turn=turn)
+        state = source.read()
+        if state is None:
             raise InputError(f"There is no chat {chat_id!r} to fork. Check its id.")
         state = apply_changes(state, source.opening(state))
         copy = state._replace(messages=state.messages.detached(), slots=state.slots_of("chat"), cache=ChatCache())
         writes = [write for name in copy.slots for write in self._backend.history(chat_id, name)]
+        changes = [_as_change(write, copy) for write in writes if (write.turn or 0) <= copy.turn]
 
-        def created(head: ChatState | None) -> Commit:
+        def create(head: ChatState | None) -> Commit:
             if head:
                 raise InputError(
                     f"There is a chat {new_id!r} already. Fork to an unused id, or delete that chat first."
                 )
-            return Commit(copy, [_as_change(write, copy) for write in writes if (write.turn or 0) <= copy.turn])
+            return Commit(copy, changes)
 
-        self._checkout(new_id).write(created)
+        self._checkout(new_id).write(create)
 
     def versions(self, chat_id: str) -> list[ContextManager]:
-        """Copies of the chat as it was before each rewind, newest first."""
-        return list(map(context_from, self._backend.versions(_checked_id(chat_id))))
+        """Read what rewinds and `turn(again=True)` have displaced from a chat.
+
+        Args:
+            chat_id: The chat.
+
+        Returns:
+            Copies of the chat's messages and slots as they were before each rewind, newest first. The list is empty
+            for an unknown id.
+        """
+        return [context_from(state) for state in self._backend.versions(_checked_id(chat_id))]
 
     def delete_user(self, user: str) -> list[str]:
-        """Delete a user's chats and slots, and give the chats' ids."""
-        return sorted(self._backend.delete_user(checks.text("A user's id", checks.name("A user's id", user))))
+        """Delete all of a user's chats, and the user's slots.
+
+        Args:
+            user: The user's id.
+
+        Returns:
+            The ids of the deleted chats, sorted.
+        """
+        return sorted(self._backend.delete_user(_checked_user(user)))
 
     def delete(self, chat_id: str) -> bool:
-        """Delete a chat, and say whether it existed. A turn that is running on it gets `ConflictError`."""
+        """Delete a chat, with its slot history and versions. A turn that is running on it gets `ConflictError`.
+
+        Args:
+            chat_id: The chat.
+
+        Returns:
+            Whether the chat existed.
+        """
         return self._backend.delete(_checked_id(chat_id))
 
     def expire(self, idle: timedelta | float) -> list[str]:
-        """Delete the chats that nothing was written to for `idle` (seconds, if a number), and give their ids."""
+        """Delete the chats that have been idle for some time.
+
+        Args:
+            idle: How long ago a chat must have last been written, as a `timedelta` or in seconds.
+
+        Returns:
+            The ids of the deleted chats, sorted.
+
+        Raises:
+            InputError: `idle` is negative, or is no duration.
+        """
         return sorted(self._backend.expire(time.time() - _seconds("idle", idle)))
 
     def snapshot(self, chat_id: str) -> dict[str, Any]:
-        """Export a chat as a JSON-ready dict."""
+        """Export a chat, without its slot history and versions.
+
+        Args:
+            chat_id: The chat. An unknown id gives the snapshot of an empty chat.
+
+        Returns:
+            A dict that `json.dumps` and `restore` accept.
+        """
         return self.load(chat_id).snapshot()
 
     def restore(self, chat_id: str, snapshot: Mapping[str, Any], *, user: str | None = None) -> None:
-        """Import a snapshot, in the place of any chat with this id. If any of it is faulty, nothing changes."""
-        from mosaic.chat.snapshot import load_state
+        """Import a snapshot, in the place of any chat with this id, and of its slot history and versions.
+
+        Args:
+            chat_id: The id to store the chat under.
+            snapshot: A dict from `Store.snapshot` or `ContextManager.snapshot`.
+            user: Whose chat it is, if the snapshot names nobody.
+
+        Raises:
+            SnapshotError: The snapshot is corrupt, or of a newer format. Nothing is changed.
+            InputError: The snapshot, `user` and the chat that has this id disagree on whose chat it is.
+        """
+        from mosaic.chat.snapshot import load_state  # on first use, as it needs pydantic
 
         checkout = self._checkout(chat_id, user)
         chat = load_state(snapshot)
         checkout.write(lambda _: Commit(chat, [Restore(chat)]))
 
     def slot_history(self, chat_id: str, slot: Slot[Any] | str) -> list[SlotWrite]:
-        """The committed writes to a slot, oldest first: `writer`, `turn`, `value` as JSON data, and `present`."""
+        """Read the writes to a slot that a chat's turns have committed.
+
+        Args:
+            chat_id: The chat.
+            slot: The slot, or its name.
+
+        Returns:
+            The writes, oldest first, each with `writer`, `turn`, `value` as JSON data, and `present`. The list is
+            empty for an unknown chat or slot.
+        """
         name = slot.name if isinstance(slot, Slot) else checks.name("A slot's name", slot)
         return self._backend.history(_checked_id(chat_id), name)
 
     async def aload(self, chat_id: str, *, user: str | None = None) -> ContextManager:
+        """Read a chat without blocking the event loop.
+
+        Args:
+            chat_id: The chat.
+            user: Whose chat it must be. With `None`, any user's chat opens.
+
+        Returns:
+            A copy of the chat, which is empty if the id is unknown. Changes to the copy are not stored.
+
+        Raises:
+            InputError: The chat does not belong to `user`.
+        """
         return await self._backend.runner.run(lambda: self.load(chat_id, user=user))
 
     async def achats(self, *, user: str | None = None) -> list[str]:
+        """List the ids of the stored chats without blocking the event loop.
+
+        Args:
+            user: If given, only this user's chats are listed.
+
+        Returns:
+            The ids, sorted.
+        """
         return await self._backend.runner.run(lambda: self.chats(user=user))
 
     async def adelete(self, chat_id: str) -> bool:
+        """Delete a chat, as `delete` does, without blocking the event loop.
+
+        Args:
+            chat_id: The chat.
+
+        Returns:
+            Whether the chat existed.
+        """
         return await self._backend.runner.run(lambda: self.delete(chat_id))
 
     def close(self) -> None:
-        """Release the store's memory and connections. An engine that it was given stays open."""
+        """Release the store's memory and connections. Chats in memory are lost. An engine it was given stays open."""
         _open_stores.pop(self._serial, None)
         self._backend.close()
 
-    def _checkout(self, chat_id: object, user: object = None, *, again: bool = False) -> StoreCheckout:
+    def _checkout(self, chat_id: object, user: object = None, *, before_turn: int | None = None) -> StoreCheckout:
         checkout = self._backend.checkout(_checked_id(chat_id))
-        checkout.user, checkout.before_turn = _checked_user(user), -1 if again else None
+        checkout.user = _optional_user(user)
+        checkout.before_turn = before_turn
         return checkout
 
     def __enter__(self) -> Self:
@@ -199,32 +386,39 @@ class Store:
         raise TypeError("A Store cannot be pickled. Create one in each process, from the database's URL.")
 
 
-def _as_read(checkout: StoreCheckout) -> ChatState:
-    state = checkout.read()
-    return apply_changes(state or ChatState.empty(), checkout.opening(state))
-
-
-def _changed(base: ChatState, changes: Sequence[Change], head: ChatState | None) -> Commit:
-    return Commit(apply_changes(head or base, changes, is_gone=not (head and head.continues(base))), changes)
+def _commit_of(base: ChatState, changes: Sequence[Change], head: ChatState | None) -> Commit:
+    """The commit of changes that were decided on `base`, where `head` is the chat as it is stored now."""
+    is_gone = head is None or not head.continues(base)
+    return Commit(apply_changes(head or base, changes, is_gone=is_gone), changes)
 
 
 def _as_change(write: SlotWrite, chat: ChatState) -> WriteSlot:
+    """The change that puts a past write into the slot history of a fork."""
     entry = replace(
         chat.slots[write.slot], data=write.value, present=write.present, writer=write.writer, turn=write.turn
     )
     return WriteSlot(write.slot, entry)
 
 
-def _place_of(cursor: str | None) -> tuple[float, str]:
+def _cursor_of(place: ListPlace) -> str:
+    return f"{place.written_at!r}_{place.tiebreak}"
+
+
+def _place_of(cursor: str | None) -> ListPlace | None:
     if cursor is None:
-        return math.inf, ""
-    if not (parts := re.fullmatch(r"(\d+\.\d+)_((?:[0-9a-f]{2})+)", checks.text("cursor", cursor))):
+        return None
+    parts = _CURSOR.fullmatch(checks.text("cursor", cursor))
+    if parts is None:
         raise InputError(f"cursor must be one that list_chats gave. Got {checks.brief(cursor)}.")
-    return float(parts[1]), parts[2]
+    return ListPlace(float(parts["written_at"]), parts["tiebreak"])
 
 
-def _checked_user(user: object) -> str | None:
-    return None if user is None else checks.text("A user's id", checks.name("A user's id", user))
+def _optional_user(user: object) -> str | None:
+    return None if user is None else _checked_user(user)
+
+
+def _checked_user(user: object) -> str:
+    return checks.text("A user's id", checks.name("A user's id", user))
 
 
 def _checked_id(chat_id: object) -> str:

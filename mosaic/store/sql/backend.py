@@ -2,8 +2,7 @@
 
 from __future__ import annotations
 
-import math
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from datetime import UTC, datetime
 from typing import TYPE_CHECKING
 
@@ -13,25 +12,27 @@ from mosaic.basics.caching import BoundedCache
 from mosaic.chat.segments import SEGMENT_MESSAGES, Segment
 from mosaic.chat.state import ChatState
 from mosaic.store import past
-from mosaic.store.backend import Backend, ChatInfo, Listed, Slots, StoreCheckout
+from mosaic.store.backend import Backend, ChatInfo, Listed, ListPlace, Slots, StoreCheckout
 from mosaic.store.sql import records, tables
 from mosaic.store.sql.dialects import open_database
-from mosaic.store.sql.reading import ChatRow, Version, fetch, find, is_ancestor, segments_of
-from mosaic.store.sql.writing import Writing, add_chat
+from mosaic.store.sql.reading import ChatRow, Revision, fetch, find_chat, is_ancestor, segments_of
+from mosaic.store.sql.writing import CommitWriter, add_chat
 from mosaic.turns.checkout import MakeCommit
 
 if TYPE_CHECKING:
     from mosaic.search.library import ChatExtent
 
+_MOST_ROWS = 2**62  # a LIMIT must fit in 64 bits
+
 
 class SqlBackend(Backend):
-    """Its cache has the chats that this process used last. An entry only saves reading, and is checked on every use."""
+    """Chats in a database, with a cache of those used last. A cached chat is checked against its row on every use."""
 
     caches_indexes = True
 
     def __init__(self, database: str | URL | Engine, timeout: float, cache_bytes: int) -> None:
         self._database = open_database(database, timeout)
-        self._cache: BoundedCache[bytes, Version] = BoundedCache(cache_bytes)
+        self._cache: BoundedCache[bytes, Revision] = BoundedCache(cache_bytes)
         self.key = self._database.key
         self.runner = self._database
 
@@ -39,37 +40,44 @@ class SqlBackend(Backend):
         return _SqlCheckout(self, chat_id)
 
     def chats(self, user: str | None) -> list[str]:
-        query, owner = (
-            (tables.ALL_NAMES, {}) if user is None else (tables.EXTENTS, {"of_owner": tables.user_digest(user)})
-        )
-        return list(map(tables.to_text, self._database.read(lambda sql: sql.scalars(query, owner).all())))
+        def read(sql: Connection) -> Sequence[bytes]:
+            if user is None:
+                return sql.scalars(tables.ALL_NAMES).all()
+            return sql.scalars(tables.EXTENTS, {"of_owner": tables.user_digest(user)}).all()
 
-    def listing(self, user: str | None, count: int, before: tuple[float, str]) -> list[Listed]:
-        columns, (time, digest) = tables.chats.c, before
-        query = tables.LISTING.order_by(columns.written_at.desc(), columns.digest.desc()).limit(min(count, 2**62))
+        return list(map(tables.to_text, self._database.read(read)))
+
+    def listing(self, user: str | None, count: int, before: ListPlace | None) -> list[Listed]:
+        columns = tables.chats.c
+        query = tables.LISTING.order_by(columns.written_at.desc(), columns.digest.desc()).limit(min(count, _MOST_ROWS))
         if user is not None:
             query = query.where(columns.user_digest == tables.user_digest(user))
-        if time < math.inf:
-            is_tied = and_(columns.written_at == time, columns.digest < bytes.fromhex(digest))
-            query = query.where(or_(columns.written_at < time, is_tied))
-        return list(map(self._listed, self._database.read(lambda sql: sql.execute(query).all())))
+        if before is not None:
+            is_tied = and_(columns.written_at == before.written_at, columns.digest < bytes.fromhex(before.tiebreak))
+            query = query.where(or_(columns.written_at < before.written_at, is_tied))
+        rows = self._database.read(lambda sql: sql.execute(query).all())
+        return [self._listed(row) for row in rows]
 
     def delete(self, chat_id: str) -> bool:
-        found = self._delete(chat_id, lambda _: True)
+        found = self._delete_if(chat_id, lambda _: True)
         self._database.scrub()
         return found
 
     def expire(self, before: float) -> list[str]:
-        idle = self._database.read(lambda sql: sql.scalars(tables.IDLE_CHATS, {"before": before}).all())
-        deleted = [
-            chat for chat in map(tables.to_text, idle) if self._delete(chat, lambda row: row.written_at < before)
-        ]
+        names = self._database.read(lambda sql: sql.scalars(tables.IDLE_CHATS, {"before": before}).all())
+        deleted = []
+        for chat_id in map(tables.to_text, names):
+            if self._delete_if(chat_id, lambda row: row.written_at < before):  # it may have had a turn since
+                deleted.append(chat_id)
         self._database.scrub()
         return deleted
 
     def delete_user(self, user: str) -> list[str]:
         owner = tables.user_digest(user)
-        deleted = [chat for chat in self.chats(user) if self._delete(chat, lambda row: row.user_digest == owner)]
+        deleted = []
+        for chat_id in self.chats(user):
+            if self._delete_if(chat_id, lambda row: row.user_digest == owner):
+                deleted.append(chat_id)
         self._database.write(owner, lambda sql: sql.execute(tables.DELETE_USER_SLOTS, {"of_owner": owner}))
         self._database.scrub()
         return deleted
@@ -81,23 +89,33 @@ class SqlBackend(Backend):
             return past.slot_writes(slot, found)
 
     def versions(self, chat_id: str) -> list[ChatState]:
-        def read(sql: Connection) -> tuple[Version | None, list[bytes]]:
-            row = find(sql, digest := tables.digest(chat_id))
-            stored = list(sql.scalars(tables.VERSIONS, {"of_chat": row.id})) if row else []
-            return fetch(sql, row, self._cache.get(digest), with_segments=False)() if stored else None, stored
+        def read(sql: Connection) -> tuple[Revision | None, list[bytes]]:
+            row = find_chat(sql, tables.digest(chat_id))
+            if row is None:
+                return None, []
+            stored = list(sql.scalars(tables.VERSIONS, {"of_chat": row.id}))
+            if not stored:
+                return None, []
+            return self._read_without_caching(sql, row), stored
 
         head, stored = self._database.read(read)
+        if head is None:
+            return []
         with records.decoding():
-            return past.earlier_versions(head.state, stored) if head else []
+            return past.earlier_versions(head.state, stored)
 
     def extents(self, user: str) -> dict[str, ChatExtent]:
         return self._database.read(lambda sql: _extents(sql, user))
 
     def peek(self, chat_id: str, user: str) -> tuple[int, ChatState] | None:
         def read(sql: Connection) -> tuple[int, ChatState] | None:
-            row = find(sql, digest := tables.digest(chat_id))
-            head = fetch(sql, row, self._cache.get(digest), with_segments=False)()
-            return (row.generation, head.state) if row and head and (head.state.user or "") == user else None
+            row = find_chat(sql, tables.digest(chat_id))
+            if row is None:
+                return None
+            head = self._read_without_caching(sql, row)
+            if head is None or (head.state.user or "") != user:
+                return None
+            return row.generation, head.state
 
         return self._database.read(read)
 
@@ -123,25 +141,42 @@ class SqlBackend(Backend):
     def close(self) -> None:
         self._database.close()
         self._cache.clear()
-        vars(self).pop("libraries", None)
+        self._forget_all_libraries()
+
+    def _read_without_caching(self, sql: Connection, row: ChatRow) -> Revision | None:
+        build = fetch(sql, row, self._cache.get(row.digest), with_segments=False)
+        return build()
 
     def _listed(self, row: ChatRow) -> Listed:
-        chat_id, user, sizes = tables.to_text(row.name), tables.to_text(row.user_name or b""), (row.messages, row.turns)
-        if row.messages is None:  # it has had no turn since format 1
+        chat_id = tables.to_text(row.name)
+        user = tables.to_text(row.user_name or b"")
+        messages, turns = row.messages, row.turns
+        if messages is None:  # it has had no turn since format 1, which did not store these counts
             _, state = self.peek(chat_id, user) or (0, ChatState.empty())
-            sizes = (len(state.messages), state.turn + 1)
-        created, written = (datetime.fromtimestamp(time, UTC) for time in (row.created_at, row.written_at))
-        return Listed(row.written_at, row.digest.hex(), ChatInfo(chat_id, user or None, created, written, *sizes))
+            messages = len(state.messages)
+            turns = state.turn + 1
+        info = ChatInfo(
+            id=chat_id,
+            user=user or None,
+            created_at=datetime.fromtimestamp(row.created_at, UTC),
+            updated_at=datetime.fromtimestamp(row.written_at, UTC),
+            messages=messages,
+            turns=turns,
+        )
+        return Listed(ListPlace(row.written_at, row.digest.hex()), info)
 
-    def _delete(self, chat_id: str, is_wanted: Callable[[ChatRow], bool]) -> bool:
+    def _delete_if(self, chat_id: str, condition: Callable[[ChatRow], bool]) -> bool:
+        """Delete a chat if its row, read under its lock, meets the condition. Say whether it was deleted."""
         digest = tables.digest(chat_id)
-        found = False  # kept across attempts, since one whose acknowledgement was lost may have deleted it
+        is_deleted = False  # kept across attempts, since one whose acknowledgement was lost may have deleted it
 
         def delete(sql: Connection) -> None:
-            nonlocal found
-            if row := find(sql, digest):
-                found = is_wanted(row)
-            if row and found:
+            nonlocal is_deleted
+            row = find_chat(sql, digest)
+            if row is None:
+                return
+            is_deleted = condition(row)
+            if is_deleted:
                 tables.delete_rows(sql, row.id, *tables.OF_A_CHAT)
                 sql.execute(tables.DELETE_CHAT, {"of_chat": row.id})
                 sql.execute(tables.DELETE_SEGMENTS_AFTER, {"of_owner": digest, "after": 0})
@@ -149,13 +184,16 @@ class SqlBackend(Backend):
 
         self._database.write(digest, delete)
         self._cache.discard(digest)
-        return found
+        return is_deleted
 
     def _delete_library(self, sql: Connection, user: str | None) -> None:
-        if user:
-            self._database.lock(sql, owner := tables.user_digest(user))
-            sql.execute(tables.DELETE_SEGMENTS_AFTER, {"of_owner": owner, "after": 0})
-            self._forget_library(user)
+        """Delete a user's library, which holds a copy of the text of the user's chats."""
+        if not user:
+            return
+        owner = tables.user_digest(user)
+        self._database.lock(sql, owner)
+        sql.execute(tables.DELETE_SEGMENTS_AFTER, {"of_owner": owner, "after": 0})
+        self._forget_library(user)
 
 
 class _SqlCheckout(StoreCheckout):
@@ -163,88 +201,113 @@ class _SqlCheckout(StoreCheckout):
 
     def __init__(self, backend: SqlBackend, chat_id: str) -> None:
         super().__init__(backend, chat_id)
-        self._database, self._cache, self._digest = backend._database, backend._cache, tables.digest(chat_id)
-        self._base: Version | None = None
-        self._attempts: list[Version] = []
-        self._shared: Slots = {}
-        self._writing: Connection | None = None
+        self._database = backend._database
+        self._cache = backend._cache
+        self._digest = tables.digest(chat_id)
+        self._base: Revision | None = None  # the chat as it was read
+        self._user_slots_read: Slots = {}
+        self._attempts: list[Revision] = []  # what earlier tries wrote, of which one may have been committed
+        self._write_connection: Connection | None = None
         self._has_erased = False
 
     def write(self, make_commit: MakeCommit) -> None:
         try:
-            self._remember(self._database.write(self._digest, lambda sql: self._write(sql, make_commit)))
+            written = self._database.write(self._digest, lambda sql: self._write(sql, make_commit))
         finally:
-            self._writing = None
+            self._write_connection = None
+        self._remember(written)
         if self._has_erased:
             self._database.scrub()
-        self._base, self._attempts = None, []
+        self._base = None
+        self._attempts = []
 
     def _read(self) -> ChatState | None:
-        def read(sql: Connection) -> Callable[[], Version | None]:
-            row = find(sql, self._digest)
-            owner = tables.user_digest(self.user) if self.user else row and row.user_digest
-            self._shared = _user_slots(sql, owner) if owner else {}
+        def read(sql: Connection) -> Callable[[], Revision | None]:
+            row = find_chat(sql, self._digest)
+            owner = row.user_digest if row else None
+            if self.user:
+                owner = tables.user_digest(self.user)
+            self._user_slots_read = _user_slots(sql, owner) if owner else {}
             return fetch(sql, row, self._cache.get(self._digest))
 
-        self._base = self._database.read(read)()
+        build = self._database.read(read)
+        self._base = build()  # after the connection is given back, since parsing may take a while
         self._remember(self._base)
         return self._base.state if self._base else None
 
     def _user_slots(self, user: str) -> Slots:
-        if self._writing is None:
-            return self._shared
-        self._database.lock(self._writing, owner := tables.user_digest(user))
-        return _user_slots(self._writing, owner)
+        if self._write_connection is None:
+            return self._user_slots_read
+        owner = tables.user_digest(user)
+        self._database.lock(self._write_connection, owner)
+        return _user_slots(self._write_connection, owner)
 
-    def _write(self, sql: Connection, make_commit: MakeCommit) -> Version:
-        row, self._writing = find(sql, self._digest), sql
+    def _write(self, sql: Connection, make_commit: MakeCommit) -> Revision:
+        """One try at the commit, under the chat's lock: catch up with the chat, make the commit on it, and write."""
+        self._write_connection = sql
+        row = find_chat(sql, self._digest)
         for attempt in self._attempts:
             if row and is_ancestor(sql, attempt, row):
                 return attempt  # it was committed, and only the acknowledgement was lost
-        head = fetch(sql, row, self._nearest(row))()
-        commit, shared = self._parted(head.state if head else None, make_commit(head.state if head else None))
-        writing = Writing(sql, row or add_chat(sql, self.chat_id), head, commit)
-        self._attempts.append(version := writing.write())
-        for name, entry in shared.items():
-            owner, digest = tables.user_digest(commit.state.user or ""), tables.digest(name)
-            sql.execute(tables.DELETE_USER_SLOT, {"of_owner": owner, "by_digest": digest})
-            sql.execute(
-                tables.user_slots.insert(), {"owner": owner, "digest": digest, "record": records.dump_slot(name, entry)}
-            )
-        if writing.erases:
+        build = fetch(sql, row, self._nearest(row))
+        head = build()
+        head_state = head.state if head else None
+        commit, user_slots = self._split_commit(head_state, make_commit(head_state))
+
+        writer = CommitWriter(sql, row or add_chat(sql, self.chat_id), head, commit)
+        written = writer.write()
+        self._attempts.append(written)
+        if user_slots and commit.state.user:
+            _write_user_slots(sql, tables.user_digest(commit.state.user), user_slots)
+        if writer.has_erased:
             self._has_erased = True
             self._backend._delete_library(sql, commit.state.user)
         self._save_indexes(sql, commit.state)
-        return version
+        return written
 
     def _save_indexes(self, sql: Connection, state: ChatState) -> None:
-        """Keep what compiling has worked out, unless another thread is compiling now."""
-        if state.cache.compiled_to < SEGMENT_MESSAGES or state.messages.first or not state.cache._lock.acquire(False):
+        """Cache what compiling has worked out about a long chat, unless another thread is compiling it now."""
+        if state.cache.compiled_to < SEGMENT_MESSAGES or state.messages.first:
+            return
+        if not state.cache._lock.acquire(blocking=False):
             return
         try:
             from mosaic.compiler.history.transcript import whole_transcripts
 
             for transcript in whole_transcripts(state).values():
-                if transcript.meter.signature and len(transcript.seen) - transcript.saved_to >= SEGMENT_MESSAGES:
-                    from mosaic.store.sql.index_cache import save_transcript
+                unsaved = len(transcript.seen) - transcript.saved_to
+                if transcript.meter.signature and unsaved >= SEGMENT_MESSAGES:
+                    from mosaic.store.sql.index_cache import save_transcript  # on first use, as it needs numpy
 
                     save_transcript(sql, self._digest, transcript, state)
         finally:
             state.cache._lock.release()
 
-    def _remember(self, version: Version | None) -> None:
-        if version:
-            self._cache.put(self._digest, version, version.memory)
+    def _remember(self, revision: Revision | None) -> None:
+        if revision:
+            self._cache.put(self._digest, revision, revision.memory)
         else:
             self._cache.discard(self._digest)
 
-    def _nearest(self, row: ChatRow | None) -> Version | None:
-        """The version to catch up from. It must have grown out of the one that was read, or it would seem replaced."""
-        base, cached = self._base, self._cache.get(self._digest)
+    def _nearest(self, row: ChatRow | None) -> Revision | None:
+        """The known revision from which to catch up with the row."""
+        base = self._base
+        cached = self._cache.get(self._digest)
         if base is None:
             return cached
-        moved = row is not None and row.token != base.token
-        return cached if moved and cached and cached.state.continues(base.state) else base
+        has_moved = row is not None and row.token != base.token
+        # A cached chat that did not grow out of the one that was read would make the turn think it was replaced.
+        if has_moved and cached and cached.state.continues(base.state):
+            return cached
+        return base
+
+
+def _write_user_slots(sql: Connection, owner: bytes, slots: Slots) -> None:
+    for name, entry in slots.items():
+        digest = tables.digest(name)
+        row = {"owner": owner, "digest": digest, "record": records.dump_slot(name, entry)}
+        sql.execute(tables.DELETE_USER_SLOT, {"of_owner": owner, "by_digest": digest})
+        sql.execute(tables.user_slots.insert(), row)
 
 
 def _user_slots(sql: Connection, owner: bytes) -> Slots:

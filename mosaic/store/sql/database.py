@@ -26,13 +26,15 @@ T = TypeVar("T")
 Work = Callable[[Connection], T]
 
 THREADS = 8
-_SCHEMA_LOCK = b"mosaic:tables"
+HOUSEKEEPING = b"mosaic:"  # the start of each lock that is no chat's or user's
+_SCHEMA_LOCK = HOUSEKEEPING + b"tables"
 _FIRST_CONTACT_SECONDS = 2  # a database that never answered is more likely misnamed than restarting
-_FIRST_PAUSE, _LONGEST_PAUSE = 0.002, 0.25
+_FIRST_PAUSE = 0.002
+_LONGEST_PAUSE = 0.25
 _jitter = random.SystemRandom()  # leaves the application's seeded sequence alone
 
 
-class _Gate:
+class _Cancellation:
     """Decides which came first: the caller's cancellation or the worker's COMMIT."""
 
     def __init__(self) -> None:
@@ -41,35 +43,48 @@ class _Gate:
         self.committing = False
 
 
-_gate: ContextVar[_Gate | None] = ContextVar("mosaic_gate", default=None)
+_cancellation: ContextVar[_Cancellation | None] = ContextVar("mosaic_cancellation", default=None)
 
 
 async def run_in_thread(executor: Executor, work: Callable[[], T]) -> T:
-    gate, context = _Gate(), copy_context()
-    context.run(_gate.set, gate)
+    """Run database work in a thread. Cancelling the caller rolls the work back, unless it is already committing."""
+    cancellation = _Cancellation()
+    context = copy_context()
+    context.run(_cancellation.set, cancellation)
     future = executor.submit(context.run, work)
     try:
         return await asyncio.wrap_future(future)
     except asyncio.CancelledError:
-        with gate.lock:
-            gate.cancelled = True
-        if gate.committing:  # too late to stop, so at least let the caller find the outcome settled
+        with cancellation.lock:
+            cancellation.cancelled = True
+        if cancellation.committing:  # too late to stop, so wait until the outcome is known
             with suppress(Exception):
                 await asyncio.wrap_future(future)
         raise
 
 
 def stop_if_cancelled(*, committing: bool = False) -> None:
-    """Called by the work before each attempt, and at its last chance to roll back."""
-    if gate := _gate.get():
-        with gate.lock:
-            if gate.cancelled:
+    """Raise if the async caller was cancelled. Call it before each attempt, and at the last chance to roll back."""
+    if cancellation := _cancellation.get():
+        with cancellation.lock:
+            if cancellation.cancelled:
                 raise CancelledError
-            gate.committing = committing
+            cancellation.committing = committing
 
 
 class Database(Runner, Guarded, ABC):
+    """An engine, with the transactions that a store runs on it.
+
+    Args:
+        engine: The source of connections.
+        key: A name for the database that has no credentials.
+        timeout: How many seconds to go on trying.
+        owned: Whether the store created the engine, and so may dispose of it.
+        secrets: Texts that no error may show.
+    """
+
     remedy: str
+    """What an error advises when the database cannot be used."""
 
     def __init__(self, engine: Engine, key: str, timeout: float, *, owned: bool, secrets: list[str]) -> None:
         super().__init__()
@@ -78,7 +93,9 @@ class Database(Runner, Guarded, ABC):
         self._timeout = timeout
         self._owned = owned
         self._secrets = sorted(secrets, key=len, reverse=True)
-        self._reached = self._ready = self._closed = False
+        self._reached = False  # whether a connection has ever succeeded
+        self._ready = False  # whether the tables are known to have the current format
+        self._closed = False
         self._executor = ThreadPoolExecutor(THREADS, "mosaic-store")
         if owned:
             weakref.finalize(self, engine.dispose)
@@ -110,19 +127,23 @@ class Database(Runner, Guarded, ABC):
         self._dispose()
 
     @abstractmethod
-    def _connect(self) -> AbstractContextManager[Connection]: ...
+    def _connect(self) -> AbstractContextManager[Connection]:
+        """A connection, for the length of a `with` block."""
 
     @abstractmethod
-    def _begin(self, connection: Connection, lock: bytes | None) -> None: ...
+    def _begin(self, connection: Connection, lock: bytes | None) -> None:
+        """Begin a transaction: a write under `lock`, or a read if that is `None`."""
 
     @abstractmethod
     def _is_busy(self, error: BaseException) -> bool:
         """Whether the driver's error says that others are in the way."""
 
     def _is_unreachable(self, error: exc.DBAPIError) -> bool:
+        """Whether the error says that the connection was lost, or could not be made."""
         return error.connection_invalidated
 
     def _prepare(self) -> None:
+        """Create or upgrade the tables on first use."""
         if self._ready:
             return
         version = self._retrying(None, migration.stored_version) or 0
@@ -136,7 +157,9 @@ class Database(Runner, Guarded, ABC):
         self._ready = True
 
     def _retrying(self, lock: bytes | None, work: Work[T]) -> T:
-        start, pause = time.monotonic(), _FIRST_PAUSE
+        """Run a transaction, again and again while the database is busy or unreachable, up to the timeout."""
+        start = time.monotonic()
+        pause = _FIRST_PAUSE
         commits_sent: list[Connection] = []
         while True:
             self._check_open()
@@ -146,21 +169,30 @@ class Database(Runner, Guarded, ABC):
             except exc.SQLAlchemyError as error:
                 cause = getattr(error, "orig", None) or error
                 busy = isinstance(error, exc.TimeoutError) or self._is_busy(cause)
-                lost = isinstance(error, exc.DBAPIError) and self._is_unreachable(error)
-                patience = self._timeout if busy or (lost and self._reached) else lost * _FIRST_CONTACT_SECONDS
-                if time.monotonic() - start >= min(patience, self._timeout):
+                if time.monotonic() - start >= self._patience(error, busy=busy):
                     failure = self._explain(cause, busy=busy, in_doubt=bool(commits_sent))
                     break
             time.sleep(_jitter.uniform(0, pause))
-            pause = pause if busy else min(pause * 2, _LONGEST_PAUSE)
+            if not busy:  # backing off from a lock would let newcomers win it
+                pause = min(pause * 2, _LONGEST_PAUSE)
         raise failure  # outside the handler, so that no exception that might quote a password is chained to it
+
+    def _patience(self, error: exc.SQLAlchemyError, *, busy: bool) -> float:
+        """For how many seconds in all a transaction that fails with this error is tried."""
+        if busy:
+            return self._timeout
+        if not (isinstance(error, exc.DBAPIError) and self._is_unreachable(error)):
+            return 0
+        if self._reached:
+            return self._timeout
+        return min(_FIRST_CONTACT_SECONDS, self._timeout)
 
     def _attempt(self, lock: bytes | None, work: Work[T], commits_sent: list[Connection]) -> T:
         with self._connect() as connection:
             self._reached = True
             self._begin(connection, lock)
             result = work(connection)
-            if lock and not lock.startswith(b"mosaic:"):  # a chat's or a user's, and no housekeeping
+            if lock and not lock.startswith(HOUSEKEEPING):
                 stop_if_cancelled(committing=True)
                 commits_sent.append(connection)
             connection.commit()
@@ -171,14 +203,18 @@ class Database(Runner, Guarded, ABC):
         for secret in self._secrets:
             text = text.replace(secret, "***")
         text = text.strip().partition("\n")[0].rstrip(".")
-        problem = f"stayed locked or busy for {self._timeout:g} s" if busy else "could not be used"
-        remedy = "End whatever holds it, or raise the store's timeout." if busy else self.remedy
-        outcome = (
-            "It failed while committing, so the change is either stored whole or not at all; "
-            "calling commit() on the same turn again is safe."
-            if in_doubt
-            else "Nothing was changed."
-        )
+        if busy:
+            problem = f"stayed locked or busy for {self._timeout:g} s"
+            remedy = "End whatever holds it, or raise the store's timeout."
+        else:
+            problem = "could not be used"
+            remedy = self.remedy
+        outcome = "Nothing was changed."
+        if in_doubt:
+            outcome = (
+                "It failed while committing, so the change is either stored whole or not at all; "
+                "calling commit() on the same turn again is safe."
+            )
         return StoreError(f"The database {self.key} {problem}: {text}. {outcome} {remedy}")
 
     def _check_open(self) -> None:
@@ -196,7 +232,8 @@ class Database(Runner, Guarded, ABC):
             self._engine.dispose(close=False)
             return
         # The user's pool holds the parent's connections, and is not ours to reset.
-        self._inherited = theirs = self._engine
+        theirs = self._engine
+        self._inherited = theirs  # if it were collected, it would close the parent's connections
         options = theirs.get_execution_options()
         self._engine = Engine(theirs.pool.recreate(), theirs.dialect, theirs.url, execution_options=options)
         self._owned = True

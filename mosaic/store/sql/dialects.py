@@ -4,12 +4,7 @@ from __future__ import annotations
 
 from contextlib import suppress
 
-from sqlalchemy import (
-    URL,
-    Engine,
-    exc,
-    make_url,
-)
+from sqlalchemy import URL, Engine, exc, make_url
 
 from mosaic.errors import InputError
 from mosaic.store.sql.database import Database
@@ -22,7 +17,7 @@ _DRIVERS = {"sqlite": "sqlite+pysqlite", "postgresql": "postgresql+psycopg", "po
 
 
 def open_database(database: str | URL | Engine, timeout: float) -> Database:
-    """Connects to nothing yet."""
+    """The database that a URL or an engine names. Nothing is connected yet."""
     engine = database if isinstance(database, Engine) else None
     url = engine.url if engine else _parsed(database)
     backend = url.get_backend_name().lower()
@@ -32,8 +27,9 @@ def open_database(database: str | URL | Engine, timeout: float) -> Database:
         raise InputError(f"The database's URL names no file. {_EXAMPLES}")
     if engine and engine.dialect.is_async:
         raise InputError("A store needs a synchronous engine, for `async with` too. Pass it the database's URL.")
-    with suppress(exc.ArgumentError, ValueError):
-        return (Sqlite if backend == "sqlite" else Postgres)(url.set(drivername=_DRIVERS[backend]), engine, timeout)
+    kind = Sqlite if backend == "sqlite" else Postgres
+    with suppress(exc.ArgumentError, ValueError):  # these may quote the password, so they are not chained
+        return kind(url.set(drivername=_DRIVERS[backend]), engine, timeout)
     raise InputError(f"The database's URL has a part that {backend} does not take. {_EXAMPLES}")
 
 
@@ -50,8 +46,15 @@ def _parsed(database: object) -> URL:
 
 
 def _password_ends_clearly(url: str) -> bool:
-    """A stray @ would put part of a password in the host's name, which errors show."""
-    password, _, rest = url.partition("://")[2].partition(":")[2].partition("@")
-    place, _, query = rest.partition("?")
-    is_in_a_value = all("@" not in part.partition("=")[0] for part in query.split("&")) and "/" in place
-    return "@" not in place and ("@" not in query or is_in_a_value) and "password=" not in password
+    """Whether no stray @ could put part of the password in the host's name, which errors show."""
+    _, _, after_scheme = url.partition("://")
+    _, _, after_user = after_scheme.partition(":")
+    password, _, rest = after_user.partition("@")
+    host_and_path, _, query = rest.partition("?")
+    if "@" in host_and_path or "password=" in password:
+        return False
+    if "@" not in query:
+        return True
+    # It is harmless in a parameter's value, after a database's name.
+    parameter_names = [parameter.partition("=")[0] for parameter in query.split("&")]
+    return "/" in host_and_path and not any("@" in name for name in parameter_names)

@@ -41,17 +41,22 @@ def bring_up_to_date(connection: Connection) -> int:
 
 
 def _from_version_1(connection: Connection) -> None:
-    """Commits keep their records, and are packed at their chat's next turn."""
-    chats, names, run = tables.chats, tables.names, connection.exec_driver_sql
+    """Upgrade the tables of format 1. Commits keep their records, and are packed at their chat's next turn."""
+    chats = tables.chats
+    run = connection.exec_driver_sql
     schema = connection.schema_for_object(chats)
-    prefix = f"{connection.dialect.identifier_preparer.quote_schema(schema)}." if schema else ""
+    prefix = ""
+    if schema:
+        prefix = f"{connection.dialect.identifier_preparer.quote_schema(schema)}."
     run(f"ALTER TABLE {prefix}mosaic_chats RENAME TO {chats.name}")
-    for column in list(chats.columns)[list(chats.columns.keys()).index("chat_id") :]:
+    first_new_column = chats.columns.keys().index("chat_id")
+    for column in list(chats.columns)[first_new_column:]:
         run(f"ALTER TABLE {prefix}{chats.name} ADD COLUMN {CreateColumn(column).compile(connection)}")
     tables.by_user.create(connection)
     tables.metadata.create_all(connection)
-    rows = connection.execute(select(names)).all()
-    if ids := [{"of_chat": chat, "chat_id": tables.readable(tables.to_text(name))} for chat, name in rows]:
+    rows = connection.execute(select(tables.names)).all()
+    if rows:
+        ids = [{"of_chat": chat, "chat_id": tables.readable(tables.to_text(name))} for chat, name in rows]
         connection.execute(tables.UPDATE_CHAT, ids)
     connection.execute(chats.update().values(created_at=chats.c.written_at))
     # A worker of the old release that is still running must stop, and not read half a chat.

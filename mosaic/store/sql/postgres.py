@@ -16,6 +16,7 @@ from mosaic.store.sql.database import THREADS, Database
 _BUSY_STATES = ("55P03", "40001", "40P01")  # a lock timed out, a serialization failure, a deadlock
 _GONE_STATES = ("08", "57P", "53300")  # the connection failed, the server is stopping or starting, too many clients
 _OF_ASYNCPG = ("ssl", "prepared_statement_cache_size", "statement_cache_size", "command_timeout", "timeout")
+_SSL_MODES = {"true": "require", "false": "disable"}
 _STALLED_MILLISECONDS = 120_000
 _LONGEST_WAIT_SECONDS = 86_400
 
@@ -28,6 +29,8 @@ _BEGIN_WRITE = text(f"{_LIMITS}, pg_advisory_xact_lock(:lock)")
 
 
 class Postgres(Database):
+    """A PostgreSQL database. Writers of one chat or user take turns by an advisory lock."""
+
     remedy = "Check the URL, and that the server is running, accepts this user's writes and has room on its disk."
 
     def __init__(self, url: URL, engine: Engine | None, timeout: float) -> None:
@@ -37,7 +40,8 @@ class Postgres(Database):
         super().__init__(used, _key_of(used), timeout, owned=engine is None, secrets=_secrets_in(url))
 
     def lock(self, connection: Connection, lock: bytes) -> None:
-        connection.execute(_BEGIN_WRITE, {**self._limits, "lock": int.from_bytes(lock[:8], signed=True)})
+        number = int.from_bytes(lock[:8], signed=True)  # an advisory lock's key is a bigint
+        connection.execute(_BEGIN_WRITE, {**self._limits, "lock": number})
 
     def _connect(self) -> Connection:
         return self._engine.connect()
@@ -54,15 +58,18 @@ class Postgres(Database):
         return _state_of(error) in _BUSY_STATES
 
     def _is_unreachable(self, error: exc.DBAPIError) -> bool:
-        state = _state_of(error.orig)
-        gone = state.startswith(_GONE_STATES) if state else isinstance(error, exc.OperationalError)
-        return gone or error.connection_invalidated
+        if error.connection_invalidated:
+            return True
+        if state := _state_of(error.orig):
+            return state.startswith(_GONE_STATES)
+        return isinstance(error, exc.OperationalError)
 
 
 def _for_psycopg(url: URL) -> URL:
-    """A URL for asyncpg spells `sslmode` otherwise, and may have settings that only that driver knows."""
-    if ssl := url.normalized_query.get("ssl"):
-        url = url.update_query_dict({"sslmode": {"true": "require", "false": "disable"}.get(ssl[0].lower(), ssl[0])})
+    """The URL as psycopg takes it. One for asyncpg spells `sslmode` otherwise, and may have that driver's settings."""
+    if values := url.normalized_query.get("ssl"):
+        ssl = values[0]
+        url = url.update_query_dict({"sslmode": _SSL_MODES.get(ssl.lower(), ssl)})
     return url.difference_update_query(_OF_ASYNCPG)
 
 
@@ -82,18 +89,24 @@ def _new_engine(url: URL, seconds: float) -> Engine:
 
 
 def _state_of(error: BaseException | None) -> str:
+    """The SQLSTATE code of an error of psycopg 3 or 2, or an empty string."""
     return getattr(error, "sqlstate", None) or getattr(error, "pgcode", None) or ""
 
 
 def _key_of(engine: Engine) -> str:
-    url, query = engine.url, engine.url.normalized_query
+    """A name for the engine's database and schema that has no credentials."""
+    url = engine.url
+    query = url.normalized_query
     host = ",".join(query.get("host", ())) or url.host or ""
     port = ",".join(query.get("port", ())) or url.port or 5432
-    key = f"postgresql://{host}:{port}/{','.join(query.get('dbname', ())) or url.database or ''}"
+    database = ",".join(query.get("dbname", ())) or url.database or ""
+    key = f"postgresql://{host}:{port}/{database}"
     # These may choose other tables in the same database.
     schemas = engine.get_execution_options().get("schema_translate_map") or {}
     choices = [query.get("options"), query.get("service"), schemas.get(None)]
-    return f"{key}#{tables.digest(json.dumps(choices)).hex()[:12]}" if any(choices) else key
+    if any(choices):
+        key += f"#{tables.digest(json.dumps(choices)).hex()[:12]}"
+    return key
 
 
 def _secrets_in(url: URL) -> list[str]:

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import itertools
 from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
 from typing import Any
@@ -19,6 +18,7 @@ from mosaic.values.slots import SlotEntry
 
 @contextmanager
 def decoding() -> Iterator[None]:
+    """Turn the errors of reading a corrupt record into `StoreError`."""
     try:
         yield
     except snapshot.FAULTS as error:
@@ -26,7 +26,10 @@ def decoding() -> Iterator[None]:
 
 
 def dump_commit(new: ChatState, messages_from: int, vectors_from: int) -> bytes:
-    record: snapshot.Record = {"turn": new.turn, **({"unstarted": True} if new.is_unstarted else {})}
+    """The record of a commit that appends the chat's messages and vectors from these numbers on."""
+    record: snapshot.Record = {"turn": new.turn}
+    if new.is_unstarted:
+        record["unstarted"] = True
     if messages := new.messages.since(messages_from):
         record["messages"] = list(map(snapshot.dump_message, messages))
     if embeddings := new.embeddings.since(vectors_from):
@@ -38,17 +41,19 @@ def dump_commit(new: ChatState, messages_from: int, vectors_from: int) -> bytes:
 
 
 def dump_slot(name: str, entry: SlotEntry, place: int = 0) -> bytes:
+    """The record of a slot, which is number `place` among its chat's slots."""
     return dumped({"slot": name, "place": place, "entry": snapshot.dump_entry(entry)})
 
 
 def load_slots(records: Iterable[bytes]) -> dict[str, SlotEntry]:
+    """A user's slots, sorted by name so that every process states them in the same order."""
     with decoding():
         parts = sorted(_checked(PartRecord, records), key=lambda part: part["slot"])
         return {part["slot"]: snapshot.load_entry(part["entry"]) for part in parts}
 
 
 def dump_parts(old: ChatState, new: ChatState) -> Iterator[tuple[bytes, bytes]]:
-    """The digest and the record of each part that differs."""
+    """The digest and the record of each part that differs between two states of a chat."""
     for place, (name, entry) in enumerate(new.slots.items()):
         if entry is not old.slots.get(name):
             yield digest(f"slot:{name}"), dump_slot(name, entry, place)
@@ -64,21 +69,27 @@ def dump_parts(old: ChatState, new: ChatState) -> Iterator[tuple[bytes, bytes]]:
 
 
 def with_commits(state: ChatState, records: Iterable[bytes]) -> ChatState:
-    turn, messages, embeddings = state.turn, state.messages, []
+    """The chat with the messages and vectors that these commits appended."""
+    messages = state.messages
+    embeddings = []
     new: list[Message] = []
     for record in _checked(CommitRecord, records):
-        turn, state = record["turn"], state._replace(is_unstarted=record.get("unstarted", False))
+        state = state._replace(turn=record["turn"], is_unstarted=record.get("unstarted", False))
         if "dropped" in record:  # only a snapshot brings a gap, so this is the chat's first record
             spared = {position: snapshot.load_message(message) for position, message in record.get("spared", ())}
             messages = History.of((), record["dropped"], spared)
-        new.extend(map(snapshot.load_message, record.get("messages", ()), itertools.count(messages.end + len(new))))
+        for position, message in enumerate(record.get("messages", ()), messages.end + len(new)):
+            new.append(snapshot.load_message(message, position))
         if "embeddings" in record:
             embeddings.extend(snapshot.load_embeddings(record["embeddings"]))
-    return state._replace(turn=turn, messages=messages.extended(new), embeddings=state.embeddings.extended(embeddings))
+    return state._replace(messages=messages.extended(new), embeddings=state.embeddings.extended(embeddings))
 
 
 def with_parts(state: ChatState, records: Iterable[bytes]) -> ChatState:
-    slots, knowledge, fields = dict(state.slots), state.knowledge, {}
+    """The chat with these parts in the place of its own."""
+    slots = dict(state.slots)
+    knowledge = state.knowledge
+    derived_fields = {}
     # Prompts state slots in the order of their first writes, so every process must agree on it.
     for part in sorted(_checked(PartRecord, records), key=lambda part: part.get("place", 0)):
         if "slot" in part:
@@ -88,10 +99,10 @@ def with_parts(state: ChatState, records: Iterable[bytes]) -> ChatState:
         elif "knowledge" in part:
             knowledge = Log.of(list(map(snapshot.load_retrieved, part["knowledge"])))
         else:
-            fields.update(part["derived"])
+            derived_fields.update(part["derived"])
     derived = state.derived
-    if fields:
-        derived = snapshot.load_derived({**snapshot.dump_derived(derived), **fields}, state.messages)
+    if derived_fields:
+        derived = snapshot.load_derived({**snapshot.dump_derived(derived), **derived_fields}, state.messages)
     return state._replace(slots=slots, knowledge=knowledge, derived=derived)
 
 

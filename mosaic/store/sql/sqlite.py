@@ -17,7 +17,7 @@ from typing import Any, TypeVar
 from sqlalchemy import URL, Connection, Engine, SingletonThreadPool, StaticPool, create_engine, event
 
 from mosaic.errors import StoreError
-from mosaic.store.sql.database import Database, Work
+from mosaic.store.sql.database import HOUSEKEEPING, Database, Work
 
 T = TypeVar("T")
 
@@ -26,7 +26,7 @@ _BUSY_SECONDS = 0.02
 _WAL_BYTES = 40 * 4096  # the default of 1,000 pages would keep 4 MB beside a small database
 _SCRUB_PAUSE = 0.01
 _LOG_HEADERS = 32 + 24  # the log's own, and one page's
-_CHECKPOINT = b"mosaic:checkpoint"
+_CHECKPOINT = HOUSEKEEPING + b"checkpoint"
 _PRAGMAS = (
     "journal_mode = WAL",
     "synchronous = FULL",
@@ -38,7 +38,7 @@ _PRAGMAS = (
 
 
 class Sqlite(Database):
-    """A process's threads take turns, as there is one writer at a time anyway, and a queue beats polling."""
+    """A SQLite database. A process's threads take turns: there is one writer anyway, and a queue beats polling."""
 
     remedy = "Check that its folder exists and is writable, that the disk has room, and that the file is a database."
 
@@ -61,7 +61,7 @@ class Sqlite(Database):
         return result
 
     def scrub(self) -> None:
-        """Once all of the log is in the file, the next write starts it afresh, and is told to cut off the rest."""
+        """Get deleted text out of the log: copy the log into the file, then start it afresh and cut off the rest."""
         deadline = time.monotonic() + self._timeout
         while self._log_size():
             self._retrying(_CHECKPOINT, self._checkpoint)
@@ -88,11 +88,12 @@ class Sqlite(Database):
         """Write one page, and say whether the log now has nothing else."""
         with self._connect() as connection, suppress(sqlite3.OperationalError):
             run: Any = connection.connection.cursor().execute
-            names = ("journal_size_limit", "user_version", "page_size")
-            limit, version, page = (run(f"PRAGMA {name}").fetchone()[0] for name in names)
+            (limit,) = run("PRAGMA journal_size_limit").fetchone()
+            (version,) = run("PRAGMA user_version").fetchone()
+            (page,) = run("PRAGMA page_size").fetchone()
             try:
                 run("PRAGMA journal_size_limit = 0").fetchall()
-                run(f"PRAGMA user_version = {version}")
+                run(f"PRAGMA user_version = {version}")  # a write that changes nothing
                 return bool(self._log_size() <= _LOG_HEADERS + page)
             finally:
                 run(f"PRAGMA journal_size_limit = {limit}").fetchall()
@@ -122,7 +123,7 @@ class Sqlite(Database):
             connection.exec_driver_sql("BEGIN IMMEDIATE" if lock else "BEGIN")
 
     def _is_busy(self, error: BaseException) -> bool:
-        code = getattr(error, "sqlite_errorcode", 0) & 0xFF
+        code = getattr(error, "sqlite_errorcode", 0) & 0xFF  # the primary code of an extended one
         return code in (sqlite3.SQLITE_BUSY, sqlite3.SQLITE_LOCKED, sqlite3.SQLITE_PROTOCOL)
 
     def _before_fork(self) -> None:

@@ -31,13 +31,13 @@ metadata = MetaData()
 
 
 def _table(name: str, keys: dict[str, Any], /, **others: Any) -> Table:
-    columns = [Column(key, kind, primary_key=True, autoincrement=False) for key, kind in keys.items()]
-    return Table(
-        f"mosaic_{name}", metadata, *columns, *(Column(key, kind, nullable=False) for key, kind in others.items())
-    )
+    """A table whose primary key is the columns in `keys`, and in which no column may be null."""
+    key_columns = [Column(key, kind, primary_key=True, autoincrement=False) for key, kind in keys.items()]
+    other_columns = [Column(key, kind, nullable=False) for key, kind in others.items()]
+    return Table(f"mosaic_{name}", metadata, *key_columns, *other_columns)
 
 
-_ID = BigInteger().with_variant(Integer, "sqlite")
+_ID = BigInteger().with_variant(Integer, "sqlite")  # SQLite numbers rows by itself only for INTEGER
 
 formats = _table("format", {}, version=Integer)
 
@@ -56,16 +56,21 @@ chats = Table(
     Column("created_at", Double),
     Column("messages", BigInteger),
     Column("turns", BigInteger),
+    # The user's exact id: empty if the chat is nobody's, and null while a turn may still name a user.
     Column("user_name", LargeBinary),
     Column("user_digest", LargeBinary),
-    *(
-        Column(name, BigInteger, nullable=False, server_default="0")
-        for name in ("generation", "message_end", "packed_revision", "packed_messages", "packed_vectors")
-    ),
+    # A random number, which changes whenever earlier messages do.
+    Column("generation", BigInteger, nullable=False, server_default="0"),
+    # The position after the last message. Unlike `messages`, it counts those that retention has dropped.
+    Column("message_end", BigInteger, nullable=False, server_default="0"),
+    # The last revision that has no row in `commits`, and how many messages and vectors are in `packs`.
+    Column("packed_revision", BigInteger, nullable=False, server_default="0"),
+    Column("packed_messages", BigInteger, nullable=False, server_default="0"),
+    Column("packed_vectors", BigInteger, nullable=False, server_default="0"),
 )
 by_user = Index("mosaic_directory_user", chats.c.user_digest)
 
-# Apart from `chats`, whose row is rewritten on every turn.
+# Each chat's exact id. It is kept apart from `chats`, whose row is rewritten on every turn.
 names = _table("names", {"chat": _ID}, name=LargeBinary)
 
 # What each recent commit appended: messages and embeddings.
@@ -95,6 +100,7 @@ segments = _table(
     record=LargeBinary,
 )
 
+# The tables with a column `chat`.
 OF_A_CHAT = (names, commits, packs, parts, writes, versions)
 
 # Built once, as building a statement costs more than running it.
@@ -168,6 +174,7 @@ DELETE_SEGMENTS_OF_KEY = DELETE_SEGMENTS_AFTER.where(segments.c.key == bindparam
 
 
 def delete_rows(connection: Connection, chat: int, *tables: Table) -> None:
+    """Delete a chat's rows from these tables."""
     for table in tables:
         connection.execute(table.delete().where(table.c.chat == chat))
 
@@ -185,7 +192,7 @@ def digest(text: str) -> bytes:
 
 
 def user_digest(user: str) -> bytes:
-    """Never that of a chat with the same id."""
+    """The digest of a user's id, which differs from the digest of a chat with the same id."""
     return hashlib.blake2b(to_bytes(user), digest_size=16, person=b"user").digest()
 
 
