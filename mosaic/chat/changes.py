@@ -37,36 +37,43 @@ class Append(NamedTuple):
         return state._replace(messages=state.messages.extended(new), turn=turn).keeping(self.keep)
 
     def stamped_for(self, state: ChatState) -> list[Message]:
-        """Several exchanges at once are an import: each is a turn, and only the last is known to be of today."""
-        if len(self.messages) < 3:
+        """The messages with their turns, ids and times.
+
+        Several exchanges at once are an import: each is a turn, and only the last is known to be of today.
+        """
+        if len(self.messages) < 3:  # too few for two exchanges
             return [stamped(message, state.turn) for message in self.messages]
-        numbers = exchange_numbers(self.messages)
-        placed = zip(self.messages, numbers, strict=True)
-        turns = list(range(state.turn, state.turn + numbers[-1] + 1))  # one object for each, not for each message
-        return [stamped(message, turns[number], is_old=number < numbers[-1]) for message, number in placed]
+        exchanges = exchange_numbers(self.messages)
+        last = exchanges[-1]
+        turns = list(range(state.turn, state.turn + last + 1))  # so that a turn's messages share one integer object
+        numbered = zip(self.messages, exchanges, strict=True)
+        return [stamped(message, turns[exchange], is_old=exchange < last) for message, exchange in numbered]
 
 
 class ClearMessages(NamedTuple):
     """Delete every message. Slots stay, and the counter does not go back."""
 
     seen: tuple[int, ...]
-    """The chat's `progress` when this was decided."""
+    """The chat's `progress` when the change was decided. The change conflicts if the chat has moved on."""
 
     def apply(self, state: ChatState) -> ChatState:
         return _with_history(state, History(), 0)
 
 
 class Rewind(NamedTuple):
-    """Go back to the messages before position `end`, and to that turn. A store keeps what this displaces."""
+    """Go back to the messages before position `end`, and to `turn`. A store keeps what this displaces."""
 
     end: int
     turn: int
+    """The last turn that stays, or -1 if none does."""
     seen: tuple[int, ...]
     slots: Mapping[str, SlotEntry] | None = None
-    """The chat's own slots as they were then, if they go back too. So does the knowledge."""
+    """The chat's own slots as they were at that turn, or `None` if slots and knowledge stay as they are."""
 
     def apply(self, state: ChatState) -> ChatState:
-        history = state.messages.up_to(self.end).detached() if self.end >= state.messages.first else History()
+        history = History()
+        if self.end >= state.messages.first:
+            history = state.messages.up_to(self.end).detached()
         earlier = _with_history(state, history, self.end)._replace(turn=max(self.turn, 0), is_unstarted=self.turn < 0)
         if self.slots is None:
             return earlier
@@ -81,15 +88,20 @@ class Erase(NamedTuple):
     seen: tuple[int, ...] = ()
 
     def apply(self, state: ChatState) -> ChatState:
-        if (position := state.messages.position_of(self.message_id)) is None:
+        position = state.messages.position_of(self.message_id)
+        if position is None:
             return state
         if position < state.messages.first:  # no digest says whether a summary has it
             state = state._replace(derived=replace(state.derived, summaries={}))
-        return _with_history(state, state.messages.with_message(position, self.of(state.messages[position])), position)
+        history = state.messages.with_message(position, self.of(state.messages[position]))
+        return _with_history(state, history, position)
 
     def of(self, message: Message) -> Message | None:
-        """A provider's and a framework's own parts go, since they may repeat the text."""
-        return None if self.content is None else message.replace(content=self.content, fields=None, native=None)
+        """What is left of a message after the erasure, or `None` if it is removed."""
+        if self.content is None:
+            return None
+        # A provider's and a framework's own parts go, since they may repeat the text.
+        return message.replace(content=self.content, fields=None, native=None)
 
 
 class Join(NamedTuple):
@@ -111,9 +123,9 @@ class Restore(NamedTuple):
 
     def apply(self, state: ChatState) -> ChatState:
         """The user stays, with their slots, unless the other chat names its own."""
-        if self.chat.user not in (None, state.user):
+        if not state.user or self.chat.user not in (None, state.user):
             return self.chat
-        return Join(state.user, state.slots_of("user"), state.other_chats).apply(self.chat) if state.user else self.chat
+        return Join(state.user, state.slots_of("user"), state.other_chats).apply(self.chat)
 
 
 class Pin(NamedTuple):
@@ -135,11 +147,14 @@ class WriteSlot(NamedTuple):
     name: str
     entry: SlotEntry
     is_update: bool = False
+    """Whether the value was worked out from the one before."""
     update: Callable[[SlotEntry], Any] | None = None
     """Works the data out again from a newer entry. It does not survive being saved."""
 
     def apply(self, state: ChatState) -> ChatState:
-        history, old, previous = state.messages, state.slots.get(self.name), None
+        history = state.messages
+        old = state.slots.get(self.name)
+        previous = None
         if old and self.entry.visible and _is_in_tool_loop(history):
             previous = _stated_in_loop(old, history)
         entry = replace(self.entry, turn=state.turn, position=history.end, previous=previous)
@@ -162,19 +177,27 @@ class DeclareSlot(NamedTuple):
 
     def apply(self, state: ChatState) -> ChatState:
         entry = state.slots.get(self.name)
-        persistence = "internal" if entry and entry.persistence == "internal" else self.persistence
-        if entry is None or (entry.lifecycle, entry.persistence) == (self.lifecycle, persistence):
+        if entry is None:
+            return state
+        persistence = "internal" if entry.persistence == "internal" else self.persistence
+        if (entry.lifecycle, entry.persistence) == (self.lifecycle, persistence):
             return state
         entry = replace(entry, lifecycle=self.lifecycle, persistence=persistence, previous=None)
         return state._replace(slots={**state.slots, self.name: entry})
 
 
 class AddKnowledge(NamedTuple):
+    """Add retrieved chunks to the current turn."""
+
     chunks: Sequence[KnowledgeChunk]
 
     def apply(self, state: ChatState) -> ChatState:
-        new = list(map(tuple.__new__, repeat(Retrieved), zip(self.chunks, repeat(state.messages.end))))
-        return state._replace(knowledge=state.knowledge.extended(new)) if new else state
+        if not self.chunks:
+            return state
+        pairs = zip(self.chunks, repeat(state.messages.end))
+        # The same as `Retrieved(chunk, position)` for each, in half the time, which counts with thousands of chunks.
+        new = list(map(tuple.__new__, repeat(Retrieved), pairs))
+        return state._replace(knowledge=state.knowledge.extended(new))
 
 
 class DropKnowledge(NamedTuple):
@@ -187,7 +210,9 @@ class DropKnowledge(NamedTuple):
         kept = Log.of([retrieved for retrieved in state.knowledge if not self._drops(retrieved.chunk)])
         if len(kept) == len(state.knowledge):
             return state
-        return (state.with_usage_noted() if self.only is None else state)._replace(knowledge=kept)
+        if self.only is None:
+            state = state.with_usage_noted()
+        return state._replace(knowledge=kept)
 
     def _drops(self, chunk: KnowledgeChunk) -> bool:
         return chunk.source == self.source and (self.only is None or (chunk.id, chunk.content) in self.only)
@@ -198,12 +223,14 @@ class NextTurn(NamedTuple):
 
     kept_slots: Collection[str] = ()
     kept_chunks: int = 0
+    """How many of the newest chunks stay."""
 
     def apply(self, state: ChatState) -> ChatState:
         if state.is_unstarted and not state.messages.end:
             return state._replace(is_unstarted=False)
         split = max(len(state.knowledge) - self.kept_chunks, 0)
-        derived = state._replace(knowledge=replace(state.knowledge, end=split)).with_usage_noted().derived
+        ending_turn = state._replace(knowledge=replace(state.knowledge, end=split))
+        derived = ending_turn.with_usage_noted().derived
         slots = dict(state.slots)
         for name, entry in state.slots.items():
             if name in self.kept_slots:
@@ -224,7 +251,8 @@ class StoreSummary(NamedTuple):
         if not self.summary.holds_for(state.messages):
             return state
         others = [(key, old) for key, old in state.derived.summaries.items() if key != self.key]
-        summaries = dict([*others[1 - _MAX_SUMMARIES :], (self.key, self.summary)])
+        summaries = dict(others[-(_MAX_SUMMARIES - 1) :])  # the newest, with room for one more
+        summaries[self.key] = self.summary
         return state._replace(derived=replace(state.derived, summaries=summaries))
 
 
@@ -237,10 +265,14 @@ class StoreEmbeddings(NamedTuple):
     def apply(self, state: ChatState) -> ChatState:
         theirs = {embedding.key for embedding in state.embeddings.since(self.seen)}
         new = [embedding for embedding in self.embeddings if embedding.key not in theirs]
-        return state._replace(embeddings=state.embeddings.extended(new)) if new else state
+        if not new:
+            return state
+        return state._replace(embeddings=state.embeddings.extended(new))
 
 
 class StoreUsageRatio(NamedTuple):
+    """Keep the ratio of the tokens that a provider reported to those that a counter counted."""
+
     counter: str
     ratio: float
 
@@ -258,18 +290,28 @@ Change = Append | Pin | Rewrite | SlotChange | AddKnowledge | DropKnowledge | Ne
 def apply_changes(
     state: ChatState, changes: Sequence[Change], on_conflict: OnConflict = "fail", *, is_gone: bool = False
 ) -> ChatState:
-    """The chat after all of the changes, or `ConflictError`. With `is_gone`, the chat that they were made on is."""
-    cause, contested = "The chat was edited, deleted or replaced during this turn" if is_gone else "", []
+    """The chat after all of the changes, or `ConflictError` if another turn has got in their way.
+
+    `is_gone` says that the chat on which the changes were made has since been edited, deleted or replaced.
+    """
+    cause = ""
+    if is_gone:
+        cause = "The chat was edited, deleted or replaced during this turn"
+    contested: list[str] = []
+    # It goes on after a conflict, so that the error can name every contested slot.
     for change in changes:
         if isinstance(change, Rewrite) and change.seen not in ((), state.progress):
             cause = cause or "This turn replaced the chat's messages, but another turn was committed meanwhile"
         elif isinstance(change, WriteSlot) and state.write_count(change.name) >= change.entry.write_count:
             merged = change.on_top_of(state.slots[change.name]) if on_conflict == "merge" else None
-            contested += [] if merged or change.name in contested else [change.name]
-            change = merged or change
-        state = _recorded(change, state)
-    if cause or contested:
-        cause = cause or f"An overlapping turn or step also wrote slot {', '.join(map(repr, contested))} first"
+            if merged is not None:
+                change = merged
+            elif change.name not in contested:
+                contested.append(change.name)
+        state = _apply_and_record(change, state)
+    if contested and not cause:
+        cause = f"An overlapping turn or step also wrote slot {', '.join(map(repr, contested))} first"
+    if cause:
         raise ConflictError(
             f"{cause}, so this turn stored nothing. Run it again, or add this error's `messages` in a new turn.",
             added_messages(changes),
@@ -279,17 +321,20 @@ def apply_changes(
 
 
 def added_messages(changes: Iterable[Change]) -> list[Message]:
+    """The messages that these changes add, without those that a later one of them clears or replaces."""
     added: list[Message] = []
     for change in changes:
         if isinstance(change, Append):
             added += change.messages
-        elif isinstance(change, Restore | ClearMessages):
-            added = list(change.chat.messages) if isinstance(change, Restore) else []
+        elif isinstance(change, Restore):
+            added = list(change.chat.messages)
+        elif isinstance(change, ClearMessages):
+            added = []
     return added
 
 
-def _recorded(change: Change, before: ChatState) -> ChatState:
-    """The state after one change, which a working copy notes as it landed: with its turn and time."""
+def _apply_and_record(change: Change, before: ChatState) -> ChatState:
+    """The state after one change. A working copy also records the change as it landed, with its turn and time."""
     if before.changes is not None and isinstance(change, Append):
         change = change._replace(messages=change.stamped_for(before))
     after = change.apply(before)
@@ -302,6 +347,7 @@ def _recorded(change: Change, before: ChatState) -> ChatState:
 
 def _with_history(state: ChatState, history: History, shared: int) -> ChatState:
     """The chat with other messages from position `shared` on, and without what was made from the old ones."""
+    # What was set after the last reply is for the next request, so it moves to the new end.
     answered = state.past_reply()
     slots = {
         name: replace(entry, position=history.end if entry.position >= answered else 0, previous=None)
@@ -326,7 +372,9 @@ def _is_in_tool_loop(history: History) -> bool:
 
 
 def _stated_in_loop(newest: SlotEntry, history: History) -> SlotEntry | None:
-    """The chain of a slot's values that prompts of this tool loop have stated."""
-    if newest.position == history.end:
+    """The chain of a slot's values that prompts of this tool loop have stated, from `newest` back."""
+    if newest.position == history.end:  # no prompt has been sent since it was written
         return newest.previous
-    return replace(newest, previous=None) if newest.position <= history.past_question() else newest
+    if newest.position <= history.past_question():  # it is from before the loop, so nothing older was stated
+        return replace(newest, previous=None)
+    return newest

@@ -35,6 +35,7 @@ class Log(Generic[T]):
 
     @classmethod
     def of(cls, items: list[T]) -> Log[T]:
+        """A log of all these items, which takes over the list."""
         return cls(items, len(items))
 
     def __len__(self) -> int:
@@ -65,8 +66,10 @@ class History:
     oldest_held: int = 0
     """The position of the list's first item. Messages between it and `first` are dropped, but not yet freed."""
     first: int = 0
+    """The position from which on no message is dropped."""
     end: int = 0
     spared: Mapping[int, Message] = field(default_factory=dict)
+    """The system text and pinned messages from before `first`, by position."""
     pins: Mapping[int, bool] = field(default_factory=dict)
     """Whether the message at each position that was ever pinned is so now. Its own `pinned` is as it was added."""
     asked: int = -1
@@ -74,28 +77,43 @@ class History:
 
     @classmethod
     def of(cls, messages: Sequence[Message], first: int = 0, spared: Mapping[int, Message] = _NONE) -> History:
+        """A history whose `messages` begin at position `first`."""
         pins = {position: True for position, message in spared.items() if message.pinned}
         asked = max((position for position, message in spared.items() if message.role == "user"), default=-1)
-        return cls([], first, first, first, spared, pins, asked).extended(messages)
+        return cls([], oldest_held=first, first=first, end=first, spared=spared, pins=pins, asked=asked).extended(
+            messages
+        )
 
     @classmethod
     def on_demand(cls, size: int, load: Callable[[int], Message]) -> History:
-        """Its pins are still to be given."""
-        return cls(lazy_list(size, load), 0, 0, size, asked=size).up_to(size)
+        """A history whose messages `load` makes from their positions, on first use. It has no pins yet."""
+        # With `asked` past the end, `up_to` looks for the newest question.
+        return cls(lazy_list(size, load), end=size, asked=size).up_to(size)
 
     def extended(self, new: Sequence[Message]) -> History:
+        """The history with these messages at its end."""
         items = _extended(self._items, self.end - self.oldest_held, new)
-        added = {position: True for position, message in enumerate(new, self.end) if message.pinned}
-        pins = {**self.pins, **added} if added else self.pins
-        asked = max([self.asked, *(at for at, message in enumerate(new, self.end) if message.role == "user")])
+        asked = self.asked
+        new_pins = {}
+        for position, message in enumerate(new, self.end):
+            if message.role == "user":
+                asked = position
+            if message.pinned:
+                new_pins[position] = True
+        pins = {**self.pins, **new_pins} if new_pins else self.pins
         return History(items, self.oldest_held, self.first, self.end + len(new), self.spared, pins, asked)
 
     def up_to(self, end: int) -> History:
-        earlier = (position for position in range(end - 1, self.first - 1, -1) if self[position].role == "user")
+        """The history before position `end`."""
+        asked = self.asked
+        if asked >= end:
+            backwards = range(end - 1, self.first - 1, -1)
+            asked = next((position for position in backwards if self[position].role == "user"), -1)
         pins = {position: pin for position, pin in self.pins.items() if position < end}
-        return replace(self, end=end, pins=pins, asked=self.asked if self.asked < end else next(earlier, -1))
+        return replace(self, end=end, pins=pins, asked=asked)
 
     def with_pins(self, pins: Mapping[int, bool]) -> History:
+        """The history with the messages at these positions pinned or unpinned."""
         return replace(self, pins={**self.pins, **pins})
 
     def for_readers(self) -> History:
@@ -103,7 +121,8 @@ class History:
         stale = [(position, pin) for position, pin in self.pins.items() if self[position].pinned != pin]
         if not stale:
             return self
-        items, spared = self._items[:], dict(self.spared)
+        items = self._items[:]
+        spared = dict(self.spared)
         for position, pin in stale:
             message = self[position].replace(pinned=pin)
             if position in spared:
@@ -121,7 +140,7 @@ class History:
         older = sorted({*range(system), *(position for position, _ in self.pinned() if position < first)})
         spared = {position: self[position] for position in older}
         pins = {position: pin for position, pin in self.pins.items() if position >= first or position in spared}
-        if first - self.oldest_held > count:
+        if first - self.oldest_held > count:  # freeing copies the list, so it waits until half of that is dropped
             return History(self.since(first), first, first, self.end, spared, pins, self.asked)
         return History(self._items, self.oldest_held, first, self.end, spared, pins, self.asked)
 
@@ -130,18 +149,29 @@ class History:
         return replace(self, _items=copy_of(self._items, self.end - self.oldest_held))
 
     def with_message(self, position: int, message: Message | None) -> History:
-        """With another message at a position, or with none. Every later message is a new object."""
+        """The history with another message at a position, or with that one removed if `message` is `None`.
+
+        Every later message becomes a new object, so that no cache takes this history for the old one.
+        """
+        pins = dict(self.pins)
+        if message is None:
+            pins.pop(position, None)
         if position < self.first:
-            kept = ((at, old if at != position else message) for at, old in self.spared.items())
-            spared = {at: old for at, old in kept if old}
-            pins = {at: pin for at, pin in self.pins.items() if message or at != position}
+            spared = dict(self.spared)
+            if message is None:
+                del spared[position]
+            else:
+                spared[position] = message
             return replace(History.of(list(map(_renewed, self.since(0))), self.first, spared), pins=pins)
-        pins = {at - (at > position and not message): pin for at, pin in self.pins.items() if message or at != position}
-        later = [_renewed(old) for old in (*filter(None, [message]), *self.since(position + 1))]
-        return replace(self.up_to(position).detached().extended(later), pins=pins)
+        later = self.since(position + 1)
+        if message is None:
+            pins = {(at - 1 if at > position else at): pin for at, pin in pins.items()}
+        else:
+            later.insert(0, message)
+        return replace(self.up_to(position).detached().extended(list(map(_renewed, later))), pins=pins)
 
     def shared_with(self, other: History) -> int:
-        """The position up to which the two have the same messages."""
+        """The position up to which this history and the other have the same messages."""
         if (self.first, self.spared) != (other.first, other.spared):
             return 0
         positions = range(self.first, min(self.end, other.end))
@@ -151,6 +181,7 @@ class History:
         """The position of the first message of that turn or a later one."""
 
         def turn_at(position: int) -> int:
+            """A message with no turn counts as of the turn before it."""
             known = (self[at].turn for at in range(position, self.first - 1, -1))
             return next((number for number in known if number is not None), -1)
 
@@ -159,20 +190,27 @@ class History:
     # Ranges
 
     def between(self, start: int, stop: int) -> list[Message]:
+        """The messages from position `start` up to `stop`, without any that are dropped or spared."""
         start = max(start, self.first)
-        return self._items[start - self.oldest_held : max(min(stop, self.end), start) - self.oldest_held]
+        stop = max(min(stop, self.end), start)
+        return self._items[start - self.oldest_held : stop - self.oldest_held]
 
     def since(self, position: int) -> list[Message]:
+        """The messages from this position on, without any that are dropped or spared."""
         return self.between(position, self.end)
 
     def at(self, positions: Iterable[int]) -> list[Placed]:
+        """Each of these positions with its message. None may be before `oldest_held`."""
         return [(position, self._items[position - self.oldest_held]) for position in positions]
 
     def positions_backwards(self) -> Iterator[int]:
+        """The position of every message, newest first."""
         return chain(range(self.end - 1, self.first - 1, -1), reversed(list(self.spared)))
 
     def __getitem__(self, position: int) -> Message:
-        return self._items[position - self.oldest_held] if position >= self.oldest_held else self.spared[position]
+        if position >= self.oldest_held:
+            return self._items[position - self.oldest_held]
+        return self.spared[position]
 
     def __len__(self) -> int:
         return len(self.spared) + self.end - self.first
@@ -187,13 +225,16 @@ class History:
     # Finding
 
     def newest(self, wanted: Callable[[Message], object] | None = None) -> Message | None:
+        """The newest message, or the newest that `wanted` accepts."""
         return next(filter(wanted, reversed(self)), None)
 
     def position_of(self, message_id: str) -> int | None:
+        """The position of the newest message with this id, if there is one."""
         matches = (message.id == message_id for message in reversed(self))
         return next(compress(self.positions_backwards(), matches), None)
 
     def pinned(self) -> list[Placed]:
+        """The pinned messages with their positions, oldest first."""
         return [(position, self[position]) for position in sorted(self.pins) if self.pins[position]]
 
     def past_question(self) -> int:
@@ -203,7 +244,8 @@ class History:
     def leading_system(self) -> list[Message]:
         """The chat's own system text. Later system messages are notes."""
         if self.first:
-            return leading_system(m for place, (position, m) in enumerate(self.spared.items()) if place == position)
+            spared = enumerate(self.spared.items())
+            return leading_system(message for place, (position, message) in spared if place == position)
         return leading_system(islice(self._items, self.end))
 
     def open_question(self) -> int:
@@ -222,11 +264,14 @@ class History:
 
 
 def _renewed(message: Message) -> Message:
-    """What was worked out about a result may quote the question, so it starts afresh."""
-    return message.replace() if message.role == "tool" else stamped(message, message.turn)
+    """An equal message as a new object. A result loses what was cached on it, which may quote the question."""
+    if message.role == "tool":
+        return message.replace()
+    return stamped(message, message.turn)
 
 
 def _extended(items: list[T], stop: int, new: Sequence[T]) -> list[T]:
+    """A list that has `new` after the first `stop` items: the same list if that is possible, or else a copy."""
     if len(items) == stop:
         items.extend(new)
     landed = items[stop : stop + len(new)]

@@ -9,11 +9,13 @@ T = TypeVar("T")
 
 
 class _LazyList:
-    """It has only what histories and transcripts use of a list."""
+    """The part of a list's interface that histories and transcripts use. An item that is not made yet is `None`."""
 
     def __init__(self, items: list[Any], load: Callable[[int], Any]) -> None:
-        self._items, self._load = items, load
-        self.append, self.extend = items.append, items.extend
+        self._items = items
+        self._load = load
+        self.append = items.append
+        self.extend = items.extend
 
     def __getitem__(self, index: int | slice) -> Any:
         found = self._items[index]
@@ -21,7 +23,8 @@ class _LazyList:
             places = range(len(self._items))[index]
             return [self[place] if item is None else item for place, item in zip(places, found, strict=True)]
         if found is None:
-            found = self._items[index] = self._load(index % len(self._items))
+            found = self._load(index % len(self._items))  # the index may be negative
+            self._items[index] = found
         return found
 
     def __delitem__(self, tail: slice) -> None:
@@ -39,11 +42,16 @@ class _LazyList:
 
 
 def lazy_list(size: int, load: Callable[[int], T]) -> list[T]:
-    """`load` makes the item at an index. If copies must agree on their objects, it has to remember them."""
+    """A list of `size` items, each of which `load` makes from its index when the item is first read.
+
+    A copy of the list calls `load` again. If copies must hold the same objects, `load` has to remember them.
+    """
     return cast(list[T], _LazyList([None] * size, load))
 
 
 def copy_of(items: list[T], stop: int) -> list[T]:
-    """A list of the first items, for which none has to be made."""
+    """A copy of the items before index `stop`. Copying a lazy list makes none of its items."""
     lazy: object = items
-    return cast(list[T], _LazyList(lazy._items[:stop], lazy._load)) if isinstance(lazy, _LazyList) else items[:stop]
+    if isinstance(lazy, _LazyList):
+        return cast(list[T], _LazyList(lazy._items[:stop], lazy._load))
+    return items[:stop]

@@ -20,10 +20,12 @@ _to_json = json.JSONEncoder(ensure_ascii=False, separators=(",", ":"), check_cir
 
 
 def dumped(record: Any) -> bytes:
+    """JSON data as compact bytes, from which any string comes back exactly."""
     return _to_json(record).encode(errors="surrogatepass")
 
 
 def loaded(record: bytes) -> Any:
+    """The JSON data in bytes that `dumped` made."""
     return json.loads(record.decode(errors="surrogatepass"))
 
 
@@ -44,26 +46,37 @@ def packed(messages: Sequence[Message], first: int) -> Iterator[Pack]:
 
 
 class Packs:
-    """Packs in their order, and the number of each one's first message. A message is always the same object."""
+    """Reads single messages from packs, given the number of each pack's first message and each pack's record."""
 
     def __init__(self, starts: Sequence[int], records: Sequence[bytes]) -> None:
-        self._starts, self._records = starts, records
-        self._open: tuple[int, list[bytes]] = (-1, [])
+        self._starts = starts
+        self._records = records
+        # The pack that was read last, and its lines. They are one value, so that threads never see half a change.
+        self._last: tuple[int, list[bytes]] = (-1, [])
         self._read: dict[int, Message] = {}
 
     def message(self, number: int) -> Message:
-        if (known := self._read.get(number)) is not None:
+        """The message with this number, as the same object every time. It raises `StoreError` if that is corrupt."""
+        known = self._read.get(number)
+        if known is not None:
             return known
-        place, (was, lines) = bisect_right(self._starts, number) - 1, self._open
+        pack = bisect_right(self._starts, number) - 1
         try:
-            if place != was:
-                self._open = (place, lines := zlib.decompress(self._records[place]).split(b"\n"))
-            check(MessageRecord, record := loaded(lines[number - self._starts[place]]))
+            record = loaded(self._lines_of(pack)[number - self._starts[pack]])
+            check(MessageRecord, record)
             return self._read.setdefault(number, snapshot.load_message(record))
         except (*snapshot.FAULTS, zlib.error) as error:
             raise corrupt(error) from error
 
+    def _lines_of(self, pack: int) -> list[bytes]:
+        last_pack, lines = self._last
+        if pack != last_pack:
+            lines = zlib.decompress(self._records[pack]).split(b"\n")
+            self._last = (pack, lines)
+        return lines
+
 
 def corrupt(error: Exception) -> StoreError:
+    """The error for a stored chat whose reading raised `error`."""
     cause = snapshot.cause_of(error)
     return StoreError(f"This chat is corrupt in the database: {cause} Restore it from a backup, or delete it.")

@@ -14,7 +14,7 @@ Row = Field(strict=False)  # a list with a type for each place
 
 
 class MessageRecord(TypedDict, total=False):
-    """`Message` checks the rest."""
+    """A message. Its other keys are checked by `Message` itself."""
 
     role: Required[str]
     content: Required[str]
@@ -25,6 +25,8 @@ class MessageRecord(TypedDict, total=False):
 
 
 class SlotRecord(TypedDict, total=False):
+    """A slot's entry. Its value may be any JSON data."""
+
     present: bool
     lifecycle: Lifecycle
     persistence: Persistence | None
@@ -37,19 +39,23 @@ class SlotRecord(TypedDict, total=False):
 
 
 class ChunkRecord(TypedDict, total=False):
-    """`KnowledgeChunk` checks the rest."""
+    """A chunk of knowledge. Its other keys are checked by `KnowledgeChunk` itself."""
 
     source: str
     position: Count
 
 
 class DerivedRecord(TypedDict, total=False):
+    """A chat's `Derived`. The key `demands` holds its `past_turns`."""
+
     demands: list[Annotated[tuple[Count, Count, Count, Count], Row]]
     summaries: dict[str, Annotated[tuple[Count, Count, str, str], Row]]
     usage_ratios: dict[str, Annotated[float, Field(ge=0, allow_inf_nan=False)]]
 
 
 class SnapshotRecord(TypedDict, total=False):
+    """A whole chat."""
+
     version: Annotated[int, Field(ge=1)]
     turnCount: Required[Count]
     user: str | None
@@ -86,19 +92,24 @@ class PartRecord(TypedDict, total=False):
 
 
 class CorruptRecordError(InputError):
+    """A record is faulty at some place, such as `messages[3]`."""
+
     def __init__(self, place: str, cause: str) -> None:
         super().__init__(f"{place}: {cause}")
 
 
 def check(shape: type, record: object) -> None:
+    """Raise `CorruptRecordError`, with the first faulty place, unless the record has this shape."""
     try:
         _adapter(shape).validate_python((record,))
     except ValidationError as error:
         first = error.errors(include_input=False)[0]
         name, *steps = first["loc"][1:] or ["its top"]
-        raise CorruptRecordError(f"{name}{''.join(f'[{step!r}]' for step in steps)}", f"{first['msg']}.") from None
+        place = str(name) + "".join(f"[{step!r}]" for step in steps)
+        raise CorruptRecordError(place, f"{first['msg']}.") from None
 
 
 @cache
 def _adapter(shape: Any) -> TypeAdapter[Any]:
+    # pydantic takes no config for a bare TypedDict, so the record is checked inside a tuple.
     return TypeAdapter(tuple[shape], config=ConfigDict(strict=True))

@@ -3,29 +3,16 @@
 from __future__ import annotations
 
 import base64
-import json
 import math
 import re
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import replace
 from datetime import datetime
 from functools import partial
+from itertools import chain, count
 from typing import Any, TypeVar
 
 from mosaic.chat.cache import ChatCache
-from mosaic.chat.changes import (
-    AddKnowledge,
-    Append,
-    Change,
-    ClearMessages,
-    DropKnowledge,
-    Erase,
-    NextTurn,
-    Pin,
-    Restore,
-    Rewind,
-    WriteSlot,
-)
 from mosaic.chat.history import History, Log
 from mosaic.chat.records import CorruptRecordError, SnapshotRecord, check
 from mosaic.chat.state import ChatState, Derived, Embedding, PastTurnUsage, Retrieved, Summary, valid_embeddings
@@ -44,7 +31,7 @@ Record = dict[str, Any]
 FAULTS = (ArithmeticError, AttributeError, LookupError, RecursionError, TypeError, ValueError)
 """What the loaders here raise for a corrupt record."""
 
-
+# From a record's key to the attribute that it holds
 _MESSAGE_LABELS = {"toolCallId": "tool_call_id", "name": "name", "id": "id", "turn": "turn"}
 _MESSAGE_MAPPINGS = ("tags", "metadata", "fields", "native")
 _ENTRY_KEYS = {
@@ -59,19 +46,21 @@ _ENTRY_KEYS = {
 
 
 def dump_state(state: ChatState) -> Record:
-    return {
-        "version": FORMAT_VERSION,
-        "turnCount": state.turn,
-        **({"user": state.user} if state.user else {}),
-        "messages": [dump_message(message) for message in state.messages.for_readers()],
-        "droppedMessages": state.messages.first,
-        **({"sparedMessages": list(state.messages.spared)} if state.messages.spared else {}),
-        "slots": {name: thaw(entry.data) for name, entry in state.slots.items() if entry.present},
-        "slotDetails": {name: _dump_details(entry) for name, entry in state.slots.items()},
-        "knowledge": [dump_retrieved(retrieved) for retrieved in state.knowledge],
-        "derived": dump_derived(state.derived),
-        "embeddings": dump_embeddings(state.embeddings),
-    }
+    """A chat's snapshot."""
+    history = state.messages
+    snapshot: Record = {"version": FORMAT_VERSION, "turnCount": state.turn}
+    if state.user:
+        snapshot["user"] = state.user
+    snapshot["messages"] = [dump_message(message) for message in history.for_readers()]
+    snapshot["droppedMessages"] = history.first
+    if history.spared:
+        snapshot["sparedMessages"] = list(history.spared)
+    snapshot["slots"] = {name: thaw(entry.data) for name, entry in state.slots.items() if entry.present}
+    snapshot["slotDetails"] = {name: _dump_details(entry) for name, entry in state.slots.items()}
+    snapshot["knowledge"] = [dump_retrieved(retrieved) for retrieved in state.knowledge]
+    snapshot["derived"] = dump_derived(state.derived)
+    snapshot["embeddings"] = dump_embeddings(state.embeddings)
+    return snapshot
 
 
 def load_state(snapshot: object) -> ChatState:
@@ -92,35 +81,64 @@ def load_state(snapshot: object) -> ChatState:
 
 
 def _state_of(snapshot: Mapping[str, Any]) -> ChatState:
-    """Someone may have edited or cut its messages, so nothing may point past the last one or outlive its source."""
-    messages, latest, turn = [], 0, snapshot["turnCount"]
+    """The chat in a snapshot of the right shape.
+
+    Someone may have edited or cut its messages, so nothing may point past the last one or outlive its source.
+    """
+    history = _history_of(snapshot)
+    slots = _slots_of(snapshot, history.end)
+    retrieved = [_loaded("knowledge", load_retrieved, record) for record in snapshot.get("knowledge", ())]
+    derived = _loaded("derived", partial(load_derived, history=history), snapshot.get("derived", {}))
+    embeddings = _loaded("embeddings", load_embeddings, snapshot.get("embeddings", {}))
+    return ChatState(
+        messages=history,
+        slots=slots,
+        knowledge=Log.of([Retrieved(chunk, min(position, history.end)) for chunk, position in retrieved]),
+        turn=snapshot["turnCount"],
+        derived=derived.valid_for(history),
+        embeddings=valid_embeddings(Log.of(embeddings), history),
+        cache=ChatCache(),
+        user=snapshot.get("user") or None,
+    )
+
+
+def _history_of(snapshot: Mapping[str, Any]) -> History:
+    """A snapshot's messages. The first ones are those that retention spared, at the positions in `sparedMessages`."""
     dropped = snapshot.get("droppedMessages", 0)
     spared = sorted({position for position in snapshot.get("sparedMessages", ()) if position < dropped})
+    positions = chain(spared, count(dropped))
+    messages = []
+    latest_turn = 0
     for index, record in enumerate(snapshot["messages"]):
-        position = spared[index] if index < len(spared) else dropped + index - len(spared)
         try:
-            messages.append(message := load_message(record, position))
+            message = load_message(record, next(positions))
         except FAULTS as error:
             raise CorruptRecordError(f"messages[{index}]", cause_of(error)) from error
-        if message.turn is not None and not latest <= (latest := message.turn) <= turn:
-            raise CorruptRecordError(f"messages[{index}]", f"Its turn, {latest}, is out of order or past turnCount.")
-    history = History.of(messages[len(spared) :], dropped, dict(zip(spared, messages, strict=False)))
-    details, values, slots = snapshot.get("slotDetails", {}), snapshot["slots"], {}
+        if message.turn is not None:
+            if not latest_turn <= message.turn <= snapshot["turnCount"]:
+                cause = f"Its turn, {message.turn}, is out of order or past turnCount."
+                raise CorruptRecordError(f"messages[{index}]", cause)
+            latest_turn = message.turn
+        messages.append(message)
+    return History.of(messages[len(spared) :], dropped, dict(zip(spared, messages, strict=False)))
+
+
+def _slots_of(snapshot: Mapping[str, Any], end: int) -> dict[str, SlotEntry]:
+    """A snapshot's slots, with no position past `end`."""
+    details = snapshot.get("slotDetails", {})
+    values = snapshot["slots"]
+    slots = {}
     for name in {**details, **values}:
         record = {**details.get(name, {}), "value": values.get(name), "present": name in values}
         entry = _loaded(f"slots[{checks.brief(name)}]", load_entry, record)
-        is_within = entry.position <= history.end
-        slots[name] = entry if is_within else replace(entry, position=history.end, previous=None)
-    retrieved = [_loaded("knowledge", load_retrieved, record) for record in snapshot.get("knowledge", ())]
-    knowledge = Log.of([Retrieved(chunk, min(position, history.end)) for chunk, position in retrieved])
-    derived = _loaded("derived", partial(load_derived, history=history), snapshot.get("derived", {}))
-    embeddings = Log[Embedding]().extended(_loaded("embeddings", load_embeddings, snapshot.get("embeddings", {})))
-    embeddings = valid_embeddings(embeddings, history)
-    state = ChatState(history, slots, knowledge, turn, derived.valid_for(history), embeddings, ChatCache())
-    return state._replace(user=snapshot.get("user") or None)
+        if entry.position > end:
+            entry = replace(entry, position=end, previous=None)
+        slots[name] = entry
+    return slots
 
 
 def _loaded(place: str, load: Callable[[Any], T], record: object) -> T:
+    """Load a record, and name its place in the snapshot if it is corrupt."""
     try:
         return load(record)
     except FAULTS as error:
@@ -128,6 +146,7 @@ def _loaded(place: str, load: Callable[[Any], T], record: object) -> T:
 
 
 def dump_message(message: Message) -> Record:
+    """A message's record, without the keys that have their defaults."""
     record: Record = {"role": message.role, "content": message.content}
     if message.timestamp:
         record["timestamp"] = message.timestamp.isoformat()
@@ -152,14 +171,18 @@ def dump_message(message: Message) -> Record:
 
 
 def load_message(record: Mapping[str, Any], position: int | None = None) -> Message:
+    """The message in a record. Given its `position`, one without an id gets the same id in every process."""
     get = record.get
+    message_id = get("id") or None
+    if message_id is None and position is not None:
+        message_id = id_by_position(position)
     return Message(
         record["role"],
         get("blocks") or record["content"],
         tool_calls=[ToolCall(**call) for call in record["toolCalls"]] if "toolCalls" in record else (),
         tool_call_id=get("toolCallId"),
         name=get("name"),
-        id=get("id") or (None if position is None else id_by_position(position)),
+        id=message_id,
         tags=get("tags"),
         metadata=get("metadata"),
         fields=get("fields"),
@@ -172,10 +195,12 @@ def load_message(record: Mapping[str, Any], position: int | None = None) -> Mess
 
 
 def dump_entry(entry: SlotEntry) -> Record:
+    """A slot's record, with its value."""
     return {"value": thaw(entry.data), **_dump_details(entry)}
 
 
 def load_entry(record: Mapping[str, Any]) -> SlotEntry:
+    """A slot's entry, with the chain of its `earlier` values in the current tool loop."""
     previous = None
     for earlier in record.get("earlier", ()):
         previous = _load_write(earlier, previous)
@@ -184,16 +209,27 @@ def load_entry(record: Mapping[str, Any]) -> SlotEntry:
 
 def dump_retrieved(retrieved: Retrieved) -> Record:
     chunk = retrieved.chunk
-    labels = {key: getattr(chunk, key) for key in ("content", "score", "source", "id", "citation")}
-    labels |= {} if chunk.rank is None else {"rank": chunk.rank}
-    labels |= {"attachments": thaw(list(chunk.attachments))} if chunk.attachments else {}
-    return {**labels, "meta": _as_json(chunk.meta), "position": retrieved.position}
+    record: Record = {
+        "content": chunk.content,
+        "score": chunk.score,
+        "source": chunk.source,
+        "id": chunk.id,
+        "citation": chunk.citation,
+    }
+    if chunk.rank is not None:
+        record["rank"] = chunk.rank
+    if chunk.attachments:
+        record["attachments"] = thaw(list(chunk.attachments))
+    record["meta"] = _as_json(chunk.meta)
+    record["position"] = retrieved.position
+    return record
 
 
 def load_retrieved(record: Mapping[str, Any]) -> Retrieved:
     fields = dict(record)
     position = fields.pop("position", 0)
-    return Retrieved(KnowledgeChunk(**{**fields, "meta": freeze(fields.get("meta"), "A chunk's meta")}), position)
+    fields["meta"] = freeze(fields.get("meta"), "A chunk's meta")
+    return Retrieved(KnowledgeChunk(**fields), position)
 
 
 def dump_derived(derived: Derived) -> Record:
@@ -213,100 +249,47 @@ def load_derived(record: Mapping[str, Any], history: History) -> Derived:
 
 
 def dump_embeddings(embeddings: Iterable[Embedding]) -> Record:
-    return {
-        key if source is None else f"{key}:{source:x}": base64.b64encode(vector).decode()
-        for key, vector, source in embeddings
-    }
+    """Each vector in Base64, under "key:source" with the source in hex, or under its key if the source is unknown."""
+    record = {}
+    for key, vector, source in embeddings:
+        label = key if source is None else f"{key}:{source:x}"
+        record[label] = base64.b64encode(vector).decode()
+    return record
 
 
 def load_embeddings(record: Mapping[str, Any]) -> list[Embedding]:
     embeddings = []
     for label, text in record.items():
-        parts, vector = re.fullmatch("(.*):([0-9a-f]+)", label, re.DOTALL), base64.b64decode(text, validate=True)
+        vector = base64.b64decode(text, validate=True)
         if len(vector) % 2:
             raise InputError("A vector is cut short.")
-        embeddings.append(Embedding(parts[1], vector, int(parts[2], 16)) if parts else Embedding(label, vector))
+        if parts := re.fullmatch("(?P<key>.*):(?P<source>[0-9a-f]+)", label, re.DOTALL):
+            embeddings.append(Embedding(parts["key"], vector, int(parts["source"], 16)))
+        else:
+            embeddings.append(Embedding(label, vector))
     return embeddings
 
 
-def dump_change(change: Change) -> Record | None:
-    """A change that waits in a checkpoint or a saved run, or `None` for one that is simply made again.
-
-    Values and chunks are JSON text, since a checkpoint's own format takes no integer past 64 bits.
-    """
-    match change:
-        case Append():
-            return {"messages": list(map(dump_message, change.messages)), "keep": change.keep}
-        case ClearMessages():
-            return {"replace": [], "seen": list(change.seen)}
-        case Rewind():
-            slots = None if change.slots is None else {name: dump_entry(entry) for name, entry in change.slots.items()}
-            return {"rewind": [change.end, change.turn], "seen": list(change.seen), "slots": slots}
-        case Erase():
-            return {"erase": change.message_id, "content": thaw(change.content)}
-        case Restore():
-            return {"restore": dump_state(change.chat), "seen": list(change.seen)}
-        case WriteSlot():
-            return {"slot": change.name, "write": dump_portable_entry(change.entry), "update": change.is_update}
-        case AddKnowledge():
-            return {"chunks": [json.dumps(dump_retrieved(Retrieved(chunk, 0))) for chunk in change.chunks]}
-        case DropKnowledge():
-            return {"forget": change.source, "only": change.only and json.dumps(list(change.only))}
-        case Pin():
-            return {"pin": change.message_id, "pinned": change.pinned}
-        case NextTurn():
-            return {"nextTurn": [list(change.kept_slots), change.kept_chunks]}
-    return None
-
-
-def load_change(record: Mapping[str, Any]) -> Change:
-    match record:
-        case {"messages": messages}:
-            return Append(list(map(load_message, messages)), record.get("keep", 0))
-        case {"replace": [], "seen": seen}:
-            return ClearMessages(tuple(seen))
-        case {"rewind": [end, turn], "seen": seen, "slots": slots}:
-            return Rewind(end, turn, tuple(seen), slots and {name: load_entry(entry) for name, entry in slots.items()})
-        case {"erase": message_id, "content": content}:
-            return Erase(message_id, content)
-        case {"restore": chat}:
-            return Restore(load_state(chat), tuple(record.get("seen", ())))
-        case {"slot": name, "write": entry, "update": is_update}:
-            return WriteSlot(name, load_portable_entry(entry), is_update)
-        case {"forget": source}:
-            only = record.get("only")
-            return DropKnowledge(source, frozenset(map(tuple, json.loads(only))) if only else None)
-        case {"pin": message_id, "pinned": pinned}:
-            return Pin(message_id, pinned)
-        case {"nextTurn": kept}:
-            return NextTurn(*kept)
-    chunks = record["chunks"] if "chunks" in record else [record["chunk"]]  # release 0.1.0 wrote them one by one
-    return AddKnowledge([load_retrieved(json.loads(chunk)).chunk for chunk in chunks])
-
-
-def dump_portable_entry(entry: SlotEntry) -> Record:
-    """A slot's entry, without its place among the messages, and with its value as JSON text."""
-    record = dump_entry(replace(entry, position=0, previous=None))
-    return record | {"value": json.dumps(record["value"])}
-
-
-def load_portable_entry(record: Record) -> SlotEntry:
-    return load_entry(record | {"value": json.loads(record["value"])})
-
-
 def cause_of(error: Exception) -> str:
-    return f"{error} is missing." if isinstance(error, KeyError) else str(error).rstrip(".") + "."
+    """One of the `FAULTS` as a sentence."""
+    if isinstance(error, KeyError):
+        return f"{error} is missing."
+    return str(error).rstrip(".") + "."
 
 
 def _dump_details(entry: SlotEntry) -> Record:
+    """A slot's record, without its value."""
+    details = {key: getattr(entry, attribute) for key, attribute in _ENTRY_KEYS.items()}
+    if entry.scope != "chat":
+        details["scope"] = entry.scope
     earlier = []
     older = entry.previous
     while older:
         earlier.append(dump_entry(replace(older, previous=None)))
         older = older.previous
-    details = {key: getattr(entry, attribute) for key, attribute in _ENTRY_KEYS.items()}
-    details |= {"scope": entry.scope} if entry.scope != "chat" else {}
-    return {**details, "earlier": earlier[::-1]} if earlier else details
+    if earlier:
+        details["earlier"] = earlier[::-1]
+    return details
 
 
 def _load_write(record: Mapping[str, Any], previous: SlotEntry | None) -> SlotEntry:
@@ -321,16 +304,17 @@ def _dump_summary(summary: Summary) -> list[Any]:
 
 
 def _load_summary(record: Sequence[Any], history: History) -> Summary:
-    """Release 0.1.0 wrote no digest, so its summaries are taken to be of the messages that they come with."""
     first, end, fingerprint, text = record
     if first > end:
         raise InputError("A summary ends before it starts.")
     selection, _, digest = fingerprint.partition(":")
-    return Summary(first, end, selection, int(digest, 16) if digest else history.digest(first, end), text)
+    if not digest:  # release 0.1.0 wrote none, so its summaries are taken to be of the messages that they come with
+        return Summary(first, end, selection, history.digest(first, end), text)
+    return Summary(first, end, selection, int(digest, 16), text)
 
 
 def _as_json(value: Any, depth: int = 0) -> Any:
-    """A retriever's metadata may hold anything, and must not fail the turn: other objects are stored as text."""
+    """A chunk's metadata as JSON data. It may hold anything and must not fail the turn, so the rest becomes text."""
     if isinstance(value, int) and value.bit_length() > checks.MAX_INTEGER_BITS:
         raise InputError("A chunk's meta holds a number of over 4,000 digits, which JSON cannot store. Use a string.")
     if value is None or isinstance(value, str | int):

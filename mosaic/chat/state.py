@@ -4,7 +4,6 @@ from __future__ import annotations
 
 from collections.abc import Mapping
 from dataclasses import dataclass, field, replace
-from operator import itemgetter
 from typing import TYPE_CHECKING, Any, NamedTuple
 
 from mosaic.chat.cache import ChatCache
@@ -14,13 +13,12 @@ from mosaic.values.messages import digest_of
 from mosaic.values.slots import Scope, SlotEntry
 from mosaic.values.text import rough_tokens
 
-_MAX_PAST_TURNS = 12
-
 if TYPE_CHECKING:
     from mosaic.chat.changes import Change
 
-_SLOT_FRAMING = 12
-_CHUNK_FRAMING = 20
+_MAX_PAST_TURNS = 12
+_SLOT_FRAMING = 12  # tokens around a slot's value in a prompt
+_CHUNK_FRAMING = 20  # tokens around a chunk's text
 _SAMPLED_CHUNKS = 32
 
 
@@ -35,6 +33,10 @@ class PastTurnUsage(NamedTuple):
     knowledge: int
     largest_chunk: int
 
+    def exceeds(self, other: PastTurnUsage) -> bool:
+        """Whether any of its figures is greater than the other turn's."""
+        return any(own > theirs for own, theirs in zip(self, other, strict=True))
+
 
 class Summary(NamedTuple):
     """A summary of the messages that one lens selects from position `first` up to `end`."""
@@ -42,12 +44,13 @@ class Summary(NamedTuple):
     first: int
     end: int
     selection: str
-    """Which of those positions the lens rejected; empty if none."""
+    """Which positions in the summary's range the lens rejected; empty if none."""
     digest: int
-    """Of those messages, as far as retention has left them."""
+    """The digest of the messages in the summary's range, as far as retention has left them."""
     text: str
 
     def holds_for(self, history: History) -> bool:
+        """Whether the history still has the messages that were summarized."""
         return self.end <= history.end and self.digest == history.digest(self.first, self.end)
 
     def after_dropping(self, history: History, first: int) -> Summary:
@@ -68,21 +71,25 @@ class Embedding(NamedTuple):
 
 @dataclass(frozen=True, slots=True)
 class Derived:
+    """What a chat stores beside its content, so that every process compiles it alike."""
+
     past_turns: tuple[PastTurnUsage, ...] = ()
     summaries: Mapping[str, Summary] = field(default_factory=dict)
     usage_ratios: Mapping[str, float] = field(default_factory=dict)
+    """By counter, the ratio of the tokens that a provider reported to those that were counted."""
 
     def with_past_turn(self, usage: PastTurnUsage) -> Derived:
-        """Only the turns that no later, greater one makes irrelevant are kept, and only a few of them."""
+        """Add a turn's usage. A turn is kept only while it exceeds every later one, and the oldest are merged."""
         kept: list[PastTurnUsage] = []
         for turn in sorted([*self.past_turns, usage]):
-            kept = [*(old for old in kept if any(was > now for was, now in zip(old, turn, strict=True))), turn]
+            kept = [old for old in kept if old.exceeds(turn)]
+            kept.append(turn)
         while len(kept) > _MAX_PAST_TURNS:
             kept[:2] = [PastTurnUsage(*map(max, kept[0], kept[1]))]
         return replace(self, past_turns=tuple(kept))
 
     def valid_for(self, history: History) -> Derived:
-        """Without what was made from other messages than these."""
+        """The part of the derived data that was made from this history's messages."""
         return Derived(
             tuple(turn for turn in self.past_turns if turn.position <= history.end),
             {key: summary for key, summary in self.summaries.items() if summary.holds_for(history)},
@@ -91,8 +98,12 @@ class Derived:
 
 
 def valid_embeddings(embeddings: Log[Embedding], history: History, *, trusting: bool = True) -> Log[Embedding]:
-    """Without the vectors of messages that the history does not have. `trusting` keeps those of unknown source."""
-    sources = {*[None] * trusting, *map(digest_of, history)} if embeddings.end else ()
+    """The vectors of the history's messages. With `trusting`, vectors whose source is unknown stay too."""
+    if not embeddings:
+        return embeddings
+    sources: set[int | None] = set(map(digest_of, history))
+    if trusting:
+        sources.add(None)
     kept = [embedding for embedding in embeddings if embedding.source in sources]
     return embeddings if len(kept) == embeddings.end else Log.of(kept)
 
@@ -129,14 +140,17 @@ class ChatState(NamedTuple):
 
     @property
     def chunks(self) -> list[KnowledgeChunk]:
-        return list(map(itemgetter(0), self.knowledge))
+        """The knowledge, without its positions."""
+        return [retrieved.chunk for retrieved in self.knowledge]
 
     @property
     def progress(self) -> tuple[int, int, int]:
-        """Counters of which every turn, message and slot write moves one."""
-        return self.turn, self.messages.end, sum(entry.write_count for entry in self.slots_of("chat").values())
+        """The counts of turns, messages and slot writes. If two states differ in these, the chat has moved on."""
+        writes = sum(entry.write_count for entry in self.slots_of("chat").values())
+        return self.turn, self.messages.end, writes
 
     def slots_of(self, scope: Scope) -> dict[str, SlotEntry]:
+        """The slots of the chat itself, or those of its user."""
         return {name: entry for name, entry in self.slots.items() if entry.scope == scope}
 
     def continues(self, earlier: ChatState) -> bool:
@@ -144,7 +158,7 @@ class ChatState(NamedTuple):
         return self.cache is earlier.cache
 
     def write_count(self, slot: str) -> int:
-        """Expiry and declarations leave this alone, so they conflict with nothing."""
+        """How often a slot was written. Expiry and declarations do not count, so they conflict with nothing."""
         entry = self.slots.get(slot)
         return entry.write_count if entry else 0
 
@@ -160,7 +174,8 @@ class ChatState(NamedTuple):
     def keeping(self, count: int) -> ChatState:
         """The chat under `max_messages=count`. A summary stays, since it is all that is left of what is dropped."""
         old = self.messages
-        if not count or (new := old.keeping(count)) is old:
+        new = old.keeping(count) if count else old
+        if new is old:
             return self
         summaries = {key: summary.after_dropping(old, new.first) for key, summary in self.derived.summaries.items()}
         derived = replace(self.derived, summaries=summaries)
@@ -176,14 +191,19 @@ class ChatState(NamedTuple):
             for name, entry in stated.items()
             if entry.persistence == "static"
         )
-        usage = PastTurnUsage(self.messages.past_question(), slots, *_rough_sizes(self.chunks))
+        knowledge, largest_chunk = _rough_sizes(self.chunks)
+        usage = PastTurnUsage(self.messages.past_question(), slots, knowledge, largest_chunk)
         return self._replace(derived=self.derived.with_past_turn(usage))
 
 
 def _rough_sizes(chunks: list[KnowledgeChunk]) -> tuple[int, int]:
-    """Of all the chunks and of the longest, at the rate of a sample."""
-    texts = [chunk.content + chunk.citation if chunk.citation else chunk.content for chunk in chunks]
+    """Roughly the tokens of all the chunks, and of the longest one, at the rate of a sample of them."""
+    if not chunks:
+        return 0, 0
+    texts = [chunk.content + (chunk.citation or "") for chunk in chunks]
     sample = "".join(texts[:: len(texts) // _SAMPLED_CHUNKS + 1])
-    rate, lengths = rough_tokens(sample) / max(len(sample), 1), list(map(len, texts))
-    largest = round(max(lengths) * rate) + _CHUNK_FRAMING if chunks else 0
-    return round(sum(lengths) * rate) + _CHUNK_FRAMING * len(chunks), largest
+    tokens_per_character = rough_tokens(sample) / max(len(sample), 1)
+    lengths = list(map(len, texts))
+    total = round(sum(lengths) * tokens_per_character) + _CHUNK_FRAMING * len(chunks)
+    largest = round(max(lengths) * tokens_per_character) + _CHUNK_FRAMING
+    return total, largest

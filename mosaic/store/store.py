@@ -123,8 +123,7 @@ class Store:
             InputError: When the turn opens, the chat does not belong to `user`, or `again` finds no chat.
             ConflictError: When the turn ends, an overlapping turn has made a change that it cannot go on top of.
         """
-        checkout = self._checkout(chat_id, user, before_turn=-1 if again else None)
-        return Turn(checkout, advance=advance or again, by_user=True)
+        return Turn(self._checkout(chat_id, user, again=again), advance=advance or again, by_user=True)
 
     def load(self, chat_id: str, *, user: str | None = None) -> ContextManager:
         """Read a chat.
@@ -191,7 +190,8 @@ class Store:
             InputError: There is no such chat, or `turn` is negative or later than the chat's next turn.
             ConflictError: Another turn changed the chat meanwhile.
         """
-        checkout = self._checkout(chat_id, before_turn=checks.whole_number("turn", turn))
+        checkout = self._checkout(chat_id)
+        checkout.before_turn = checks.whole_number("turn", turn)
         state = checkout.read()
         if state and turn <= state.turn:
             checkout.write(partial(_commit_of, state, checkout.opening(state)))
@@ -208,9 +208,9 @@ class Store:
             InputError: There is no chat `chat_id`, `new_id` is in use, or `turn` is negative or later than the chat's
                 next turn.
         """
+        source = self._checkout(chat_id)
         if turn is not None:
-            checks.whole_number("turn", turn)
-        source = self._checkout(chat_id, before_turn=turn)
+            source.before_turn = checks.whole_number("turn", turn)
         state = source.read()
         if state is None:
             raise InputError(f"There is no chat {chat_id!r} to fork. Check its id.")
@@ -361,10 +361,11 @@ class Store:
         _open_stores.pop(self._serial, None)
         self._backend.close()
 
-    def _checkout(self, chat_id: object, user: object = None, *, before_turn: int | None = None) -> StoreCheckout:
+    def _checkout(self, chat_id: object, user: object = None, *, again: bool = False) -> StoreCheckout:
         checkout = self._backend.checkout(_checked_id(chat_id))
         checkout.user = _optional_user(user)
-        checkout.before_turn = before_turn
+        if again:
+            checkout.before_turn = -1
         return checkout
 
     def __enter__(self) -> Self:

@@ -55,7 +55,7 @@ def end_working_copy(context: ContextManager) -> ChatState:
 
 def saved_changes(context: ContextManager) -> list[dict[str, Any]]:
     """Return what a working copy has changed so far, as JSON data."""
-    from mosaic.chat.snapshot import dump_change
+    from mosaic.chat.saved_changes import dump_change
 
     records = [dump_change(change) for change in changes_of(context)]
     return [record for record in records if record]
@@ -63,7 +63,7 @@ def saved_changes(context: ContextManager) -> list[dict[str, Any]]:
 
 def resume_changes(context: ContextManager, saved: Iterable[Mapping[str, Any]]) -> None:
     """Make saved changes again in a new turn. Raises `ConflictError` if another turn has overtaken them."""
-    from mosaic.chat.snapshot import load_change
+    from mosaic.chat.saved_changes import load_change
 
     context._apply(*map(load_change, saved))
 

@@ -17,7 +17,8 @@ from typing import Any
 
 from mosaic import ContextManager
 from mosaic.chat.changes import NextTurn, Pin, apply_changes
-from mosaic.chat.snapshot import Record, dump_derived, dump_portable_entry, load_change, load_portable_entry
+from mosaic.chat.saved_changes import dump_portable_entry, load_change, load_portable_entry
+from mosaic.chat.snapshot import Record, dump_derived
 from mosaic.chat.state import ChatState
 from mosaic.turns.working_copies import resume_changes, state_of
 from mosaic.values.slots import SlotEntry

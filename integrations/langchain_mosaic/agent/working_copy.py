@@ -12,7 +12,8 @@ from langchain_mosaic.checkpoint import state_update
 from mosaic import InputError, TransactionError
 from mosaic.chat.changes import AddKnowledge, Append, Change, DropKnowledge, Pin, Rewrite, WriteSlot, apply_changes
 from mosaic.chat.history import Log
-from mosaic.chat.snapshot import Record, dump_change, dump_derived, dump_embeddings
+from mosaic.chat.saved_changes import dump_change
+from mosaic.chat.snapshot import Record, dump_derived, dump_embeddings
 from mosaic.chat.state import ChatState
 from mosaic.context.manager import context_from
 from mosaic.turns.turn import changes_of

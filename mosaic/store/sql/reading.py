@@ -99,10 +99,10 @@ class _NewRows:
     def __init__(self, sql: Connection, row: ChatRow, known: Revision) -> None:
         self._row = row
         self._known = known
-        self._message_packs: Sequence[Row[Any]] = []
+        self._message_packs: Sequence[Any] = []
         if row.packed_messages > known.state.messages.end:
             self._message_packs = _packs_after(sql, row, tables.MESSAGES, known.state.messages.end)
-        self._vector_packs: Sequence[Row[Any]] = []
+        self._vector_packs: Sequence[Any] = []
         if row.packed_vectors > known.state.embeddings.end:
             self._vector_packs = _packs_after(sql, row, tables.VECTORS, known.state.embeddings.end)
         self._commits_after = max(known.number, row.packed_revision)
@@ -126,12 +126,12 @@ class _NewRows:
         return self._known.followed_by(state._replace(user=user), row.revision, row.token, memory, self._parts)
 
 
-def _packs_after(sql: Connection, row: ChatRow, kind: int, after: int) -> Sequence[Row[Any]]:
+def _packs_after(sql: Connection, row: ChatRow, kind: int, after: int) -> Sequence[Any]:
     """The `first` and the `record` of each pack of one kind that reaches past item number `after`."""
     return sql.execute(tables.PACKS_AFTER, {"of_chat": row.id, "of_kind": kind, "after": after}).all()
 
 
-def _with_messages(state: ChatState, packs: Sequence[Row[Any]], end: int) -> ChatState:
+def _with_messages(state: ChatState, packs: Sequence[Any], end: int) -> ChatState:
     """The chat with the packed messages up to position `end`. A chat that had none parses each on first use."""
     history = state.messages
     if end <= history.end:
@@ -146,7 +146,7 @@ def _with_messages(state: ChatState, packs: Sequence[Row[Any]], end: int) -> Cha
     return state._replace(messages=history.extended(list(map(message_at, range(history.end, end)))))
 
 
-def _with_vectors(state: ChatState, packs: Sequence[Row[Any]]) -> ChatState:
+def _with_vectors(state: ChatState, packs: Sequence[Any]) -> ChatState:
     embeddings = state.embeddings
     for first, record in packs:
         already_known = embeddings.end - first
