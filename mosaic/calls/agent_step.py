@@ -18,9 +18,15 @@ from mosaic.errors import BudgetError
 
 
 class AgentStep(ModelCall):
-    """A `ModelCall` for one step of an agent. It takes the same arguments.
+    """A `ModelCall` for one step of an agent.
 
     Its request always ends on the user's side, and offers `search_history` and `read_history` beside the agent's tools.
+
+    Args:
+        context: The chat that the request is made from.
+        lens: What the request may hold, or `None` for everything.
+        options: The limit and the other options.
+        **parts: `system`, `frame` and `question`, as for `ModelCall`.
 
     Attributes:
         history_tools: Whether the history tools may be offered. Set it before `fit`.

@@ -13,8 +13,8 @@ from mosaic.providers.profiles import UNKNOWN, Profile, profile_for
 from mosaic.providers.rules import APIS, Api, Rules, both
 
 # The tokens to leave for a reply whose length nothing states.
-_LEAST_OUTPUT = 256
-_MOST_OUTPUT = 4096
+LEAST_OUTPUT = 256
+MOST_OUTPUT = 4096
 
 THINKING_BINDING_BETA = "thinking-binding-controls-2026-08-01"
 
@@ -107,10 +107,6 @@ class Model(NamedTuple):
             combined = both(combined, rules.NO_IMAGES)
         return combined
 
-    def window_for(self, limit: int) -> int:
-        """The window to ask for, of a server that is told one, so that `limit` tokens and a reply fit."""
-        return limit + (self.output or min(max(limit // 4, _LEAST_OUTPUT), _MOST_OUTPUT))
-
     def caching(self, profile: Profile) -> Literal["claude", "breakpoints"] | None:
         """The kind of cache marker that a model of this `profile` needs, or `None` if it needs none."""
         if self.api == "anthropic" or (self.api == "bedrock" and profile.caches_on_bedrock):
@@ -149,7 +145,7 @@ class Model(NamedTuple):
             return greatest
         if self.output == 0:
             return 0
-        return min(max(window // 8, _LEAST_OUTPUT), _MOST_OUTPUT, window // 4)
+        return min(max(window // 8, LEAST_OUTPUT), MOST_OUTPUT, window // 4)
 
 
 UNKNOWN_MODEL = Model()

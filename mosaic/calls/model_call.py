@@ -79,11 +79,6 @@ class ModelCall:
             return await io(self._fit, in_thread(self._fit), request)
         return self._fit(request)
 
-    def refit(self, model: Model) -> None:
-        """Compile again for `model`, if the request goes to it instead, as to a fallback."""
-        if model != self.model:
-            self._fit(self._request_to(model))
-
     def compiled(self, request: Request) -> Prompt:
         """Compile `request` into a prompt. A subclass may also convert or record the prompt here."""
         return self.context._compile(request)
@@ -216,21 +211,17 @@ class ModelCall:
         Returns:
             The markers to add, the most valuable first.
         """
-        places = self.cache_places(takes_marker, is_long=any(other.is_long for other in others))
-        return beside(places, others)
-
-    def cache_places(self, takes_marker: Callable[[Message], bool], *, is_long: bool = False) -> list[int]:
-        """The indexes of the messages that a marker pays on, best first. `cache_markers` explains the arguments."""
         marks_end = self.caching == "claude"  # OpenAI marks the last message by itself
 
         def is_markable(message: Message) -> bool:
             ends_in_a_file = self.model.api == "bedrock" and "file" in map(kind_of, message.blocks[-1:])
             return takes_marker(message) and not ends_in_a_file  # Bedrock refuses a point after most documents
 
-        outline = Outline.of(self.prompt, is_markable, marks_end, is_long)
+        outline = Outline.of(self.prompt, is_markable, marks_end, is_long=any(other.is_long for other in others))
         cache = self.context._state.cache
         with cache.lock:
-            return cache.shared((Forecast, self._lens.name, self.model.name), Forecast).places(outline)
+            places = cache.shared((Forecast, self._lens.name, self.model.name), Forecast).places(outline)
+        return beside(places, others)
 
     @property
     def thinking(self) -> dict[str, Any] | None:

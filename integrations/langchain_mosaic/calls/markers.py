@@ -34,8 +34,7 @@ class Markers(BaseCallbackHandler):
         self._key = _marker_key(call)
         self._own: list[dict[str, Any]] = []
         others = self._others(messages, settings)
-        places = call.cache_places(self._takes_marker, is_long=any(marker.is_long for marker in others))
-        for index, is_long in beside(places, others):
+        for index, is_long in call.cache_markers(self._takes_marker, others):
             messages[index] = self._marked(messages[index], is_long)
 
     @contextmanager

@@ -18,7 +18,7 @@ from langchain_mosaic.conversion.messages import write_message
 from mosaic import Prompt
 from mosaic.adapters import Api, Model, ModelCall
 from mosaic.basics.caching import BoundedCache
-from mosaic.calls.model import THINKING_BINDING_BETA
+from mosaic.calls.model import LEAST_OUTPUT, MOST_OUTPUT, THINKING_BINDING_BETA
 from mosaic.calls.templating import TextTemplate
 from mosaic.compiler.request import Request
 from mosaic.values import blocks
@@ -76,6 +76,11 @@ class LangChainCall(ModelCall):
             record(self.sent)
         return self.prompt
 
+    def refit(self, model: Model) -> None:
+        """Compile again if the request goes to another model after all, such as a fallback."""
+        if model != self.model:
+            self._fit(self._request_to(model))
+
     def request_to(
         self, model: BaseLanguageModel[Any], keywords: Mapping[str, Any]
     ) -> tuple[list[BaseMessage], dict[str, Any]]:
@@ -89,7 +94,8 @@ class LangChainCall(ModelCall):
             messages = list(map(_without_response_id, messages))
         self.markers = Markers(self, messages, settings) if self.caching else None
         if api == "ollama" and not self.model.window:  # or else it cuts at a few thousand tokens
-            window = self.model.window_for(self.limit)
+            reply_tokens = self.model.output or min(max(self.limit // 4, LEAST_OUTPUT), MOST_OUTPUT)
+            window = self.limit + reply_tokens
             return messages, {"options": {**ollama_options(model, keywords), "num_ctx": window}}
         if thinking := self.thinking:
             return messages, _thinking_keywords(thinking, api, settings)
