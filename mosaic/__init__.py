@@ -4,6 +4,7 @@ from typing import TYPE_CHECKING
 
 from mosaic.budget import BudgetResult, TokenBudget
 from mosaic.calls.history_tools import HistoryTools
+from mosaic.calls.lists.fit import fit
 from mosaic.compiler.prompt import Prompt
 from mosaic.compiler.reporting.report import Report
 from mosaic.context.current import current_context
@@ -73,6 +74,7 @@ __all__ = [
     "define_lens",
     "define_model",
     "estimate_tokens",
+    "fit",
     "from_openai",
     "load_transcript",
     "render_conversation_summary",

@@ -17,7 +17,7 @@ EXPORTS = {
         BudgetError BudgetResult ConflictError ContextManager HistoryTools
         InputError KnowledgeChunk Lens Message MessageCounter
         MosaicError OwnershipError Prompt Report Slot SlotValueError SnapshotError Store StoreError TokenBudget ToolCall
-        TransactionError View current_context define_lens define_model estimate_tokens from_openai load_transcript
+        TransactionError View current_context define_lens define_model estimate_tokens fit from_openai load_transcript
         render_conversation_summary render_router_context to_openai
     """,
     "mosaic.display": "Comparison compare sweep",
@@ -25,11 +25,11 @@ EXPORTS = {
     "mosaic.loading": "load_transcript load_transcripts",
     "langchain_mosaic": """
         MosaicMiddleware MosaicPromptTemplate MosaicRetriever SentRequest feed_knowledge from_langchain record_requests
-        save_to slot_tool to_langchain with_memory
+        save_to slot_tool to_langchain with_limit with_memory
     """,
     "llama_index_mosaic": """
         KnowledgeFeed MosaicAgent MosaicChatEngine MosaicMemory MosaicPromptTemplate MosaicRetriever MosaicSynthesizer
-        from_llama_index slot_tool to_llama_index
+        from_llama_index slot_tool to_llama_index with_limit
     """,
 }
 

@@ -7,6 +7,7 @@ if find_spec("langchain_core") is None:
     raise ImportError("langchain_mosaic needs LangChain. Install it with: pip install 'mosaic-context[langchain]'")
 
 from langchain_mosaic.agent.tools import slot_tool
+from langchain_mosaic.calls.limit import with_limit
 from langchain_mosaic.calls.recording import SentRequest, record_requests
 from langchain_mosaic.chains.memory import with_memory
 from langchain_mosaic.conversion.messages import from_langchain, to_langchain
@@ -27,6 +28,7 @@ __all__ = [
     "save_to",
     "slot_tool",
     "to_langchain",
+    "with_limit",
     "with_memory",
 ]
 

@@ -73,3 +73,9 @@ def check_variables(template: BasePromptTemplate[Any], values: dict[str, Any]) -
 def traced_form(template: BasePromptTemplate[Any]) -> dict[str, Any]:
     """Return the template as LangChain describes it to callbacks."""
     return template._serialized
+
+
+def combined_output(model: Any, outputs: list[dict[str, Any] | None]) -> dict[str, Any]:
+    """Return the `llm_output` of several requests as one, as the model's own `generate` does."""
+    combined: dict[str, Any] = model._combine_llm_outputs(outputs)
+    return combined

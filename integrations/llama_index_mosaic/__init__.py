@@ -15,6 +15,7 @@ from llama_index_mosaic.engines.chat_engine import MosaicChatEngine
 from llama_index_mosaic.engines.prompts import MosaicPromptTemplate
 from llama_index_mosaic.engines.synthesizer import MosaicSynthesizer
 from llama_index_mosaic.knowledge import KnowledgeFeed, MosaicRetriever
+from llama_index_mosaic.limit.llm import with_limit
 from llama_index_mosaic.memory.memory import MosaicMemory
 
 __all__ = [
@@ -28,4 +29,5 @@ __all__ = [
     "from_llama_index",
     "slot_tool",
     "to_llama_index",
+    "with_limit",
 ]

@@ -13,6 +13,7 @@ from llama_index.core.base.llms.types import (
     ChatMessage,
     ChatResponse,
     MessageRole,
+    TextBlock,
     ToolCallBlock,
 )
 from llama_index.core.llms import LLM
@@ -25,7 +26,7 @@ from mosaic.adapters import Marker, Model, ModelCall, Options
 from mosaic.calls.model import THINKING_BINDING_BETA
 from mosaic.compiler.request import Request
 from mosaic.providers.rules import ORIGIN
-from mosaic.values.messages import plain_text
+from mosaic.values.messages import arguments_object, plain_text
 
 DEFAULT_LIMIT = 30_000
 """The limit where neither a limit nor a model is known. It is that of LlamaIndex's own `Memory`."""
@@ -66,8 +67,9 @@ class LlamaIndexCall(ModelCall):
 
     def request_to(self, llm: LLM) -> tuple[LLM, list[ChatMessage]]:
         """The model itself, or a copy with the settings that this request needs, and the messages to give it."""
-        messages = all_to_send(self.prompt.messages)
+        messages = all_to_send(self.to_send())
         keywords = _keywords(llm)
+        _mend_calls(messages, needs_objects=self.needs_object_arguments)
         if self.caching and getattr(llm, "cache_idx", None) is None:
             keywords = self._mark(messages, llm, keywords)
         if self.thinking:
@@ -79,6 +81,10 @@ class LlamaIndexCall(ModelCall):
         if keywords != _keywords(llm):
             llm = llm.model_copy(update={"additional_kwargs": keywords})
         return llm, messages
+
+    def to_send(self) -> Sequence[Message]:
+        """The prompt's messages. A subclass may put others in their places, one for one."""
+        return self.prompt.messages
 
     def compiled(self, request: Request) -> Prompt:
         prompt = super().compiled(request)
@@ -166,6 +172,18 @@ def _with_thinking(thinking: dict[str, Any], llm: LLM, keywords: dict[str, Any])
     headers = keywords.get("extra_headers", {})
     header = ",".join(filter(None, [headers.get("anthropic-beta") or default_betas(llm), THINKING_BINDING_BETA]))
     return keywords | {"thinking": thinking, "extra_headers": {**headers, "anthropic-beta": header}}
+
+
+def _mend_calls(messages: list[ChatMessage], *, needs_objects: bool) -> None:
+    """Undo what one client leaves in a reply and others refuse: an empty text beside calls, and arguments as text."""
+    for message in messages:
+        calls = [block for block in message.blocks if isinstance(block, ToolCallBlock)]
+        if not calls:
+            continue
+        message.blocks = [block for block in message.blocks if not isinstance(block, TextBlock) or block.text]
+        for call in calls:
+            if needs_objects and isinstance(call.tool_kwargs, str):
+                call.tool_kwargs = arguments_object(call.tool_kwargs) or {}
 
 
 def _use_names_as_ids(messages: list[ChatMessage]) -> None:

@@ -11,6 +11,7 @@ from typing import Any, Literal, Self, TypeVar
 from mosaic import tuning
 from mosaic.basics.flows import Io, finish, in_thread
 from mosaic.calls.cache_markers import Forecast, Marker, Outline, beside
+from mosaic.calls.lists.own_requests import note_written
 from mosaic.calls.model import UNKNOWN_MODEL, Model
 from mosaic.compiler.prompt import Prompt
 from mosaic.compiler.reporting.report import document_of
@@ -197,6 +198,11 @@ class ModelCall:
         return self._options.limit or self.prompt.limit
 
     @property
+    def needs_object_arguments(self) -> bool:
+        """Whether the provider takes a call's arguments only as an object, and not as JSON text."""
+        return self._request.rules.needs_object_arguments
+
+    @property
     def caching(self) -> Literal["claude", "breakpoints"] | None:
         """The kind of cache marker that the model needs, or `None` if it needs none."""
         return self.model.caching(self._profile)
@@ -255,6 +261,7 @@ class ModelCall:
     def _fit(self, request: Request) -> Self:
         self.prompt = self.compiled(request)
         self._request = request
+        note_written(self.prompt.messages)
         return self
 
     def _mend_after(self, error: Exception) -> bool:

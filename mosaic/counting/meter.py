@@ -275,7 +275,7 @@ def meter_for(model: str | None, counter: Any | None) -> Meter:
     """
     if counter is not None:
         _seen_models.add(model)
-        return _counter_meter(_Identity(counter))
+        return _counter_meter(Identity(counter))
     if model is not None and not isinstance(model, str):
         raise InputError(f"model must be a model's name, such as 'gpt-4o'. Got {checks.brief(model)}.")
     meter = _model_meter(model)
@@ -321,7 +321,7 @@ def _model_meter(model: str | None) -> Meter:
     return Meter(counter, costs, rough=encoding is None, learns=model is not None)
 
 
-class _Identity:
+class Identity:
     """A cache key for any object. It keeps the object alive, so that its id is not given to another."""
 
     __slots__ = ("_key", "value")
@@ -335,11 +335,11 @@ class _Identity:
         return hash(self._key)
 
     def __eq__(self, other: object) -> bool:
-        return isinstance(other, _Identity) and self._key == other._key
+        return isinstance(other, Identity) and self._key == other._key
 
 
 @lru_cache(maxsize=_CACHED_METERS)
-def _counter_meter(key: _Identity) -> Meter:
+def _counter_meter(key: Identity) -> Meter:
     counter = read_counter(key.value)
     if counter.request:
         return RequestMeter(counter, counter.request)

@@ -199,10 +199,11 @@ _KEYWORDS = (*_KEPT_KEYWORDS, "undated", "id", "timestamp", "turn")
 _KEPT_FIELDS = ("role", "content", "blocks", *_KEPT_KEYWORDS, "_memo")
 
 
-def stamped(message: Message, turn: int | None, *, is_old: bool = False) -> Message:
+def stamped(message: Message, turn: int | None, *, is_old: bool = False, new_id: str | None = None) -> Message:
     """A copy of a message as a chat stores it: with a turn, an id and a time. It shares the original's token counts.
 
-    With `is_old`, the message is being imported, so it is `undated` unless it has a time of its own.
+    With `is_old`, the message is being imported, so it is `undated` unless it has a time of its own. `new_id`
+    is for a message that has no id, which otherwise gets a random one.
     """
     copy = object.__new__(Message)
     for name in _KEPT_FIELDS:
@@ -210,7 +211,7 @@ def stamped(message: Message, turn: int | None, *, is_old: bool = False) -> Mess
     _set(copy, "timestamp", message.timestamp or datetime.now(UTC))
     _set(copy, "undated", message.undated or (is_old and not message.timestamp))
     _set(copy, "turn", turn)
-    _set(copy, "id", message.id or f"{_OWN_ID_PREFIX}{os.urandom(6).hex()}")
+    _set(copy, "id", message.id or new_id or f"{_OWN_ID_PREFIX}{os.urandom(6).hex()}")
     return copy
 
 

@@ -15,8 +15,10 @@ from langchain_mosaic.calls.models import LangChainCall
 from langchain_mosaic.calls.runs import ActiveRun
 from langchain_mosaic.calls.tracing import traced
 from langchain_mosaic.chains.structure import model_after
-from langchain_mosaic.conversion.messages import NATIVE, ORIGINAL, call_errors, read_wording, sent_parts, write_message
-from mosaic import Message
+from langchain_mosaic.conversion.messages import (
+    as_given,
+    read_wording,
+)
 from mosaic.adapters import AgentStep, Frame, Io, Model
 from mosaic.values.checks import thaw
 
@@ -55,18 +57,8 @@ class AgentCall(AgentStep, LangChainCall):
 
     def _written(self) -> list[BaseMessage]:
         """Return the agent's own message objects, or copies of them where the prompt changed one."""
-        return list(map(self._original, self.prompt.messages))
-
-    def _original(self, message: Message) -> BaseMessage:
-        index = message.native.get(NATIVE, {}).get(ORIGINAL)
-        if index is None:
-            return write_message(message)
-        source: BaseMessage = self._thread[index]
-        if message is self._chat.opened.messages[index]:
-            return source
-        parts = sent_parts(message, call_errors(source))
-        kwargs = source.additional_kwargs | thaw(message.fields)
-        return source.model_copy(update={**parts, "name": message.name, "additional_kwargs": kwargs})
+        history = self._chat.opened.messages
+        return [as_given(message, self._thread, history) for message in self.prompt.messages]
 
 
 def model_of_request(request: ModelRequest[Any]) -> Model:

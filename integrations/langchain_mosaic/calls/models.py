@@ -51,12 +51,14 @@ class LangChainCall(ModelCall):
         messages: The request, once it has been fitted.
         text_template: Set it before fitting if the template takes history as text, and not as messages.
         markers: The request's cache markers, once `request_to` has placed them.
+        is_part_of_run: Whether the request is made from the running call's chat, whose reply keeps its record.
     """
 
     sent: SentRequest | None = None
     messages: list[BaseMessage]
     text_template: TextTemplate | None = None
     markers: Markers | None = None
+    is_part_of_run = True
 
     def compiled(self, request: Request) -> Prompt:
         if self.text_template:
@@ -71,7 +73,8 @@ class LangChainCall(ModelCall):
             self.sent.messages = self.messages
         else:
             self.sent = SentRequest(self.prompt, self.messages)
-            if run := current_run():
+            run = current_run()
+            if run and self.is_part_of_run:
                 run.calls.append(self)
             record(self.sent)
         return self.prompt

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import json
 import logging
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterable, Mapping, Sequence
 from contextlib import suppress
 from typing import Any, NoReturn
 
@@ -26,8 +26,10 @@ from langchain_mosaic.conversion.content import langchain_blocks
 from langchain_mosaic.conversion.packing import NO_CLASSES, Classes, class_name, pack, unpack
 from mosaic import InputError, Message, ToolCall
 from mosaic.adapters import Api
+from mosaic.chat.history import History
 from mosaic.providers.rules import ORIGIN
 from mosaic.values import checks
+from mosaic.values.checks import thaw
 from mosaic.values.messages import Role, arguments_object, given_id
 
 NATIVE = "langchain"
@@ -166,6 +168,22 @@ def write_message(message: Message, classes: Classes = NO_CLASSES) -> BaseMessag
         kind = AIMessage
         native = {}
     return kind(**native, **parts, additional_kwargs=additional, name=message.name, id=given_id(message))
+
+
+def as_given(message: Message, originals: Sequence[BaseMessage], history: History) -> BaseMessage:
+    """Return a prompt's message as the caller's own object, or as a copy of that if the prompt has changed it.
+
+    `history` has the messages that were read from `originals`, each with its index.
+    """
+    index = message.native.get(NATIVE, {}).get(ORIGINAL)
+    if index is None:
+        return write_message(message)
+    source: BaseMessage = originals[index]
+    if message is history[index]:
+        return source
+    parts = sent_parts(message, call_errors(source))
+    kwargs = source.additional_kwargs | thaw(message.fields)
+    return source.model_copy(update={**parts, "name": message.name, "additional_kwargs": kwargs})
 
 
 def sent_parts(message: Message, errors: Mapping[str, str | None]) -> dict[str, Any]:

@@ -32,7 +32,7 @@ class QueryCall(LlamaIndexCall):
         llm: LLM,
         template: BasePromptTemplate,
         frame: Frame,
-        question: Message,
+        question: Message | None,
         output_cls: type[BaseModel] | None,
     ) -> None:
         self.llm = llm.model_copy(update={"system_prompt": None}) if llm.system_prompt else llm
@@ -64,13 +64,13 @@ class QueryCall(LlamaIndexCall):
         text: str = await self.send(lambda: io(partial(self.through, "predict"), partial(self.through, "apredict")))
         return text
 
-    def through(self, method: str, *arguments: Any) -> Any:
+    def through(self, method: str, *arguments: Any, **keywords: Any) -> Any:
         """Call one of the model's methods that take a template, such as `predict`, with the prompt as one."""
         template = _Finished(metadata={}, template_vars=[], kwargs={}, output_parser=None)
         llm, messages = self.request_to(self.llm)
         template._call = self
         template._messages = messages
-        return getattr(llm, method)(*arguments, template)
+        return getattr(llm, method)(*arguments, template, **keywords)
 
 
 class _Finished(BasePromptTemplate):

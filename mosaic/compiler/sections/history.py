@@ -60,11 +60,12 @@ class HistorySection(Section):
                 is_preparing=plan.is_preparing,
             )
         )
+        self._entries = self.window.entries(self.inputs.transcript)  # now, since later requests change the transcript
         return self.arrangement.cost
 
     def write(self, layout: Layout) -> int:
         before = layout.raw
-        self._sent = self.entries()
+        self._sent = list(self._entries)
         if self.window.partial:
             for entry in self._sent:
                 layout.add(entry.message)
@@ -76,7 +77,7 @@ class HistorySection(Section):
         return map(self.item_for, self._sent)
 
     def entries(self) -> list[Entry]:
-        return self.window.entries(self.inputs.transcript)
+        return self._entries
 
     def why_absent(self, plan: Plan, position: int) -> str:
         """Why the request lacks a message that the lens selects, and that could be sent."""

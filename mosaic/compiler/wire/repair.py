@@ -20,6 +20,9 @@ from mosaic.values.messages import Message, ToolCall, is_blank, memoized, with_s
 Cut = Literal["masked", "shortened"]
 """How the budget made a message smaller: to a marker alone, or to a part of it."""
 
+IS_PRESENTABLE = "presentable"
+"""A key in `Message.native`, for a message that Mosaic wrote for an earlier request. Its tags are real."""
+
 _WORTH_MEMOIZING = 2000
 _ARGUMENT_KEYS = ("input", "args", "arguments", "partial_json", "tool_kwargs")
 _INLINE_REASONING = re.compile(r"\s*<(think|thinking)>.*?</\1>\s*", re.DOTALL)
@@ -142,6 +145,8 @@ def without_thinking(message: Message) -> Message:
 
 def _changed(message: Message) -> Message | Literal[False]:
     """The presentable form, or False if the message is fine as it is, so that its memo does not refer back to it."""
+    if IS_PRESENTABLE in message.native:
+        return False
     if message.role == "system":
         if not message.content.strip():
             return False
