@@ -9,7 +9,7 @@ from pathlib import Path
 
 from benchmarks.common import data_parser, print_table
 from benchmarks.databases import KINDS
-from benchmarks.speed import chats, engine, frameworks
+from benchmarks.speed import chats, engine, frameworks, lists
 from benchmarks.speed.timing import Group, measure, milliseconds, rows_of
 
 HEADING = "Median / slowest 1%, ms"
@@ -71,10 +71,6 @@ INTERFACES = [
         },
         {"`Memory` on SQLite": engine.stock_first_turn},
     ),
-    Group(
-        {"Cold: a chat given as dicts": partial(engine.afresh, engine.compiling)},
-        {"`trim_messages`": partial(engine.afresh, engine.trimming)},
-    ),
     Group({"Snapshot to JSON and back": engine.snapshotting}, {"`messages_to_dict`": engine.serializing}),
     Group({"A lens view": engine.viewing, "A transaction with a slot": engine.transacting}, {}),
 ]
@@ -110,6 +106,32 @@ def interfaces(talks, only):
         contenders = {**group.ours, **group.peers, **group.bare}
         rows += rows_of(group, [measure(contenders, talks[kind], size) for kind, size in CHATS])
     print_table([HEADING, *(f"{size:,} {kind}" for kind, size in CHATS)], rows)
+
+
+def plain_lists(talks, only):
+    """`fit` against `trim_messages`, by CPU time, so that a busy machine does not change the ratios."""
+    cases = {
+        "A growing list": (lists.fitting, lists.trimming),
+        "Never seen": (lists.fitting_unseen, lists.trimming_unseen),
+    }
+    sizes = [(kind, size) for kind in talks for size in (200, 2000)]
+    rows = []
+    for case, (fitting, trimming) in cases.items():
+        ours = {"`fit`": fitting, "`fit`, recall off": partial(fitting, recall=False)}
+        peers = {"exact": trimming, "approximate": partial(trimming, trimmer=lists.trim_roughly)}
+        if not any(only in name for name in ours):
+            continue
+        results = [measure(ours | peers, talks[kind], size, time.process_time) for kind, size in sizes]
+        medians = [{name: median for name, (median, _) in result.items()} for result in results]
+        for name in ours:
+            cells = [
+                f"{milliseconds(ms[name])} **{ms['exact'] / ms[name]:.3g}×** ({ms['approximate'] / ms[name]:.2g}×)"
+                for ms in medians
+            ]
+            rows.append([f"{case}: {name}", *cells])
+        for name in peers:
+            rows.append([f"peer: `trim_messages`, {name}", *(milliseconds(ms[name]) for ms in medians)])
+    print_table(["Median CPU time, ms", *(f"{size:,} {kind}" for kind, size in sizes)], rows)
 
 
 def flat(talks, only):
@@ -170,7 +192,7 @@ def plot(talk, path):
 
 
 def main():
-    tables = {table.__name__: table for table in (limits, interfaces, flat, cold, memory)}
+    tables = {table.__name__: table for table in (limits, interfaces, plain_lists, flat, cold, memory)}
     parser = data_parser(__doc__)
     parser.add_argument("--tables", nargs="*", choices=tables, default=tables, help="only these tables")
     parser.add_argument("--only", default="", help="only the rows with this in their name, and their peers")

@@ -75,11 +75,6 @@ def compiling_tagged(chat):
     return turn
 
 
-def afresh(contender, chat):
-    """As for a client that sends its whole history to a server that keeps nothing."""
-    return lambda question, reply: contender(chat)(question, reply)
-
-
 def trimming(chat, limit=LIMIT):
     history = convert_to_messages(chat)
 

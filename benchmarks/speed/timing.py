@@ -25,7 +25,8 @@ class Group(NamedTuple):
 class Timings:
     """One contender's turns, in milliseconds. Its chat is made anew before it has grown by much."""
 
-    def __init__(self, contender, chats, size):
+    def __init__(self, contender, chats, size, clock):
+        self._clock = clock
         self._make = lambda: contender(chats.chat(size))
         self._exchange, self._lifetime, self._left = chats.exchange, max(5, size // 8), 0
         self.times = []
@@ -36,13 +37,13 @@ class Timings:
             if not self._left:
                 if spent > 0 and self._took > SECONDS_A_ROUND / 4:  # making chats must not take most of the time
                     break
-                start = time.perf_counter()
+                start = self._clock()
                 self._turn, self._left = self._make(), self._lifetime
                 self._turn(*self._exchange())
-                self._took = time.perf_counter() - start
-            texts, start = self._exchange(), time.perf_counter()
+                self._took = self._clock() - start
+            texts, start = self._exchange(), self._clock()
             self._turn(*texts)
-            self.times.append((time.perf_counter() - start) * 1000)
+            self.times.append((self._clock() - start) * 1000)
             self._left, spent = self._left - 1, spent + self.times[-1] / 1000
             if spent > SECONDS_A_ROUND:
                 break
@@ -57,9 +58,9 @@ class Timings:
         return sorted(self.times)[int(len(self.times) * 0.99)]
 
 
-def measure(contenders, chats, size):
+def measure(contenders, chats, size, clock=time.perf_counter):
     """The median and the slowest of each. They run in alternating rounds, so that noise hits all alike."""
-    timings = {name: Timings(contender, chats, size) for name, contender in contenders.items()}
+    timings = {name: Timings(contender, chats, size, clock) for name, contender in contenders.items()}
     with engine.resources:
         gc.collect()
         for _ in range(ROUNDS):

@@ -1,6 +1,6 @@
 import pytest
 
-from tests.lists.support import forget_lists
+from mosaic.calls.lists.chats import forget_lists
 from tests.providers.conftest import *  # noqa: F403  (the provider, and the real clients' set-up)
 
 

@@ -1,4 +1,4 @@
-"""Drivers of `with_limit` for the contract suite, and a way to start as a new worker would."""
+"""Drivers of `with_limit` for the contract suite."""
 
 from langchain.agents import create_agent
 from langgraph.checkpoint.memory import InMemorySaver
@@ -8,12 +8,7 @@ from llama_index.core.memory import ChatMemoryBuffer
 import langchain_mosaic
 import llama_index_mosaic
 from mosaic import ContextManager, from_openai
-from mosaic.calls.lists import chats
 from tests.contract.drivers import LlamaIndexDriver, Middleware
-
-
-def forget_lists():
-    chats._recent._forget()
 
 
 def context_with(messages):

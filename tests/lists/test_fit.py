@@ -13,8 +13,8 @@ from openai.types.chat import ChatCompletionMessage
 
 from mosaic import BudgetError, InputError, Message, fit, from_openai
 from mosaic.calls.lists import chats
+from mosaic.calls.lists.chats import forget_lists
 from tests.contract.chats import say, talk, tool_exchange
-from tests.lists.support import forget_lists
 from tests.llama_index_adapter.support import prose
 
 FACT = [say("user", "My locker code is zebra-4711."), say("assistant", "Thanks.")]

@@ -81,6 +81,12 @@ async def open_list(io: Io, messages: Sequence[T], form: ListFormat[T], options:
     return await io(chat_of, in_thread(chat_of), messages, form, options)
 
 
+def forget_lists() -> None:
+    """Empty the cache, so that the process is as a new worker."""
+    with _recent._lock:
+        _recent._forget()
+
+
 def check_list_options(options: Options) -> None:
     """Refuse the options that need a store."""
     if options.recall == "user":
