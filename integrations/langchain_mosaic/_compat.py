@@ -79,3 +79,8 @@ def combined_output(model: Any, outputs: list[dict[str, Any] | None]) -> dict[st
     """Return the `llm_output` of several requests as one, as the model's own `generate` does."""
     combined: dict[str, Any] = model._combine_llm_outputs(outputs)
     return combined
+
+
+def asks_for_a_summary(config: RunnableConfig | None) -> bool:
+    """Whether a model is being called by LangChain's or deepagents' summarization middleware."""
+    return ensure_config(config)["metadata"].get("lc_source") == "summarization"

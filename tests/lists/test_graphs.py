@@ -192,3 +192,23 @@ def test_a_deep_agent_with_a_large_agents_file(provider, api):
     assert (len(provider.requests), provider.refusals) == (12, [])
     assert all(rules in request.turns[0].text and "Read it all." in request.text for request in provider.requests)
     assert prose(2500, 0) not in provider.requests[-1].text
+
+
+def test_a_deep_agents_own_summarizer_fits_too(provider):
+    def read(page: int) -> str:
+        """Read a page."""
+        return prose(5000, page)
+
+    pages = iter(range(9))
+
+    def respond(request):
+        page = next(pages, None) if request.tools else None
+        return "Done." if page is None else Reply(calls=[("read", {"page": page})])
+
+    provider.limit = 10_000
+    provider.respond = respond
+    llm = LANGCHAIN["openai"](provider, profile={"max_input_tokens": 50_000, "tool_calling": True})
+    create_deep_agent(with_limit(llm, limit=10_000), [read]).invoke({"messages": ["Read it all."]})
+    (summarizing,) = [request for request in provider.requests if not request.tools]
+    assert "omitted" in summarizing.text
+    assert (len(provider.requests), provider.refusals) == (11, [])

@@ -23,6 +23,7 @@ from pydantic import BaseModel
 from llama_index_mosaic import MosaicMemory, with_limit
 from mosaic import BudgetError, InputError
 from tests.llama_index_adapter.support import Model, openai, prose, scored, small_talk, user, with_an_old_fact
+from tests.providers.clients import LLAMA_INDEX
 from tests.support.provider import Reply
 
 LIMIT = 4000
@@ -55,8 +56,10 @@ async def test_a_function_agent_with_a_mosaic_memory(llm, provider, streaming):
     assert read(3) in [message.content for message in memory.get_all()]
 
 
-@pytest.mark.parametrize("streaming", [False, True])
-async def test_a_react_agent_keeps_its_question_and_its_own_format(llm, provider, streaming):
+@pytest.mark.parametrize(("api", "streaming"), [("openai", True), *((api, False) for api in LLAMA_INDEX)])
+async def test_a_react_agent_keeps_its_question_and_its_own_format(provider, api, streaming):
+    provider.limit = LIMIT
+    llm = with_limit(LLAMA_INDEX[api](provider), limit=LIMIT)
     actions = [f'Thought: I need more.\nAction: read\nAction Input: {{"page": {page}}}' for page in range(8)]
     provider.script = [*actions, "Thought: I know.\nAnswer: Done."]
     memory = MosaicMemory(token_limit=LIMIT, chat_history=small_talk(60))
@@ -66,7 +69,10 @@ async def test_a_react_agent_keeps_its_question_and_its_own_format(llm, provider
     for page, request in enumerate(provider.requests[1:]):
         assert not any(turn.calls or turn.results for turn in request.turns)
         assert request.turns[-2].text.endswith(f"Action: read\nAction Input: {{'page': {page}}}")
-        assert request.turns[-1].text.startswith(f"Observation: Page {page}:")
+        assert request.turns[-1].text.startswith("Observation: ")
+        assert f"Page {page}:" in request.turns[-1].text
+        assert "made again" not in request.text
+    assert provider.refusals == []
 
 
 async def test_an_agent_workflow_with_a_handoff(llm, provider):

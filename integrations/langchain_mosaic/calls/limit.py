@@ -14,13 +14,14 @@ from langchain_core.prompt_values import ChatPromptValue
 from langchain_core.runnables import Runnable, RunnableConfig, RunnableParallel, RunnableSequence, RunnableWithFallbacks
 from langchain_core.runnables.base import RunnableBindingBase
 
-from langchain_mosaic._compat import combined_output
+from langchain_mosaic._compat import asks_for_a_summary, combined_output
 from langchain_mosaic.calls.list_call import ListCall
 from langchain_mosaic.calls.tracing import with_figures
 from langchain_mosaic.chains.structure import StandIn, Step, chosen_step, is_configurable, leaves
-from mosaic import InputError
+from mosaic import BudgetError, InputError
 from mosaic.adapters import Io, LensLike, OptionKeywords, Settings, awaiting, blocking, finish
 from mosaic.calls.lists.limited import Limited, limit_settings, limited
+from mosaic.calls.lists.long_question import shorter_question
 from mosaic.values import checks
 
 R = TypeVar("R", bound=Runnable[Any, Any])
@@ -134,10 +135,25 @@ class LimitedChatModel(Limited):
     async def _fitted(self, io: Io, input: Any, keywords: Mapping[str, Any]) -> ListCall:
         return await ListCall.fitted(io, input, self.unlimited, keywords, self.mosaic_settings)
 
+    async def _fitted_or_cut(
+        self, io: Io, input: Any, config: RunnableConfig | None, keywords: Mapping[str, Any]
+    ) -> ListCall:
+        """A summarizing middleware writes a chat into one text that is sized for the model's window, not for the limit.
+
+        deepagents always has one, and an error there would end every long run. So that text loses its middle.
+        """
+        while True:
+            try:
+                return await self._fitted(io, input, keywords)
+            except BudgetError as error:
+                if not (isinstance(input, str) and asks_for_a_summary(config)):
+                    raise
+                input = shorter_question(input, error)
+
     async def _invoke(
         self, io: Io, method: Callable[..., Any], input: Any, config: RunnableConfig | None, keywords: dict[str, Any]
     ) -> Any:
-        call = await self._fitted(io, input, keywords)
+        call = await self._fitted_or_cut(io, input, config, keywords)
         send = partial(self._send, call, method, config, keywords)
         reply = await call.send(lambda: io(send, send))
         call.learn_from(reply)

@@ -3,18 +3,20 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Sequence
+from dataclasses import replace
 from typing import Any, Self
 
 from llama_index.core.base.llms.types import ChatMessage, MessageRole
 from llama_index.core.llms import LLM
 
 from llama_index_mosaic.conversion.messages import from_llama, from_llama_index
-from llama_index_mosaic.limit.react import steps_as_calls, steps_as_text
+from llama_index_mosaic.limit.react import has_only_steps, steps_as_calls, steps_as_text
 from llama_index_mosaic.models import LlamaIndexCall, Rendering, as_text_messages, model_of
 from mosaic import Message
-from mosaic.adapters import Frame, Io, Options, Settings
+from mosaic.adapters import Frame, Io, Model, Options, Settings
 from mosaic.calls.lists.chats import ListedChat, ListFormat, open_list
 from mosaic.calls.templating import counted_as_text
+from mosaic.compiler.request import Request
 
 
 class ListCall(LlamaIndexCall):
@@ -23,6 +25,7 @@ class ListCall(LlamaIndexCall):
     def __init__(self, chat: ListedChat[ChatMessage], llm: LLM, settings: Settings, options: Options) -> None:
         super().__init__(chat.context, settings.lens, options, frame=Frame(from_llama_index(chat.system)))
         self._llm = llm
+        self._given = chat.given
 
     @classmethod
     async def fitted(
@@ -50,6 +53,12 @@ class ListCall(LlamaIndexCall):
 
     def to_send(self) -> Sequence[Message]:
         return steps_as_text(self.prompt.messages)
+
+    def _request_to(self, model: Model) -> Request:
+        request = super()._request_to(model)
+        if request.rules.refuses_calls and has_only_steps(self._given):  # they will be text again when they are sent
+            return request._replace(route=replace(request.rules, refuses_calls=False))
+        return request
 
 
 async def open_messages(io: Io, messages: Sequence[ChatMessage], options: Options) -> ListedChat[ChatMessage]:

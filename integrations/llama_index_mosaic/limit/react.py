@@ -12,28 +12,32 @@ from collections.abc import Sequence
 from llama_index.core.base.llms.types import ChatMessage, MessageRole, TextBlock, ToolCallBlock
 
 from mosaic import Message
+from mosaic.values.messages import arguments_object
 
 # As `ActionReasoningStep` and `ObservationReasoningStep` write themselves.
-_ACTION = re.compile(r"^Action: (.*)\nAction Input: ", re.MULTILINE)
-_THOUGHT = "Thought: "
+_ACTION = re.compile(r"(?P<thought>Thought: .*?)\nAction: (?P<tool>[^\n]+)\nAction Input: (?P<input>.*)", re.DOTALL)
 _OBSERVATION = "Observation: "
 _CALL_ID = "reAct"  # with four digits, an id that every provider's rules leave as it is
 
 
 def steps_as_calls(messages: Sequence[ChatMessage]) -> Sequence[ChatMessage]:
-    """The messages, with each action and observation at their end as a tool call and its result."""
+    """The messages, with each action and observation at their end as a tool call and its result.
+
+    If there are none, it is the same list.
+    """
+    actions = []
     start = len(messages)
-    while start >= 2 and _tool_of_step(messages[start - 2], messages[start - 1]):
+    while start >= 2 and (action := _action_of_step(messages[start - 2], messages[start - 1])):
+        actions.append(action)
         start -= 2
-    if start == len(messages):
+    if not actions:
         return messages
     converted = list(messages[:start])
-    for number, place in enumerate(range(start, len(messages), 2)):
-        action, observation = messages[place : place + 2]
+    for number, (action, observation) in enumerate(zip(reversed(actions), messages[start + 1 :: 2], strict=True)):
         call_id = f"{_CALL_ID}{number:04}"
-        call = ToolCallBlock(tool_call_id=call_id, tool_name=_tool_of_step(action, observation))
+        call = ToolCallBlock(tool_call_id=call_id, tool_name=action["tool"], tool_kwargs={"input": action["input"]})
         result = TextBlock(text=(observation.content or "").removeprefix(_OBSERVATION))
-        converted.append(ChatMessage(role="assistant", blocks=[*action.blocks, call]))
+        converted.append(ChatMessage(role="assistant", blocks=[TextBlock(text=action["thought"]), call]))
         converted.append(ChatMessage(role="tool", blocks=[result], additional_kwargs={"tool_call_id": call_id}))
     return converted
 
@@ -43,7 +47,10 @@ def steps_as_text(messages: Sequence[Message]) -> list[Message]:
     written = []
     for message in messages:
         if message.tool_calls and message.tool_calls[0].id.startswith(_CALL_ID):
-            written.append(Message("assistant", message.content or f"Action: {message.tool_calls[0].name}"))
+            call = message.tool_calls[0]
+            given = (arguments_object(call.arguments) or {}).get("input", call.arguments)
+            text = f"{message.content}\nAction: {call.name}\nAction Input: {given}"
+            written.append(Message("assistant", text.lstrip()))
         elif message.tool_call_id and message.tool_call_id.startswith(_CALL_ID):
             written.append(Message("user", _OBSERVATION + message.content))
         else:
@@ -51,14 +58,18 @@ def steps_as_text(messages: Sequence[Message]) -> list[Message]:
     return written
 
 
-def _tool_of_step(action: object, observation: object) -> str:
-    """The name of the tool, if two messages are one of the agent's steps, or else an empty string."""
+def _action_of_step(action: object, observation: object) -> re.Match[str] | None:
+    """The parts of the action, if two messages are one of the agent's steps."""
     if not (isinstance(action, ChatMessage) and isinstance(observation, ChatMessage)):
-        return ""
+        return None
     if action.role != MessageRole.ASSISTANT or "tool_call_id" in observation.additional_kwargs:
-        return ""
-    text = action.content or ""
-    if not (text.startswith(_THOUGHT) and (observation.content or "").startswith(_OBSERVATION)):
-        return ""
-    found = _ACTION.search(text)
-    return found[1] if found else ""
+        return None
+    if not (observation.content or "").startswith(_OBSERVATION):
+        return None
+    return _ACTION.match(action.content or "")
+
+
+def has_only_steps(messages: Sequence[ChatMessage]) -> bool:
+    """Whether there are tool results among the messages, and `steps_as_calls` made them all."""
+    ids = [str(m.additional_kwargs.get("tool_call_id")) for m in messages if m.role == MessageRole.TOOL]
+    return bool(ids) and all(call_id.startswith(_CALL_ID) for call_id in ids)
