@@ -114,7 +114,21 @@ NEXT_LINE_WEIGHT = 0.2  # a heading's or an error's next line often has the deta
 OUTLINE_WEIGHT = 0.05  # a definition or a heading is worth about the fifteenth line
 FILLER_WEIGHT = 1e-6  # encoded data, and a repeated line
 SHORTEST_FILLER = 12  # shorter lines, such as a closing brace, repeat for a reason
-SKIPPED_LINES = 3  # lines that do not fit, before the search for shorter ones ends
+
+# The cutter (benchmarks.qualifiers and benchmarks.knowledge)
+
+SKIPPED_PARTS = 12  # parts that do not fit, before the search for smaller ones ends
+LONGEST_PARAGRAPH = 1500  # characters; a match in a shorter one, or in a shorter list, brings all of it,
+QUALIFIER_REACH = 1200  # and this much of what follows under the same heading
+STRONG_MATCH = 0.5  # of the best match; a weaker one goes with its whole paragraph or not at all
+RIVAL_STRENGTH = 0.9  # matches this good are all sent before any is widened,
+MOST_RIVALS = 12
+DOCUMENT_SHARE = 0.5  # of prose, that makes a tool's result a document and not a log
+LEAST_MATCH = 0.1  # a part of such a result that scores less is only there to fill the room
+SALIENCE_IN_DOCUMENTS = 0.3  # for its ends and its errors, beside the words of the task
+SHORTEST_CUT = 160  # characters; a marker for fewer costs about what it saves,
+LEAST_SAVING = 20  # as does one that saves a message fewer tokens than this
+LONG_ARGUMENTS = 400  # characters of a call of an earlier turn, above which its longest values are left out
 
 # Earlier lines and standing rules (benchmarks.recall)
 

@@ -169,6 +169,9 @@ def node_of(chunk: KnowledgeChunk) -> NodeWithScore:
     if origin is not None:  # it was shortened
         node.relationships = dict(origin.node.relationships)
         node.excluded_embed_metadata_keys = list(origin.node.excluded_embed_metadata_keys)
+        if isinstance(origin.node, TextNode):  # the place of the whole node, which its excerpts lie within
+            node.start_char_idx = origin.node.start_char_idx
+            node.end_char_idx = origin.node.end_char_idx
         _restore_header(node, origin)
     return NodeWithScore(node=node, score=chunk.score)
 

@@ -24,7 +24,7 @@ if TYPE_CHECKING:
     from mosaic.compiler.inputs import Inputs
 
 SEARCH = "search_history"
-READ = "read_history"
+READ = wording.READ_TOOL
 
 _EXCERPT_CHARACTERS = 400
 _MOST_MATCHES = 10

@@ -7,9 +7,11 @@ from collections.abc import Callable, Sequence
 
 from mosaic.chat.changes import AddKnowledge, DropKnowledge
 from mosaic.context.manager import ContextManager
+from mosaic.cutting.passages import passages, with_context
 from mosaic.errors import InputError
 from mosaic.lenses import LensLike, as_lens
 from mosaic.values.knowledge import KnowledgeChunk
+from mosaic.values.text import split
 
 
 def require_knowledge(lens: LensLike | None) -> None:
@@ -31,3 +33,12 @@ def swap_knowledge(
         for chunk in filter(stale, context._state.chunks):
             dropped[chunk.source].add((chunk.id, chunk.content))
         context._apply(*(DropKnowledge(source, frozenset(only)) for source, only in dropped.items()), AddKnowledge(new))
+
+
+def in_smaller_parts(text: str) -> list[str]:
+    """A text that is too long for one request, in parts of up to about half its length that each make sense alone."""
+    half = len(text) // 2 + 1
+    parts = [with_context(text, start, end) for start, end in passages(text, half)]
+    if max(map(len, parts)) * 4 > len(text) * 3:  # one long sentence, which is better read in pieces than not at all
+        return [text[start:end] for start, end in split(text, half)]
+    return parts

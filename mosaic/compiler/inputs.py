@@ -8,12 +8,14 @@ from typing import Any
 from mosaic import tuning
 from mosaic.basics.caching import BoundedCache
 from mosaic.chat.state import ChatState
+from mosaic.compiler import wording
 from mosaic.compiler.history.transcript import loop_for, transcript_for
 from mosaic.compiler.request import KNOWLEDGE_MARK, Request
 from mosaic.compiler.selection import select
 from mosaic.compiler.wire.repair import CallIds, with_knowledge
 from mosaic.counting.calibration import Learned
 from mosaic.counting.meter import meter_for
+from mosaic.counting.schemas import read_tools
 from mosaic.values.messages import Message
 from mosaic.values.text import rough_tokens
 
@@ -60,6 +62,11 @@ class Inputs:
         """The user's own words, which recall searches by."""
         asked = self.selection.question.message if self.selection.question else self.frame.question
         return self.lens.messages.clip_once(asked).content if asked else ""
+
+    @cached_property
+    def shows_refs(self) -> bool:
+        """Whether the model has the tool that looks up a marker's ref. If not, a ref would point to nothing."""
+        return any(function.name == wording.READ_TOOL for function in read_tools(self.request.tools).functions)
 
     @property
     def risks_stale_thinking(self) -> bool:

@@ -34,6 +34,7 @@ class OptionKeywords(TypedDict, total=False):
     embed: Any
     summarizer: Any
     keep_results: Collection[str]
+    excerpts: bool
 
 
 @dataclass(frozen=True, slots=True)
@@ -52,6 +53,7 @@ class Options:
         embed: An embedding model or function, for search by meaning.
         summarizer: A model, or a function from text to text, that summarizes what leaves the window.
         keep_results: The names of the tools whose results always stay.
+        excerpts: Whether a chunk that does not fit may give excerpts. If not, each is sent whole or not at all.
 
     Raises:
         InputError: If an option is not usable.
@@ -67,6 +69,7 @@ class Options:
     embed: Any = None
     summarizer: Any = None
     keep_results: Collection[str] = ()
+    excerpts: bool = True
 
     def __post_init__(self) -> None:
         checks.whole_number("reserve", self.reserve)
@@ -83,6 +86,8 @@ class Options:
             checks.name("model", self.model)
         if not isinstance(self.recall, bool) and self.recall != "user":
             raise InputError(f"recall must be True or False, or 'user'. Got {checks.brief(self.recall)}.")
+        if not isinstance(self.excerpts, bool):
+            raise InputError(f"excerpts must be True or False. Got {checks.brief(self.excerpts)}.")
         _check_model("embed", self.embed, "embed_documents", "get_text_embedding_batch", "encode")
         _check_model("summarizer", self.summarizer, "invoke", "complete")
         if self.keep_results != ():

@@ -1,4 +1,8 @@
-"""Making a message smaller, with a marker that gives its reference. Reasoning is never cut."""
+"""Making a message smaller, with a marker that says so. Reasoning is never cut.
+
+Markers are made and counted with their refs, so one count serves every request. A request whose model cannot look a
+ref up takes them out last, with `without_refs`.
+"""
 
 from __future__ import annotations
 
@@ -7,91 +11,103 @@ from dataclasses import replace
 from functools import cache, partial
 
 from mosaic import tuning
-from mosaic.basics.allocator import fair_shares, longest_fitting, pack
+from mosaic.basics.allocator import fair_shares, longest_fitting
 from mosaic.compiler import wording
 from mosaic.compiler.wire.repair import Entry, with_calls
 from mosaic.counting.meter import Meter
-from mosaic.cutting.lines import ends
-from mosaic.cutting.structures import Structure, parsed
-from mosaic.cutting.text import condenser, focus_of, gist
+from mosaic.cutting.arguments import without_long_values
+from mosaic.cutting.outputs import cutter_for, gist
+from mosaic.cutting.structures import parsed
+from mosaic.cutting.text import Cutter
+from mosaic.search.focus import focus_on
 from mosaic.search.standing import sentences_to_keep
 from mosaic.values.blocks import is_reasoning_item, kind_of, text_block
-from mosaic.values.messages import Message, ToolCall, memoized, with_text
+from mosaic.values.messages import Message, memoized, with_text
 from mosaic.values.text import characters_for
 
-_WORTH_CUTTING = 200  # characters of arguments
+Form = Callable[[int], str]
+"""Gives a text cut to about so many characters."""
 
 
 def masked(entry: Entry, meter: Meter, task: str) -> Entry:
-    """A result as a marker and its gist, or a call with short arguments, if that is shorter. Others stay."""
+    """A result as a marker and its gist, or a call without its long arguments. Other entries stay as they are."""
     message = entry.message
-    if message.role == "tool":
-        if meter.message(message) <= tuning.GIST_TOKENS:
-            return entry
-        small = memoized(
-            message,
-            ("masked", entry.position, task),
-            lambda _: _marker(entry, gist(message.content, tuning.GIST_TOKENS, focus_of(task))),
-        )
-    elif any(len(call.arguments) > 2 * _WORTH_CUTTING for call in message.tool_calls):
+
+    def masked_result(_: Message) -> Message:
+        return _marker(entry, gist(message.content, tuning.GIST_TOKENS, focus_on(task)))
+
+    if message.role == "tool" and meter.message(message) > tuning.GIST_TOKENS + tuning.LEAST_SAVING:
+        small = memoized(message, ("masked", entry.position, task), masked_result)
+    elif any(len(call.arguments) > tuning.LONG_ARGUMENTS for call in message.tool_calls):
         small = memoized(message, ("masked", entry.position), lambda _: _with_short_calls(entry, tuning.GIST_TOKENS))
     else:
         return entry
-    return entry._replace(message=small, cut="masked") if meter.message(small) < meter.message(message) else entry
-
-
-def head_and_tail(text: str, size: int, ref: int | None = None, keeping: Sequence[str] = ()) -> str:
-    """The sentences of `keeping` stand between them, in up to half of the size."""
-    sure = "\0".join(ends(text, size - size // 2)) if keeping else ""  # what stays, however much room they take
-    wanted, taken = pack((part for part in keeping if part not in sure), len, size // 2, skips=2)
-    head, tail = ends(text, size - taken)
-    kept = sorted([part for part in wanted if part not in head and part not in tail], key=text.find)
-    omitted = len(text) - len(head) - sum(map(len, kept)) - len(tail)
-    return head + wording.gap(omitted, ref=ref) + "".join([f"{part} ...\n" for part in kept]) + tail
-
-
-def rules_of(message: Message) -> list[str]:
-    return memoized(message, rules_of, lambda _: sentences_to_keep(message.content)) if message.role == "user" else []
-
-
-def cut_to_fit(text: str, cost: Callable[[str], int], room: int) -> str | None:
-    """Head and tail of a text that is too long, or `None` if not even the marker fits."""
-    return _fitted(partial(head_and_tail, text), len(text), cost, room)
+    if not _is_worth_it(message, small, meter):
+        return entry
+    return entry._replace(message=small, cut="masked")
 
 
 def shortened(entry: Entry, room: int, meter: Meter, task: str = "") -> Entry:
     """The entry within `room`, or else as small as it gets. A result keeps what bears on the `task`."""
-    if meter.message(entry.message) <= room:
+    tokens = meter.message(entry.message)
+    if tokens <= room:
         return entry
+    room = max(min(room, tokens - tuning.LEAST_SAVING), 0)
     key = ("shortened", entry.position, meter, room, task)
     message = memoized(entry.message, key, lambda _: _shortened(entry, room, meter, task))
-    if meter.message(message) >= meter.message(entry.message):
+    if not _is_worth_it(entry.message, message, meter):
         return entry
     return entry._replace(message=message, cut=entry.cut or "shortened")
 
 
 def shortened_together(entries: Sequence[Entry], room: int, meter: Meter, task: str = "") -> list[Entry]:
     """The entries within `room`: short ones stay whole, and long ones share what is left."""
-    least = [meter.message(shortened(entry, 0, meter).message) for entry in entries]
+    smallest = [shortened(entry, 0, meter) for entry in entries]
+    least = [meter.message(entry.message) for entry in smallest]
     wanted = [meter.message(entry.message) - floor for entry, floor in zip(entries, least, strict=True)]
-    shares = fair_shares(wanted, room - sum(least))
-    return [
-        shortened(entry, share and floor + share, meter, task if share else "")
-        for entry, floor, share in zip(entries, least, shares, strict=True)
-    ]
+    fitted = []
+    for number, share in enumerate(fair_shares(wanted, room - sum(least))):
+        if share:
+            fitted.append(shortened(entries[number], least[number] + share, meter, task))
+        else:
+            fitted.append(smallest[number])
+    return fitted
 
 
-def short_arguments(arguments: str, tokens: int, ref: int | None) -> str:
-    """Valid JSON stays valid, with all its keys if it is an object."""
-    if len(arguments) <= max(size := characters_for(tokens, arguments), _WORTH_CUTTING):
-        return arguments
-    data = parsed(arguments)
-    if not isinstance(data, dict):
-        return head_and_tail(arguments, size, ref)
-    return Structure(data, ()).within(size, partial(wording.gap, ref=ref), keeps_keys=True)
+def without_refs(entry: Entry) -> Entry:
+    """The entry with no ref in its markers."""
+    if not entry.cut:
+        return entry
+    message = memoized(entry.message, without_refs, partial(_without_refs, ref=entry.position))
+    return entry._replace(message=message)
 
 
-def _fitted(form: Callable[[int], str], length: int, cost: Callable[[str], int], room: int) -> str | None:
+def head_and_tail(text: str, size: int, ref: int | None = None, keeping: Sequence[str] = ()) -> str:
+    """Whole sentences from the start and the end of a text, in about `size` characters, with those in `keeping`."""
+    size = min(size, len(text) - tuning.SHORTEST_CUT)
+    return Cutter.of_message(text, keeping).within(size, partial(wording.gap, ref=ref))
+
+
+def cut_to_fit(text: str, cost: Callable[[str], int], room: int) -> str | None:
+    """Whole sentences from the start and the end of a text that is too long, or `None` if not one fits."""
+    return _fitted(Cutter.of_message(text).excerpt, len(text), cost, room) or None
+
+
+def rules_of(message: Message) -> list[str]:
+    """The sentences of a user's message that a cut should keep, wherever they stand."""
+    if message.role != "user":
+        return []
+    return memoized(message, rules_of, lambda _: sentences_to_keep(message.content))
+
+
+def _is_worth_it(message: Message, small: Message, meter: Meter) -> bool:
+    return meter.message(message) - meter.message(small) >= tuning.LEAST_SAVING
+
+
+def _fitted(form: Form, length: int, cost: Callable[[str], int], room: int) -> str | None:
+    """The longest form within `room`. Many sizes give the same sentences, which are counted once."""
+    form = cache(form)
+    cost = cache(cost)
     size = longest_fitting(length, lambda size: cost(form(size)), room, slack=room // 100)
     return None if size is None else form(size)
 
@@ -99,29 +115,50 @@ def _fitted(form: Callable[[int], str], length: int, cost: Callable[[str], int],
 def _shortened(entry: Entry, room: int, meter: Meter, task: str) -> Message:
     message = entry.message
     if message.tool_calls:  # the agent's own words outlast its arguments
-        sizes = cache(partial(_with_short_calls, entry))
-        tokens = longest_fitting(room, lambda size: meter.message(sizes(size)), room, slack=room // 20)
-        message = sizes(tokens or 0)
-    for form in (message, _without_attachments(message)):
-        if meter.message(form) <= room:
-            return form
-        if form.content and room and (text := _cut_text(entry._replace(message=form), room, meter, task)):
-            return with_text(form, text)
+        with_arguments_of = cache(partial(_with_short_calls, entry))
+        tokens = longest_fitting(room, lambda size: meter.message(with_arguments_of(size)), room, slack=room // 20)
+        message = with_arguments_of(tokens or 0)
+    text_only = _without_attachments(message)
+    for candidate in (message,) if text_only is message else (message, text_only):
+        if meter.message(candidate) <= room:
+            return candidate
+        if candidate.content and room and (text := _cut_text(entry._replace(message=candidate), room, meter, task)):
+            return with_text(candidate, text)
     if message.role == "tool":
         return _marker(entry, "")
-    bare = with_text(form, wording.gap(len(form.content), ref=entry.position)) if form.content else form
-    return min(form, bare, key=meter.message)
+    if not text_only.content:
+        return text_only
+    marker = wording.omitted_reply if message.role == "assistant" else wording.gap
+    bare = with_text(text_only, marker(len(text_only.content), ref=entry.position))
+    return bare if _is_worth_it(text_only, bare, meter) else text_only
 
 
 def _cut_text(entry: Entry, room: int, meter: Meter, task: str) -> str | None:
-    message, text = entry.message, entry.message.content
-    form = partial(head_and_tail, text, ref=entry.position, keeping=rules_of(message))
-    if message.role == "tool" and room < tuning.SMALLEST_STRUCTURE and parsed(text):
-        form = partial(lambda size: wording.omitted_result(message, entry.position, gist(text, size // 4, ())))
-    elif message.role == "tool":
-        within, gap = condenser(text, focus_of(task)).within, partial(wording.gap, ref=entry.position)
-        form = partial(lambda size: wording.escape_tags(within(size, gap)))
-    return _fitted(form, len(text), lambda text: meter.message(with_text(message, text)), room)
+    message = entry.message
+    if message.role == "tool":
+        form = _result_form(entry, room, task)
+    elif message.role == "assistant":
+        form = _reply_form(entry)
+    else:
+        cutter = Cutter.of_message(message.content, rules_of(message))
+        form = partial(cutter.within, gap=partial(wording.gap, ref=entry.position))
+    return _fitted(form, len(message.content), lambda text: meter.message(with_text(message, text)), room)
+
+
+def _result_form(entry: Entry, room: int, task: str) -> Form:
+    text = entry.message.content
+    if room < tuning.SMALLEST_STRUCTURE and parsed(text):
+        return lambda size: wording.omitted_result(entry.message, entry.position, gist(text, size // 4, None))
+    cutter = cutter_for(text, focus_on(task, text))
+    gap = partial(wording.gap, ref=entry.position)
+    return lambda size: wording.escape_tags(cutter.within(size, gap))
+
+
+def _reply_form(entry: Entry) -> Form:
+    """A model imitates its own replies. So excerpts of one are set off as a quote, and its code is whole or absent."""
+    text = entry.message.content
+    cutter = Cutter.of_message(text, keeps_code_whole=True)
+    return lambda size: wording.omitted_reply(len(text), cutter.excerpt(size), ref=entry.position)
 
 
 def _marker(entry: Entry, gist: str) -> Message:
@@ -129,17 +166,35 @@ def _marker(entry: Entry, gist: str) -> Message:
 
 
 def _with_short_calls(entry: Entry, tokens: int) -> Message:
-    def short(call: ToolCall) -> ToolCall:
-        return replace(call, arguments=short_arguments(call.arguments, tokens, entry.position))
+    """The entry's message, with about so many tokens of arguments for each call."""
 
-    return with_calls(entry.message, list(map(short, entry.message.tool_calls)))
+    def note(value: str) -> str:
+        return wording.omitted_argument(len(value), entry.position)
+
+    calls = []
+    for call in entry.message.tool_calls:
+        size = characters_for(tokens, call.arguments)
+        calls.append(replace(call, arguments=without_long_values(call.arguments, size, note)))
+    return with_calls(entry.message, calls)
 
 
 def _without_attachments(message: Message) -> Message:
-    """A reasoning item goes with the item that followed it."""
+    """The message with one note for all its attachments. A reasoning item goes with the item that followed it."""
     stays = [kind_of(block) in ("text", "reasoning", "call") for block in message.blocks]
     if all(stays):
         return message
-    pairs = zip(message.blocks, stays, [*stays[1:], True], strict=True)
-    kept = [block for block, is_kept, is_followed in pairs if is_kept and (is_followed or not is_reasoning_item(block))]
+    kept = []
+    for block, is_kept, is_next_kept in zip(message.blocks, stays, [*stays[1:], True], strict=True):
+        if is_kept and (is_next_kept or not is_reasoning_item(block)):
+            kept.append(block)
     return message.replace(content=[*kept, text_block(wording.MEDIA_OMITTED)])
+
+
+def _without_refs(message: Message, ref: int) -> Message:
+    text = wording.without_ref(message.content, ref)
+    if text != message.content:
+        message = with_text(message, text)
+    calls = [replace(call, arguments=wording.without_ref(call.arguments, ref)) for call in message.tool_calls]
+    if calls != list(message.tool_calls):
+        message = with_calls(message, calls)
+    return message

@@ -32,6 +32,7 @@ ATTACHED = "[Attached below.]"
 NO_VALUE = "[no longer set]"
 NO_KNOWLEDGE = "[Nothing was retrieved.]"
 
+READ_TOOL = "read_history"
 NO_MATCH = "Nothing in this chat matches. Try fewer or other words."
 NO_QUERY = "Error: give a query."
 BAD_REF = 'Error: there is no such ref. Use the number after "ref" in a marker or a search result.'
@@ -70,8 +71,8 @@ _OWN_TAG = re.compile(
 _LONGEST_TAG = 48
 _FILLERS = (OPENER.content, NO_REPLY.content, NO_RESULT, EMPTY_RESULT)
 _OWN_WORDING = re.compile(
-    r"^</chat_(?:state|steps|earlier|recall|knowledge|summary|note)>$|\[\.\.\. \d+ characters omitted, ref \d"
-    r"|\A\[Result omitted: .*ref \d+\.\]$|^\[Attachment omitted\.\]\Z",
+    r"^</chat_(?:state|steps|earlier|recall|knowledge|summary|note)>$|\[\.\.\. \d+ characters omitted(?: here|, ref \d)"
+    r"|\A\[Result omitted[:.] .*\.\]$|\A\[The user got this reply in full\. |^\[Attachment omitted\.\]\Z",
     re.MULTILINE,
 )
 _PLAIN_LABEL = re.compile(r"\w[\w .-]*")
@@ -147,24 +148,57 @@ def section(tags: tuple[str, str], entries: list[str]) -> str:
 
 def omitted_result(message: Message, ref: int, gist: str = "") -> str:
     size = f"{len(message.content)} characters" if message.content else "an attachment"
-    return f"[Result omitted: {size}, ref {ref}.]" + (f"\n{escape_tags(gist)}" if gist else "")
+    marker = f"[Result omitted: {size}, ref {ref}.]"
+    return f"{marker}\n{escape_tags(gist)}" if gist else marker
 
 
-def superseded_result(ref: int, later: int) -> str:
-    return f"[Result omitted: ref {ref}. The same call was made again: ref {later}.]"
+def omitted_argument(characters: int, ref: int) -> str:
+    return (
+        f"[Not the real value, which the tool got in full. This history omits its {characters} characters, ref {ref}.]"
+    )
+
+
+def omitted_reply(characters: int, excerpts: str = "", *, ref: int) -> str:
+    if not excerpts:
+        return f"[The user got this reply in full. This history omits its {characters} characters, ref {ref}.]"
+    marker = f"[The user got this reply in full. Below are only excerpts of its {characters} characters, ref {ref}.]"
+    return f"{marker}\n{enclosed('quote', excerpts).rstrip()}"
+
+
+def superseded_result(refs: tuple[int, int] | None) -> str:
+    """`refs` are those of the result, and of the later one."""
+    if refs is None:
+        return "[Result omitted. The same call was made again later.]"
+    return f"[Result omitted: ref {refs[0]}. The same call was made again: ref {refs[1]}.]"
 
 
 def gap(characters: int, identifiers: str = "", ref: int | None = None) -> str:
-    details = ("" if ref is None else f", ref {ref}") + (f". They mention {identifiers}" if identifiers else "")
-    return f"\n[... {characters} characters omitted{details} ...]\n"
+    place = " here" if ref is None else f", ref {ref}"
+    named = f". They mention {identifiers}" if identifiers else ""
+    return f"[... {characters} characters omitted{place}{named} ...]"
 
 
-def step_line(ref: int, note: str, call: str, outcome: str) -> str:
-    return escape_tags(f"ref {ref}: {note}{' ' * bool(note)}{call}{' -> ' * bool(outcome)}{outcome}\n")
+def without_ref(text: str, ref: int) -> str:
+    """A text whose markers were made with this ref, as it would be with none."""
+    text = text.replace(f" characters omitted, ref {ref}", " characters omitted here")
+    for size in ("characters", "an attachment"):
+        text = text.replace(f" {size}, ref {ref}.]", f" {size}.]")
+    return text
 
 
-def mention_line(ref: int, tool: str, identifiers: str) -> str:
-    return escape_tags(f"ref {ref}{f' ({tool})' * bool(tool)}: {identifiers}\n")
+def step(note: str, call: str, outcome: str) -> str:
+    said_and_called = f"{note} {call}" if note else call
+    return f"{said_and_called} -> {outcome}" if outcome else said_and_called
+
+
+def step_line(ref: int | None, words: str) -> str:
+    return escape_tags(f"- {words}\n" if ref is None else f"ref {ref}: {words}\n")
+
+
+def mention_line(ref: int | None, origin: str, identifiers: str) -> str:
+    """`origin` is the name of a result's tool, or else the message's role."""
+    source = f"From {origin}" if ref is None else f"ref {ref} ({origin})"
+    return escape_tags(f"{source}: {identifiers}\n")
 
 
 def page_heading(ref: int, message: Message, page: int, pages: int) -> str:
@@ -177,8 +211,10 @@ def repeats(count: int) -> str:
     return f"[The same, {counted(count, 'more time')}.]\n"
 
 
-def omitted_steps(count: int, first: int, last: int) -> str:
-    return f"[{counted(count, 'step')} omitted: refs {first} to {last}.]\n"
+def omitted_steps(count: int, refs: tuple[int, int] | None) -> str:
+    """`refs` are those of the first and the last message of the steps."""
+    where = f": refs {refs[0]} to {refs[1]}" if refs else ""
+    return f"[{counted(count, 'step')} omitted{where}.]\n"
 
 
 def quotable(source: Message, shown: Message) -> str:

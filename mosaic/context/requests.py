@@ -72,6 +72,8 @@ class RequestMethods(StateHolder):
                 or a function from a request's text to the summary. Call `prepare` first.
             keep_results: The names of tools whose results must stay. The latest result of each distinct call is then
                 required, so name only tools with small results.
+            excerpts: Whether a chunk of knowledge that does not fit may give its best paragraphs. The default is
+                `True`. With `False`, each chunk is sent whole or not at all.
 
         Returns:
             A `Prompt`. Send its `to_openai()` or its `messages`. Its `report` says what was cut, and why.

@@ -8,19 +8,33 @@ from functools import lru_cache
 from itertools import islice
 from typing import Any, NamedTuple
 
+CODE, NAME, WORD, FIGURE = range(4)
+"""The ranks: a code or a path; a compound name or a date; a word of JSON data; and a figure or a phrase of it."""
+
 _LONGEST = 100
 _MOST_FOUND = 400
 _SEARCHED_CHARACTERS = 60_000
-_WORD = re.compile(r"""(?:(?<![\w.-])([A-Za-z_]\w{0,30})["']?(?:=|: |":)["' ]{0,2})?((?:\w|/|\.\w|\./)[\w./@+-]*\w)""")
+_LABELLED_WORD = re.compile(
+    r"""(?:(?<![\w.-])([A-Za-z_]\w{0,30})["']?(?:=|: |":)["' ]{0,2})?((?:\w|/|\.\w|\./)[\w./@+-]*\w)"""
+)
 _CODE = re.compile(r"[A-Za-z][_-]?\d|\d[A-Za-z]|\w@\w|\w/\w.*[./]\w|\A[A-Z]{6}\Z")
 _NAME = re.compile(r"[A-Za-z][_./][A-Za-z_]|[a-z][A-Z]|\d{4}-\d\d|\A\d{6,}\Z")
-_EITHER_OR = re.compile(r"[^\W_]+/[^\W_]+(?<![\dA-Z])")
+# What looks like one of those, and yet is only a way of writing.
+_ORDINARY = re.compile(
+    r"[^\W_]+(?:/[^\W_]+(?<![\dA-Z]))"  # and/or
+    r"|[\d.,-]+(?:[a-z]{1,4}|[AP]M|[KMGT]B)(?:-[a-z]+)*"  # 1990s, 10:30am, 128GB, 21st-century
+    r"|[a-z]+-\d{1,4}s?"  # mid-1990s
+    r"|(?:[A-Za-z]{1,2}\.)+[A-Za-z]{1,2}"  # U.S.A
+    r"|[A-Za-z]+\.(?:[a-z]*[A-Z][A-Za-z]*|[a-z]{5,})"  # Math.floor, which unlike a file's name has no extension
+)
+_PLAIN_VALUE = re.compile(r"[#$@+./~-]{0,2}\w[^;{}<>|\\^`]*")
+_PLAIN_KEY = re.compile(r"[\w$@][\w .-]*")
 _TIME = re.compile(r"\d\d:\d\d")
 _ID_KEY = re.compile(r"(?:\A|_|[a-z](?=[A-Z]))(?i:id|key|code|number|ref|path|url)s?\Z")
 
 
 class Identifier(NamedTuple):
-    """The lower its rank, the harder it would be to guess, and the likelier a call is to need it."""
+    """A value under its label. The lower its rank, the harder it is to guess, and the likelier a call is to need it."""
 
     rank: int
     label: str
@@ -28,27 +42,8 @@ class Identifier(NamedTuple):
 
 
 def in_text(text: str) -> list[Identifier]:
+    """The codes, paths, dates and compound names near the start of a text. Ordinary prose has none."""
     return _in_start(text[:_SEARCHED_CHARACTERS])
-
-
-@lru_cache(maxsize=32)
-def _in_start(text: str) -> list[Identifier]:
-    """Plain words are passed over first, which is several times faster."""
-    tokens = text.split()
-    unusual = [n for n, token in enumerate(tokens) if len(token) > 4 and not (token.isalpha() and token.islower())]
-    labelled = [
-        f"{tokens[n - 1]} {tokens[n]}" if n and tokens[n - 1][-1] == ":" else tokens[n]
-        for n in unusual
-        if not _is_word(tokens[n])
-    ]
-    words = (word for word in _WORD.findall("\n".join(labelled)) if 4 < len(word[1]) <= _LONGEST)
-    return _distinct(
-        Identifier(int(not is_code), label, word)
-        for label, word in words
-        if not word.isalpha() or not (word.islower() or word.istitle())
-        if not _EITHER_OR.fullmatch(word)
-        if (is_code := _CODE.search(word)) or _NAME.search(word)
-    )
 
 
 def in_data(data: Any, label: str = "") -> list[Identifier]:
@@ -57,23 +52,57 @@ def in_data(data: Any, label: str = "") -> list[Identifier]:
 
 
 def listed(found: Iterable[Identifier], size: int, known: Container[str] = ()) -> str:
-    """The best that fit in `size` characters and are not `known`, grouped by label in their own order."""
+    """The best identifiers that fit in `size` characters and are not `known`, grouped by label in their own order."""
     new = [identifier for identifier in found if identifier.value not in known]
-    labels, chosen = set(), set()
-    for rank, label, value in sorted(new, key=lambda identifier: identifier.rank):
-        size -= len(value) + 2 + (label not in labels) * (len(label) + 1)
+    labels = set()
+    chosen = set()
+    for identifier in sorted(new, key=lambda identifier: identifier.rank):
+        size -= len(identifier.value) + 2
+        if identifier.label not in labels:
+            size -= len(identifier.label) + 1
         if size < 0:
             break
-        labels.add(label)
-        chosen.add((rank, label, value))
-    return grouped(filter(chosen.__contains__, new))
+        labels.add(identifier.label)
+        chosen.add(identifier)
+    return grouped([identifier for identifier in new if identifier in chosen])
 
 
 def grouped(found: Iterable[Identifier]) -> str:
-    groups: dict[str, list[str]] = {}
+    """The identifiers as one line, such as "order_id: A1, A2; path: src/a.py"."""
+    by_label: dict[str, list[str]] = {}
     for _, label, value in found:
-        groups.setdefault(label, []).append(value)
-    return "; ".join(f"{label}{': ' * bool(label)}{', '.join(values)}" for label, values in groups.items())
+        by_label.setdefault(label, []).append(value)
+    groups = []
+    for label, values in by_label.items():
+        listing = ", ".join(values)
+        groups.append(f"{label}: {listing}" if label else listing)
+    return "; ".join(groups)
+
+
+@lru_cache(maxsize=32)
+def _in_start(text: str) -> list[Identifier]:
+    # Passing over plain words first is several times faster than the pattern.
+    tokens = text.split()
+    unusual = []
+    for number, token in enumerate(tokens):
+        if len(token) > 4 and not (token.isalpha() and token.islower()) and not _is_word(token):
+            has_label = number and tokens[number - 1].endswith(":")
+            unusual.append(f"{tokens[number - 1]} {token}" if has_label else token)
+    return _distinct(_ranked(_LABELLED_WORD.finditer("\n".join(unusual))))
+
+
+def _ranked(words: Iterable[re.Match[str]]) -> Iterator[Identifier]:
+    for found in words:
+        label, word = found.groups("")
+        if not 4 < len(word) <= _LONGEST or _ORDINARY.fullmatch(word):
+            continue
+        # "QuerySet" is a name in code, and "YouTube" a word of prose. Only what stands around them can tell.
+        if word.isalpha() and not word.isupper() and not found.string.startswith(("(", "`"), found.end()):
+            continue
+        if _CODE.search(word):
+            yield Identifier(CODE, label, word)
+        elif _NAME.search(word):
+            yield Identifier(NAME, label, word)
 
 
 def _is_word(token: str) -> bool:
@@ -91,17 +120,22 @@ def _distinct(found: Iterable[Identifier]) -> list[Identifier]:
 def _walk(data: Any, label: str) -> Iterator[Identifier]:
     if isinstance(data, dict):
         for key, item in data.items():
-            is_id = not isinstance(item, str) and len(key) <= _LONGEST and " " not in key and _CODE.search(key)
-            yield from [Identifier(0, label, key)] if is_id else ()
-            yield from _walk(item, label if is_id else " ".join(key[:40].split()))
+            is_short_word = len(key) <= _LONGEST and " " not in key
+            if is_short_word and not isinstance(item, str) and _CODE.search(key):  # a table of things by their ids
+                yield Identifier(CODE, label, key)
+                yield from _walk(item, label)
+            else:
+                yield from _walk(item, key[:40].strip() if _PLAIN_KEY.fullmatch(key[:40]) else "")
     elif isinstance(data, list):
         for item in data:
             yield from _walk(item, label)
-    elif data is not None and (text := str(data)):
-        is_short = len(text) <= _LONGEST // 2 or (len(text) <= _LONGEST and " " not in text)
-        if " " in text or not (is_short and text.isprintable()):
+    elif data is not None:
+        text = str(data)
+        longest = _LONGEST // 2 if " " in text else _LONGEST
+        is_value = len(text) <= longest and text.isprintable() and _PLAIN_VALUE.fullmatch(text)
+        if " " in text or not is_value:
             yield from in_text(text)
-        if is_short and text.isprintable():
+        if is_value:
             yield Identifier(_rank(label, text, isinstance(data, str)), label, text)
 
 
@@ -112,7 +146,9 @@ def _names_an_id(label: str) -> bool:
 
 def _rank(label: str, text: str, is_string: bool) -> int:
     if (" " not in text and _names_an_id(label)) or label == "error":
-        return 0
+        return CODE
     if not is_string or " " in text or _TIME.search(text):
-        return 3
-    return 0 if _CODE.search(text) else 1 if _NAME.search(text) else 2
+        return FIGURE
+    if _CODE.search(text):
+        return CODE
+    return NAME if _NAME.search(text) else WORD

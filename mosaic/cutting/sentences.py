@@ -38,7 +38,8 @@ _COUNTER = re.compile(r"\w+")
 _DIGITS = re.compile(r"\d+")
 
 _LONGEST_SENTENCE = 4000  # characters; contracts come close
-_LONGEST_UNFINISHED = 1000  # of words that no punctuation ends
+_LONGEST_UNFINISHED = 600  # of words that no punctuation ends
+_LONGEST_ITEM = 1000  # within which a list shows its second item
 _LONGEST_LINE, _LINE_PIECE = 240, 160  # a longer line that is no prose is cut into pieces
 _LONGEST_ASIDE = 600  # a bracket or a quotation that has not closed by then never will
 _EVIDENCE_REACH = 3000  # how far to each side a word is looked for
@@ -113,7 +114,7 @@ def _ends_a_paragraph(text: str, start: int, found: re.Match[str], end: int) -> 
     if not may_run_on or style == _style_of_item(text, start, end):
         return True
     # A wrapped line may happen to begin with a dash or an ordinal, but a list has a second item.
-    later = _BREAK.finditer(text, found.end(), min(end, found.end() + _LONGEST_UNFINISHED))
+    later = _BREAK.finditer(text, found.end(), min(end, found.end() + _LONGEST_ITEM))
     return any(_style_of_item(text, other.end(), end) == style for other in later)
 
 
@@ -133,10 +134,10 @@ def _ends_a_sentence(text: str, start: int, stop: re.Match[str]) -> bool:
         return True
     following = _NEXT_WORD.match(text, stop.end())
     next_word = following[1] if following else ""
-    if next_word[:1].islower() and not sentence.islower():  # some people use no capitals at all
-        return False
     before = text[max(start, stop.start() - 24) : stop.start()].split()
     word = before[-1].lstrip("\"'([“‘«*_") if before else ""
+    if next_word[:1].islower() and not sentence.islower():  # some people use no capitals at all
+        return mark == "." and "\n" in stop[0] and _is_shown_to_end(text, stop.start(), word, next_word)
     if next_word[:1].isdigit():  # as in "approx. 20", unless the figure opens the next line of a log
         return "\n" in stop[0] and len(next_word) > 3 and not _may_be_abbreviation(word)
     if mark != ".":
@@ -173,7 +174,8 @@ def _is_shown_to_end(text: str, place: int, word: str, next_word: str) -> bool:
     """
     first = max(place - _EVIDENCE_REACH, 0)
     last = place + _EVIDENCE_REACH
-    if len(word) > 2 and word.isalpha() and text.find(f" {word} ", first, last) >= 0:
+    shortest = 2 if word.islower() else 4  # people write both "Mrs" and "Mrs."
+    if len(word) >= shortest and word.isalpha() and text.find(f" {word} ", first, last) >= 0:
         return True
     if "." in word or len(word) < 2 or not (next_word.istitle() and len(next_word) <= 4):
         return False

@@ -3,20 +3,21 @@
 from __future__ import annotations
 
 import json
-from collections.abc import Callable, Sequence
 from contextlib import suppress
 from functools import lru_cache, partial
-from typing import Any
+from typing import Any, NamedTuple
 
 from mosaic import tuning
 from mosaic.basics.allocator import fair_shares
 from mosaic.cutting import identifiers
 from mosaic.cutting.identifiers import Identifier
-from mosaic.cutting.lines import ERROR_WORDS, Lines, is_encoded
+from mosaic.cutting.relevance import Focus
+from mosaic.cutting.salience import ERROR_WORDS, is_encoded, words_of
+from mosaic.cutting.text import Cutter, GapWording
 
-_SHORTEST_PART = 60  # less than a marker
+_MARKER_CHARACTERS = 60
 _DEEPEST = 100
-_LONGEST_KEPT = 60_000
+_LONGEST_CACHED = 60_000
 
 compact = partial(json.dumps, ensure_ascii=False, separators=(",", ":"))
 
@@ -31,79 +32,122 @@ def parsed(text: str) -> Any:
 
 
 def identifiers_in_json(text: str) -> list[Identifier] | None:
-    """`None` if the text is not JSON. Each smaller form of a result asks for them, so the latest are kept."""
-    return (_in_json if len(text) <= _LONGEST_KEPT else _in_json.__wrapped__)(text)
+    """The short values of a text, or `None` if it is not JSON."""
+    if len(text) > _LONGEST_CACHED:
+        return _identifiers_in_json.__wrapped__(text)
+    return _identifiers_in_json(text)
 
 
-@lru_cache(maxsize=32)
-def _in_json(text: str) -> list[Identifier] | None:
-    return identifiers.in_data(data) if (data := parsed(text)) else None
+@lru_cache(maxsize=32)  # each smaller form of a result asks for them
+def _identifiers_in_json(text: str) -> list[Identifier] | None:
+    data = parsed(text)
+    return identifiers.in_data(data) if data else None
 
 
-class Structure:
-    """JSON data. `focus` has the words of the task."""
+class _Member(NamedTuple):
+    """An object's key and value, or an array's item under the array's own key."""
 
-    def __init__(self, data: Any, focus: Sequence[str]) -> None:
-        self._data, self._focus = data, focus
+    key: str
+    value: Any
+    size: int
+    """The characters of the value."""
+    framing: int
+    """The characters of its key and punctuation."""
+
+
+class JsonCutter:
+    """JSON data that can be cut to any size. Its strings are cut as any other text is."""
+
+    def __init__(self, data: Any, focus: Focus | None) -> None:
+        self._data = data
+        self._focus = focus
+        # What is worked out for a value is kept under its id, since several sizes are tried.
         self._texts: dict[int, str] = {}
+        self._members: dict[int, list[_Member]] = {}
         self._orders: dict[int, list[int]] = {}
-        self._lines: dict[int, Lines] = {}
+        self._cutters: dict[int, Cutter] = {}
 
-    def within(self, size: int, gap: Callable[[int, str], str], *, keeps_keys: bool = False) -> str:
-        """About `size` characters. `gap` words a marker, given the characters and identifiers left out."""
-        if keeps_keys:
-            shares = fair_shares([len(self._text(item)) for item in self._data.values()], size)
-            parts = zip(self._data.items(), shares, strict=True)
-            return compact({key: self._shrunk(item, share, gap, key) for (key, item), share in parts})
+    def within(self, size: int, gap: GapWording) -> str:
+        """The data as JSON of about `size` characters."""
         return compact(self._shrunk(self._data, size, gap, ""))
 
-    def _shrunk(self, data: Any, size: int, gap: Callable[[int, str], str], label: str) -> Any:
-        if not isinstance(data, str | list | dict) or len(self._text(data)) <= max(size, _SHORTEST_PART):
+    def _shrunk(self, data: Any, size: int, gap: GapWording, key: str) -> Any:
+        if not isinstance(data, str | list | dict) or len(self._text(data)) <= max(size, tuning.SHORTEST_CUT):
             return data
+        size = min(size, len(self._text(data)) - tuning.SHORTEST_CUT)
         if isinstance(data, str):
-            if " " not in data and is_encoded(data[:400]):
-                return gap(len(data), "").strip()
-            lines = self._lines[id(data)] = self._lines.get(id(data)) or Lines(data, self._focus)
-            return lines.within(max(size - _SHORTEST_PART // 2, 0), gap).strip()
-        keys = list(data) if isinstance(data, dict) else [label] * len(data)
-        items = list(data.values()) if isinstance(data, dict) else data
-        names = [len(key) + 4 if isinstance(data, dict) else 1 for key in keys]
-        chosen = self._chosen(data, items, names, size)
-        if len(chosen) < len(items):
-            chosen = self._chosen(data, items, names, int(size * (1 - tuning.OMITTED_ITEMS_SHARE)))
-        left = sorted(set(range(len(items))).difference(chosen))
-        spared = int(size * tuning.OMITTED_ITEMS_SHARE) * bool(left)
-        needs = [len(self._text(items[n])) for n in chosen]
-        shares = fair_shares(needs, size - spared - sum([names[n] for n in chosen]))
-        kept = [self._shrunk(items[n], share, gap, keys[n]) for n, share in zip(chosen, shares, strict=True)]
-        rest = {keys[n]: items[n] for n in left} if isinstance(data, dict) else [items[n] for n in left]
-        omitted = sum([len(self._text(items[n])) + names[n] for n in left])
-        markers = [gap(omitted, identifiers.listed(identifiers.in_data(rest, label), spared)).strip()] if left else []
-        if isinstance(data, list):
-            return kept + markers
-        return dict(zip([*(keys[n] for n in chosen), "..."], kept + markers, strict=False))
+            return self._shrunk_string(data, size, gap)
+        return self._shrunk_container(data, size, gap, key)
 
-    def _chosen(self, data: Any, items: list[Any], names: list[int], size: int) -> list[int]:
-        """An object keeps as many keys as it can, and an array a few items whole."""
-        least = _SHORTEST_PART if isinstance(data, dict) else size // 2
-        chosen = []
-        for number in self._order(data, items):
-            if (size := size - names[number] - min(len(self._text(items[number])), least)) < 0:
+    def _shrunk_string(self, text: str, size: int, gap: GapWording) -> str:
+        if " " not in text and is_encoded(text[:400]):
+            return gap(len(text), "")
+        if id(text) not in self._cutters:
+            self._cutters[id(text)] = Cutter.of_output(text, self._focus)
+        return self._cutters[id(text)].within(max(size - _MARKER_CHARACTERS // 2, 0), gap).strip()
+
+    def _shrunk_container(self, data: list[Any] | dict[str, Any], size: int, gap: GapWording, key: str) -> Any:
+        members = self._members_of(data, key)
+        chosen = self._chosen(data, members, size)
+        spared = 0  # for naming the identifiers of the members that are left out
+        if len(chosen) < len(members):
+            spared = int(size * tuning.OMITTED_ITEMS_SHARE)
+            chosen = self._chosen(data, members, size - spared)
+        left_out = [member for number, member in enumerate(members) if number not in chosen]
+        omitted = sum([member.size + member.framing for member in left_out])
+        kept = [members[number] for number in sorted(chosen)]
+        if omitted < tuning.SHORTEST_CUT:
+            kept, left_out = members, []
+
+        room = size - spared - sum([member.framing for member in kept])
+        shares = fair_shares([member.size for member in kept], room)
+        pairs = [
+            (member.key, self._shrunk(member.value, share, gap, member.key))
+            for member, share in zip(kept, shares, strict=True)
+        ]
+        if left_out:
+            rest: Any = [member.value for member in left_out]
+            if isinstance(data, dict):
+                rest = {member.key: member.value for member in left_out}
+            pairs.append(("...", gap(omitted, identifiers.listed(identifiers.in_data(rest, key), spared))))
+        return dict(pairs) if isinstance(data, dict) else [value for _, value in pairs]
+
+    def _members_of(self, data: list[Any] | dict[str, Any], key: str) -> list[_Member]:
+        if id(data) not in self._members:
+            if isinstance(data, dict):
+                members = [_Member(name, item, len(self._text(item)), len(name) + 4) for name, item in data.items()]
+            else:
+                members = [_Member(key, item, len(self._text(item)), 1) for item in data]
+            self._members[id(data)] = members
+        return self._members[id(data)]
+
+    def _chosen(self, data: Any, members: list[_Member], size: int) -> set[int]:
+        """The members to keep, by number. An object keeps as many keys as it can, and an array a few items whole."""
+        cut_size = _MARKER_CHARACTERS if isinstance(data, dict) else size // 2
+        chosen = set()
+        for number in self._order(data, members):
+            member = members[number]
+            least = member.size if member.size <= tuning.SHORTEST_CUT else min(member.size, cut_size)
+            size -= member.framing + least
+            if size < 0:
                 break
-            chosen.append(number)
-        return sorted(chosen)
+            chosen.add(number)
+        return chosen
 
-    def _order(self, data: Any, items: list[Any]) -> list[int]:
-        """Those with an error or a rare word of the task, and then the others from the first on."""
+    def _order(self, data: Any, members: list[_Member]) -> list[int]:
+        """The members with an error or a rare word of the task, and then the others from the first on."""
         if id(data) not in self._orders:
-            keys = list(data) if isinstance(data, dict) else [""] * len(items)
-            texts = [(key + self._text(item)).lower() for key, item in zip(keys, items, strict=True)]
-            scores, whole = [0.0] * len(items), " ".join(texts)
-            for word in (word for word in (*ERROR_WORDS, *self._focus) if 0 < whole.count(word) <= tuning.MOST_HITS):
-                hits = [number for number, text in enumerate(texts) if word in text]
-                for number in hits:
-                    scores[number] += 1 / len(hits)
-            self._orders[id(data)] = sorted(range(len(items)), key=scores.__getitem__, reverse=True)
+            texts = [self._text(member.value).lower() for member in members]
+            if isinstance(data, dict):
+                texts = [member.key.lower() + text for member, text in zip(members, texts, strict=True)]
+            everything = " ".join(texts)
+            scores = [0.0] * len(members)
+            for word in (*ERROR_WORDS, *words_of(self._focus)):
+                if 0 < everything.count(word) <= tuning.MOST_HITS:
+                    hits = [number for number, text in enumerate(texts) if word in text]
+                    for number in hits:
+                        scores[number] += 1 / len(hits)
+            self._orders[id(data)] = sorted(range(len(members)), key=scores.__getitem__, reverse=True)
         return self._orders[id(data)]
 
     def _text(self, data: Any) -> str:
@@ -113,8 +157,10 @@ class Structure:
 
 
 def _depth(data: Any) -> int:
-    level, depth = [data], 0
+    level = [data]
+    depth = 0
     while level and depth <= _DEEPEST:
         children = (item for part in level for item in (part.values() if isinstance(part, dict) else part))
-        level, depth = [item for item in children if isinstance(item, dict | list)], depth + 1
+        level = [item for item in children if isinstance(item, dict | list)]
+        depth += 1
     return depth

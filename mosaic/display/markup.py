@@ -35,7 +35,10 @@ T = TypeVar("T")
 _PREVIEW_CHARACTERS = 140
 _PAGE_CHARACTERS = 40_000
 _MOST_UNGROUPED = 4
-_MARKER = re.compile(r"(\[\.\.\.\]|\[[^][\n]{0,40} omitted[^][\n]{0,400}\]|</?chat_steps>)")
+_MARKER = re.compile(
+    r"(\[\.\.\.\]|\[[^][\n]{0,40} omitted[^][\n]{0,400}\]|</?chat_steps>"
+    r"|\[(?:Not the real value|The user got this reply)[^][\n]{0,120}\])"
+)
 NEUTRAL = "#cbc6bd"
 
 

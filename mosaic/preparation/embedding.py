@@ -19,7 +19,7 @@ from mosaic.chat.state import Embedding
 from mosaic.compiler.history.recall import index_of, vectors_of
 from mosaic.compiler.inputs import Inputs
 from mosaic.compiler.knowledge.passages import similarities
-from mosaic.cutting.parts import parts_of
+from mosaic.cutting.outline import Outline
 from mosaic.preparation.calls import call_model
 from mosaic.search.index import Index
 from mosaic.search.vectors import OF_THE_QUESTION, QuestionVector, Vectors, cosines_with, key_for, packed, unpacked
@@ -90,7 +90,8 @@ async def embed_sentences(io: Io, inputs: Inputs, texts: list[str]) -> None:
     """Compare the sentences of this turn's knowledge with the question. They are not stored, since it expires."""
     question = inputs.query
     known = similarities(inputs).get(question) or {}
-    distinct = dict.fromkeys(part.content for part in parts_of(texts) if part.content.strip())
+    parts = (text[part.start : part.end] for text in texts for part in Outline(text).parts)
+    distinct = dict.fromkeys(part for part in parts if part.strip())
     new = [sentence for sentence in islice(distinct, _MOST_SENTENCES) if sentence not in known]
     if not new:
         return

@@ -19,9 +19,9 @@ from mosaic.compiler.sections.question import QuestionSection
 from mosaic.compiler.sections.tool_loop import ToolLoopSection
 from mosaic.compiler.shorten import cut_to_fit
 from mosaic.compiler.wire.repair import Entry
+from mosaic.cutting.passages import passages
 from mosaic.preparation.calls import ask_for_text
 from mosaic.values import checks
-from mosaic.values.text import split
 
 _SHORTEST_RENEWAL = 20
 _FAILURE = re.compile(
@@ -127,7 +127,7 @@ async def _summarize(
             raise ValueError(f"it returned no summary, but {checks.brief(reply)}")
         text = reply
         if count(reply) > 2 * cap:
-            text = cut_to_fit(reply, count, cap) or ""
+            text = cut_to_fit(reply, count, cap) or reply  # one long sentence cannot be cut
         if finished:
             summary = through(finished)
             progress.summary = summary
@@ -176,5 +176,5 @@ def _lines(entry: Entry, room: int, count: Callable[[str], int]) -> Iterator[str
         return
     # Tokens are not spread evenly over a text, so a line aims below the room.
     line_characters = max(int(len(text) * room * 0.8 / max(count(text), 1)), 2)
-    for start, end in split(text, line_characters):
+    for start, end in passages(text, line_characters):
         yield wording.entry(wording.speaker(entry.source), text[start:end])

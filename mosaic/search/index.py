@@ -16,10 +16,12 @@ from numpy.typing import NDArray
 from mosaic import tuning
 from mosaic.chat.lazy import lazy_list
 from mosaic.chat.segments import Dump, joined_array, joined_list
+from mosaic.cutting.passages import passages as sentence_passages
+from mosaic.cutting.passages import with_context
 from mosaic.search.postings import COUNT_BITS, MOST_COUNTED, LivePostings, StoredPostings
 from mosaic.search.terms import ENGLISH, LANGUAGES, language_of, terms, terms_of_speaker
 from mosaic.values.messages import Message
-from mosaic.values.text import rough_tokens, split
+from mosaic.values.text import rough_tokens
 
 Scores = NDArray[np.float32]
 Numbers = NDArray[np.intp]
@@ -104,6 +106,12 @@ class Index:
 
     def passage(self, number: int) -> str:
         return self.texts[self.document[number]][self._starts[number] : self._stops[number]]
+
+    def quotable(self, number: int) -> str:
+        """A passage, with what it needs of the rest of its message to keep its sense."""
+        text = self.texts[self.document[number]]
+        start, stop = self._starts[number], self._stops[number]
+        return text if stop - start == len(text) else with_context(text, start, stop)
 
     def add(self, text: str, *, speaker: str = "", role: str = "", day: int = 0) -> None:
         """Add a message. Its speaker counts among the terms of each passage, and `day` is an ordinal."""
@@ -278,4 +286,4 @@ def passages(text: str) -> Iterator[tuple[int, int]]:
     if tokens <= tuning.WHOLE_PASSAGE_TOKENS:
         yield 0, len(text)
     else:
-        yield from split(text, max(len(text) * tuning.PASSAGE_TOKENS // tokens, 2))
+        yield from sentence_passages(text, max(len(text) * tuning.PASSAGE_TOKENS // tokens, 2))

@@ -5,19 +5,20 @@ from __future__ import annotations
 import re
 from collections.abc import Sequence
 from datetime import date
-from functools import cached_property
+from functools import cached_property, lru_cache
 
 import numpy as np
 
 from mosaic import tuning
+from mosaic.cutting.text import Cutter
 from mosaic.search import cues, shortlist
 from mosaic.search.dates import Period, periods_in
+from mosaic.search.focus import focus_on
 from mosaic.search.index import Index, Numbers, Scores, picked
 from mosaic.search.shortlist import LONG_MESSAGE_DAMPING, REACH, Flags, best_places, is_ranked_whole, reply_weights
 from mosaic.search.spelling import other_spellings
 from mosaic.search.terms import language_of, refers_back, said_by, stop_words, terms
 from mosaic.search.updates import Updates
-from mosaic.values.text import split
 
 Query = dict[str, float]
 
@@ -26,6 +27,8 @@ _QUERY_CHARACTERS = 4000
 _NEIGHBOURS = np.array(tuning.NEIGHBOUR_LIFT, np.float32)
 _BEST_OR_FURTHER = np.array([1, tuning.FURTHER_PASSAGE_WEIGHT], np.float32)
 _CAPITALIZED = re.compile(r" ([A-Z][a-z]{1,3})\b")
+
+_cutter = lru_cache(maxsize=2)(Cutter.of_output)  # a huge message may be the best match of several requests
 
 
 class Search:
@@ -123,9 +126,8 @@ class Search:
         )
 
     def best_part(self, text: str, size: int) -> str:
-        """The part of at most `size` characters that has the most of the query."""
-        parts = (text[start:end] for start, end in split(text, max(size, 2)))
-        return max(parts, key=lambda part: len(self.query.keys() & terms(part, self._language)))
+        """The whole sentences, of at most `size` characters, that bear most on the question; or else all."""
+        return _cutter(text, focus_on(self._question, text)).excerpt(size) or text
 
     def matching_words(self, text: str) -> list[str]:
         """Up to five of the text's words that match the query, as they are written there, for the report."""

@@ -99,7 +99,7 @@ def test_old_results_are_masked_before_any_talk_goes():
     prompt = accepted(context.compile(limit=1000, question="More?"))
     assert all(f"Ask {n}" in text(prompt) for n in range(10))
     results = [message.content for message in prompt.messages if message.role == "tool"]
-    assert (results[0].startswith("[Result omitted: 1399 characters, ref"), results[-1]) == (True, words(200))
+    assert (results[0].startswith("[Result omitted: 1399 characters.]"), results[-1]) == (True, words(200))
 
 
 def test_the_latest_exchange_is_shortened_rather_than_dropped():

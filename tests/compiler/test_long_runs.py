@@ -68,7 +68,7 @@ def test_a_dropped_step_leaves_a_line_with_its_outcome():
         [call(f"c{n}", "deploy", content="Next host.", host=f"web-{n}"), result(f"c{n}", f"up {n}")] for n in range(150)
     ]
     request = sent(chat(user("Deploy."), *[message for step in steps for message in step]), 3000)
-    assert re.search(r"ref \d+: Next host\. deploy\(host=web-(\d+)\) -> up \1\n", request)
+    assert re.search(r"\n- Next host\. deploy\(host=web-(\d+)\) -> up \1\n", request)
 
 
 @pytest.mark.parametrize("block", [None, "tool_use"])
@@ -79,7 +79,7 @@ def test_huge_arguments_are_shortened_and_stay_json(block):
     asked = Message("assistant", content, tool_calls=[ToolCall("c1", "write", json.dumps(arguments))])
     shown = chat(user("Write it."), asked, result()).compile(limit=4000).messages[1]
     short = json.loads(shown.tool_calls[0].arguments)
-    assert (short["path"], "characters omitted, ref 1" in short["text"]) == ("big.py", True)
+    assert (short["path"], short["text"].startswith("[Not the real value")) == ("big.py", True)
     assert not block or (shown.blocks[0], shown.blocks[1]["input"]) == (thinking, short)
 
 
@@ -146,7 +146,7 @@ def test_recall_works_inside_the_loop():
     for number in range(8, 120):
         asked, answer = work(number)
         context.add_messages([asked.replace(content="Now to reach quokka." if number > 100 else ""), answer])
-    assert "blue gateway" in sent(context, 8000)
+    assert "blue gateway" in sent(context, 12_000)
 
 
 def test_the_summarizer_runs_inside_the_loop_and_its_work_lasts():
@@ -220,7 +220,7 @@ def read_all(tools, ref):
 def test_what_a_marker_names_can_be_read_after_a_restart(tmp_path):
     with Store(url := f"sqlite:///{tmp_path}/a.db") as store, store.turn("a") as context:
         context.add_messages([user("Work."), *work(0), *work(2), *work(4)])
-        ref = re.search(r"omitted, ref (\d+)", sent(context, 2000))[1]
+        ref = re.search(r"omitted, ref (\d+)", sent(context, 2000, tools=HistoryTools.schemas))[1]
     with Store(url) as store:
         assert read_all(HistoryTools(store.load("a"), limit=2000), ref) in (code(0), code(2), code(4))
 
@@ -254,7 +254,9 @@ def test_a_bad_call_gets_an_error_that_the_model_can_read(arguments):
 @pytest.mark.parametrize("limit", [1500, 2000, 3000])
 def test_a_step_of_the_last_turn_is_not_both_shown_and_listed(limit):
     steps = [message for number in range(0, 120, 2) for message in work(number)]
-    request = sent(chat(user("Read them all."), *steps, reply("Done."), user("And now?")), limit)
+    request = sent(
+        chat(user("Read them all."), *steps, reply("Done."), user("And now?")), limit, tools=HistoryTools.schemas
+    )
     shown, listed = (set(re.findall(form, request)) for form in (r"characters, ref (\d+)\.", r"ref (\d+): read_file"))
     assert shown
     assert shown.isdisjoint(listed)

@@ -219,7 +219,7 @@ def test_the_marker_of_a_cut_stands_out_only_in_what_was_sent():
     html = Page(ctx.compile(limit=700)).html
     markers = re.findall('"mo-marker">(.*?)<', html)
     assert markers
-    assert all(re.fullmatch(r"\[Result omitted: \d+ characters, ref \d\.\]", marker) for marker in markers)
+    assert all(re.fullmatch(r"\[Result omitted: \d+ characters\.\]", marker) for marker in markers)
 
 
 def test_a_budgets_heading_counts_what_its_rows_say():

@@ -64,8 +64,17 @@ def test_a_shortened_node_is_a_copy_with_its_metadata_in_place():
     (short,) = KnowledgeFeed(limit=300).postprocess_nodes([node])
     assert (short.node_id, short.metadata, node.text) == ("n1", node.metadata, prose(2000))
     assert short.text.startswith(prose(2000)[:50])
-    assert "characters omitted" in short.text
+    assert "[...]" in short.text
     assert (short.node.excluded_llm_metadata_keys, short.node.excluded_embed_metadata_keys) == (["source"], ["page"])
+
+
+def test_a_shortened_node_keeps_its_place_in_the_source():
+    node = scored(prose(2000))
+    node.node.start_char_idx = 120
+    node.node.end_char_idx = end = 120 + len(node.text)
+    (short,) = KnowledgeFeed(limit=300).postprocess_nodes([node])
+    assert (short.node.start_char_idx, short.node.end_char_idx) == (120, end)
+    assert len(short.text) < len(node.text)
 
 
 def test_repeated_queries_leave_only_the_last_nodes_and_other_knowledge():

@@ -1,5 +1,5 @@
 import pytest
-from llama_index.core import ChatPromptTemplate, PromptTemplate
+from llama_index.core import ChatPromptTemplate, PromptTemplate, SummaryIndex
 from llama_index.core.callbacks import CallbackManager, CBEventType, LlamaDebugHandler
 from llama_index.core.prompts import RichPromptTemplate
 from llama_index.core.prompts.default_prompt_selectors import DEFAULT_TEXT_QA_PROMPT_SEL
@@ -38,7 +38,8 @@ def chat(history=()):
 def test_twelve_long_nodes_take_one_call_that_fills_a_small_window():
     stock, llm = Model(window=2000), Model(window=2000)
     manual().as_query_engine(llm=stock, similarity_top_k=12).query("pump seal")
-    engine = manual().as_query_engine(llm=llm, similarity_top_k=12, response_synthesizer=MosaicSynthesizer(llm=llm))
+    synthesizer = MosaicSynthesizer(llm=llm, read_all=False)
+    engine = manual().as_query_engine(llm=llm, similarity_top_k=12, response_synthesizer=synthesizer)
     response = engine.query("pump seal")
     assert len(stock.requests) > 1
     (request,) = llm.requests
@@ -46,6 +47,28 @@ def test_twelve_long_nodes_take_one_call_that_fills_a_small_window():
     assert 0.9 * (2000 - 256) <= tokens <= response.report.tokens <= 2000 - 256
     assert all(node.text in llm.sent for node in response.source_nodes)
     assert len(response.source_nodes) == llm.sent.count("<chat_knowledge") == len(response.metadata) < 12
+
+
+@pytest.mark.parametrize("limit", [None, 1500])
+def test_no_node_is_left_out_unless_the_caller_sets_a_limit(limit):
+    llm = Model(window=2000)
+    nodes = [scored(f"Deadline {n} is near. {prose(200, n)}").node for n in range(30)]
+    engine = SummaryIndex(nodes).as_query_engine(llm=llm, response_synthesizer=MosaicSynthesizer(llm, limit=limit))
+    engine.query("List every deadline.")
+    read = "".join(message.content for request in llm.requests for message in request)
+    assert all(node.text in read for node in nodes) == (limit is None)
+    assert (len(llm.requests) == 1) == (limit is not None)
+
+
+def test_nodes_that_fit_take_one_call_with_no_limit():
+    MosaicSynthesizer(llm := Model(window=8000)).synthesize("Why?", NODES)
+    assert len(llm.requests) == 1
+
+
+def test_a_synthesizer_can_send_nodes_whole_or_not_at_all():
+    response = MosaicSynthesizer(Model(), limit=1000, excerpts=False).synthesize("What is on page 7?", NODES)
+    assert response.source_nodes
+    assert all(node in NODES for node in response.source_nodes)
 
 
 @pytest.mark.parametrize("chats", [True, False], ids=["chat", "completion"])
@@ -95,7 +118,7 @@ def test_an_output_that_fills_the_window_names_both_numbers():
 
 @pytest.mark.parametrize(("window", "limit"), [(256, 192), (512, 384), (2000, 1744)])
 def test_a_small_window_keeps_most_of_its_room(window, limit):
-    response = MosaicSynthesizer(Model(window=window, output=-1)).synthesize("Why?", NODES)
+    response = MosaicSynthesizer(Model(window=window, output=-1), read_all=False).synthesize("Why?", NODES)
     assert 0.9 * limit <= response.report.tokens <= response.report.limit == limit
 
 

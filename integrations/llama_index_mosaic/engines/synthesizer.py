@@ -1,4 +1,4 @@
-"""A response synthesizer with one budget and one model call."""
+"""A response synthesizer with one budget, and one model call if the nodes fit it."""
 
 from __future__ import annotations
 
@@ -64,6 +64,7 @@ class MosaicSynthesizer(BaseSynthesizer):
         text_qa_template: The template, with `{query_str}` and, to place the nodes, `{context_str}`.
         streaming: Whether responses are streams.
         read_all: Whether nodes that do not fit one request are read in several. A last one answers from their answers.
+            By default they are, unless you give a `limit`.
         multimodal: Whether the nodes' images are sent. By default, they are to a chat model.
         output_cls: A Pydantic class for a structured answer.
         callback_manager: LlamaIndex's callbacks.
@@ -82,7 +83,7 @@ class MosaicSynthesizer(BaseSynthesizer):
         limit: int | None = None,
         text_qa_template: str | BasePromptTemplate | None = None,
         streaming: bool = False,
-        read_all: bool = False,
+        read_all: bool | None = None,
         multimodal: bool | None = None,
         output_cls: type[BaseModel] | None = None,
         callback_manager: CallbackManager | None = None,
@@ -90,11 +91,13 @@ class MosaicSynthesizer(BaseSynthesizer):
     ) -> None:
         llm = llm or Defaults.llm
         if isinstance(llm, StructuredLLM):
-            output_cls, llm = llm.output_cls, llm.llm
+            output_cls = llm.output_cls
+            llm = llm.llm
         super().__init__(llm=llm, callback_manager=callback_manager, streaming=streaming, output_cls=output_cls)
         self._settings = Settings.of(context, lens, limit, options)
         self._template = as_template(text_qa_template or _DEFAULT_TEMPLATE)
-        self._reads_all, self._sends_images = read_all, llm.metadata.is_chat_model if multimodal is None else multimodal
+        self._read_all = read_all
+        self._sends_images = llm.metadata.is_chat_model if multimodal is None else multimodal
         watch_callers()
 
     def synthesize(
@@ -159,13 +162,24 @@ class MosaicSynthesizer(BaseSynthesizer):
         """The answer, its last call, and the nodes that it is from."""
         template = _CITING_TEMPLATE if cites and self._template is _DEFAULT_TEMPLATE else self._template
         read = nodes
-        if self._reads_all:
+        reads_all = self._reads_all()
+        call = await self._fitted(io, text, template, variables, nodes, self._output_cls, whole=reads_all)
+        if reads_all and call.prompt.knowledge_left_out:
             read = await condensed(io, nodes, partial(self._fitted, io, text, self._template, variables, whole=True))
-        call = await self._fitted(io, text, template, variables, read, self._output_cls)
+            call = await self._fitted(io, text, template, variables, read, self._output_cls)
         sent = list(map(node_of, call.prompt.knowledge))
         if read is not nodes:  # the last call can cite only the answers that it was given
             sent = [*sent, *nodes] if cites else nodes
         return await self._send(io, call), call, sent
+
+    def _reads_all(self) -> bool:
+        """A caller who sets no limit has not asked for any node to be left out."""
+        if self._read_all is not None:
+            return self._read_all
+        settings = self._settings
+        if isinstance(self._template, MosaicPromptTemplate):
+            settings = settings.over(self._template._settings)
+        return settings.options.limit is None
 
     async def _fitted(
         self,
@@ -180,7 +194,8 @@ class MosaicSynthesizer(BaseSynthesizer):
     ) -> QueryCall:
         settings = self._settings
         if isinstance(template, MosaicPromptTemplate):  # or it would bring in the chat a second time
-            settings, template = settings.over(template._settings), template._plain()
+            settings = settings.over(template._settings)
+            template = template._plain()
         context = context_for_query(settings.context)
         settings = replace(settings, lens=lens_for_query(settings.lens, context))
         with draft_of(context) as draft:
@@ -195,15 +210,15 @@ class MosaicSynthesizer(BaseSynthesizer):
     async def _send(self, io: Io, call: QueryCall) -> RESPONSE_TEXT_TYPE:
         if self._output_cls is not None:
             ways = partial(call.through, "structured_predict"), partial(call.through, "astructured_predict")
-            output = await call.send(lambda: io(*ways, self._output_cls))
-            return (_one_token if io is blocking else _one_async_token)(output) if self._streaming else output
+            output: BaseModel = await call.send(lambda: io(*ways, self._output_cls))
+            if not self._streaming:
+                return output
+            return _one_token(output) if io is blocking else _one_async_token(output)
         if not self._streaming:
             return await call.predict(io)
-        return (
-            call.stream(partial(call.through, "stream"))
-            if io is blocking
-            else call.astream(partial(call.through, "astream"))
-        )
+        if io is blocking:
+            return call.stream(partial(call.through, "stream"))
+        return call.astream(partial(call.through, "astream"))
 
     def _response(self, answer: Any, call: ModelCall, nodes: Nodes) -> RESPONSE_TYPE:
         metadata = self._get_metadata_for_response([scored.node for scored in nodes])

@@ -105,7 +105,7 @@ def line_of(transcript: Transcript, number: int) -> Quote | None:
         characters = max(characters, tuning.EARLIER_MESSAGE_TOKENS * _CHARACTERS_PER_TOKEN)
     if characters >= len(text):
         return Quote.of(number, entry, 0, text, meter, whole=True)
-    shortened = head_and_tail(text, characters, entry.position, rules_of(entry.message))
+    shortened = head_and_tail(text, characters, keeping=rules_of(entry.message))
     return Quote.of(number, entry, 1, shortened, meter, whole=False)
 
 

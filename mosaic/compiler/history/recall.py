@@ -199,7 +199,7 @@ def quote_best(
         document = index.document[number]
         if document in quoted_whole or (entry := entry_at(document)) is None:
             continue
-        text, whole = index.passage(number), wording.quotable(entry.source or entry.message, entry.message)
+        text, whole = index.quotable(number), wording.quotable(entry.source or entry.message, entry.message)
         text = text if len(whole) == len(index.texts[document]) or text in whole else whole  # a lens has clipped it
         if text in quoted or not text.strip():
             continue
@@ -211,7 +211,7 @@ def quote_best(
         offered = quote(document, entry, number, text)
         if not quoted and offered.cost > room - _LABEL_TOKENS > 2 * tuning.SHORTEST_QUOTE:
             text = search.best_part(
-                text, int(len(text) * (room - _LABEL_TOKENS) / offered.cost * tuning.BEST_PART_SHARE)
+                whole, int(len(text) * (room - _LABEL_TOKENS) / offered.cost * tuning.BEST_PART_SHARE)
             )
             offered = quote(document, entry, number, text)
         if recalled.offer(offered):
@@ -242,8 +242,8 @@ def recall_in_loop(inputs: Inputs, end: int, shown: Sequence[Message], room: int
     for number in best_first(scores, room // tuning.SHORTEST_QUOTE):
         entry, passage = index.document[number], index.passage(number)
         if loop.shown[entry].role == "tool" and passage.strip() not in text:
-            quote = Quote.of(entry, loop.entries[entry], number, passage, inputs.meter, whole=False)
-            line = wording.entry(f"ref {quote.position}", quote.text)
+            quote = Quote.of(entry, loop.entries[entry], number, index.quotable(number), inputs.meter, whole=False)
+            line = wording.entry(f"ref {quote.position}" if inputs.shows_refs else "An earlier result", quote.text)
             text += passage
             misses += not recalled.offer(quote._replace(day=None, line=line, cost=inputs.meter.text(line)))
         if misses > tuning.RECALL_MISSES:

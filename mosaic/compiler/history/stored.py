@@ -20,7 +20,7 @@ from mosaic.counting.meter import Meter
 from mosaic.search.index import Index
 from mosaic.search.postings import merge_postings
 
-INDEX_VERSION = 1
+INDEX_VERSION = 2
 """Raise this whenever the same messages would give another dump, of a transcript or of a user's library.
 
 Segments of any other version are ignored and replaced. `tests/store/test_index_cache.py` notices most such changes.

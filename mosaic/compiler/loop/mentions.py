@@ -1,10 +1,11 @@
-"""The identifiers of messages that a request leaves out or shortens, listed under their references."""
+"""The identifiers of messages that a request leaves out or shortens, listed by the message that they are from."""
 
 from __future__ import annotations
 
 from collections.abc import Callable, Iterable
-from functools import cache, partial
+from functools import cache
 from itertools import filterfalse, islice
+from typing import NamedTuple
 
 from mosaic import tuning
 from mosaic.basics.allocator import longest_fitting
@@ -16,72 +17,102 @@ from mosaic.cutting.structures import identifiers_in_json
 from mosaic.values.messages import Message, memoized
 from mosaic.values.text import one_line, rough_tokens
 
+_LEAST_TOKENS = 3  # that an identifier takes
 
-def mentions(transcript: Transcript, entries: Iterable[int], shown: str, room: int) -> tuple[str, int]:
-    """A section of the identifiers that are worth most and not `shown`, and its tokens. `entries` run newest first.
 
-    One is worth more for each message that has it: above all a recent one, a call, or one with few others.
+class _Mention(NamedTuple):
+    entry: int
+    identifier: Identifier
+
+
+def mentions(
+    transcript: Transcript, entries: Iterable[int], shown: str, room: int, *, shows_refs: bool
+) -> tuple[str, int]:
+    """A section of the identifiers that are worth most and are not in `shown`, and its tokens.
+
+    `entries` are the ones to take identifiers from, the newest first.
     """
+    room = max(room, 0)
+    is_shown = _finder(shown)
+    best = _best_first(transcript, entries)[:room]
+    unshown = (mention for mention in best if not is_shown(mention.identifier.value))
+    chosen = list(islice(unshown, room // _LEAST_TOKENS))
+
+    @cache
+    def origin(entry: int) -> tuple[int | None, str]:
+        position, _, message, _ = transcript.entries[entry]
+        name = one_line(transcript.call_of(entry, message).name, 64) if message.role == "tool" else message.role
+        return (position if shows_refs else None), name
+
+    @cache
+    def section(count: int) -> tuple[str, int]:
+        by_entry: dict[int, list[Identifier]] = {}
+        for entry, identifier in chosen[:count]:
+            by_entry.setdefault(entry, []).append(identifier)
+        lines = [
+            wording.mention_line(*origin(entry), identifiers.grouped(by_entry[entry])) for entry in sorted(by_entry)
+        ]
+        text = wording.section(wording.MENTIONS, lines)
+        return text, transcript.meter.text(text)
+
+    fitting = longest_fitting(len(chosen) + 1, lambda count: section(count)[1], room, slack=room // 25)
+    return section(fitting or 0)
+
+
+def mention_count(message: Message) -> int:
+    """How many identifiers a message has."""
+    return len(memoized(message, mentions, _weighed))
+
+
+def _best_first(transcript: Transcript, entries: Iterable[int]) -> list[_Mention]:
+    """Each identifier once. It is worth more for each message that has it: above all a recent one, or a call."""
     worth: dict[str, float] = {}
-    source: dict[str, tuple[int, Identifier]] = {}
-    passed: set[str] = set()
-    for age, entry in zip(range(tuning.MENTIONING_MESSAGES), entries, strict=False):
+    sources: dict[str, _Mention] = {}
+    passed_on: set[str] = set()
+    for age, entry in enumerate(islice(entries, tuning.MENTIONING_MESSAGES)):
         recency = (age + tuning.RECENT_MESSAGES) ** -tuning.RECENCY_EXPONENT
         message = transcript.shown[entry]
         weighed = memoized(message, mentions, _weighed)
         # An agent that has passed on one of a result's values is often working through those of that label.
-        in_use = {label for (_, label, value), _ in weighed if label and value in passed}
+        labels_in_use = {label for (_, label, value), _ in weighed if label and value in passed_on}
         if message.tool_calls:
-            passed.update([found.value for found, _ in weighed])
-        for identifier, own in weighed:
+            passed_on.update([identifier.value for identifier, _ in weighed])
+        for identifier, weight in weighed:
             _, label, value = identifier
-            worth[value] = worth.get(value, 0) + (own * tuning.IN_USE_WEIGHT if label in in_use else own) * recency
-            if value not in source or (label and not source[value][1].label):
-                source[value] = entry, identifier
-    best = sorted(worth, key=worth.__getitem__, reverse=True)[:room]
-    chosen = [source[value] for value in islice(filterfalse(_finder(shown), best), max(room, 0) // 3)]
-    origin = cache(partial(_origin, transcript))
-
-    @cache
-    def section(count: int) -> tuple[str, int]:
-        return (text := _section(chosen[:count], origin)), transcript.meter.text(text)
-
-    return section(longest_fitting(len(chosen) + 1, lambda count: section(count)[1], room, slack=room // 25) or 0)
-
-
-def mention_count(message: Message) -> int:
-    return len(memoized(message, mentions, _weighed))
+            if label in labels_in_use:
+                weight *= tuning.IN_USE_WEIGHT
+            worth[value] = worth.get(value, 0) + weight * recency
+            if value not in sources or (label and not sources[value].identifier.label):
+                sources[value] = _Mention(entry, identifier)
+    return [sources[value] for value in sorted(worth, key=worth.__getitem__, reverse=True)]
 
 
 def _finder(text: str) -> Callable[[str], bool]:
-    """Whether a value is in the text. One without a space can only be inside a word, and few words could hold it."""
+    """A function that says whether a value is in the text, and seldom has to read all of it."""
     words = set(text.split(" "))
-    unusual = " ".join(filterfalse(str.isalpha, words))
-    return lambda value: value in words or value in (text if " " in value or value.isalpha() else unusual)
+    unusual_words = " ".join(filterfalse(str.isalpha, words))
 
+    def is_in_text(value: str) -> bool:
+        if value in words:
+            return True
+        if " " in value or value.isalpha():
+            return value in text
+        return value in unusual_words
 
-def _origin(transcript: Transcript, entry: int) -> tuple[int, str]:
-    """The entry's position, and the tool that it is a result of, if any."""
-    position, _, message, _ = transcript.entries[entry]
-    return position, one_line(transcript.call_of(entry, message).name, 64) if message.role == "tool" else ""
-
-
-def _section(chosen: list[tuple[int, Identifier]], origin: Callable[[int], tuple[int, str]]) -> str:
-    by_entry: dict[int, list[Identifier]] = {}
-    for entry, identifier in chosen:
-        by_entry.setdefault(entry, []).append(identifier)
-    lines = [wording.mention_line(*origin(entry), identifiers.grouped(by_entry[entry])) for entry in sorted(by_entry)]
-    return wording.section(wording.MENTIONS, lines)
+    return is_in_text
 
 
 def _weighed(message: Message) -> list[tuple[Identifier, float]]:
-    """Each identifier, and its worth for the tokens that it takes."""
+    """Each identifier of a message, and its worth for the tokens that it takes."""
+    weight = 1 if message.role == "tool" else tuning.OWN_WORDS_WEIGHT
     weighed = []
     for text in (message.content, *(call.arguments for call in message.tool_calls)):
-        found = identifiers.in_text(text) if (in_json := identifiers_in_json(text)) is None else in_json
-        found = sorted(found, key=lambda identifier: identifier.rank)[: tuning.MENTIONS_OF_A_MESSAGE]
-        weight = tuning.OWN_WORDS_WEIGHT if message.role != "tool" else 1
-        for place, identifier in enumerate(found):
+        found = identifiers_in_json(text)
+        if found is None:
+            found = identifiers.in_text(text)
+        best = sorted(found, key=lambda identifier: identifier.rank)[: tuning.MENTIONS_OF_A_MESSAGE]
+        for place, identifier in enumerate(best):
             rarity = tuning.RANK_WEIGHTS[identifier.rank] * (place + 10) ** -tuning.CROWD_EXPONENT
-            weighed.append((identifier, weight * rarity / (rough_tokens(identifier.value) + 4) ** tuning.COST_EXPONENT))
+            cost = (rough_tokens(identifier.value) + 4) ** tuning.COST_EXPONENT
+            weighed.append((identifier, weight * rarity / cost))
     return weighed

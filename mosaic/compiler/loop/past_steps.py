@@ -44,7 +44,7 @@ def choose_past_steps(inputs: Inputs, window: Window, room: int) -> PastSteps:
     """Fill `room` with the latest plan, then the identifiers that the window lacks, and then the newest steps."""
     steps = Steps.of(inputs.transcript)
     entries = len(inputs.transcript.entries)
-    key = (window.start, window.mask_end, *window.partial, entries, inputs.first, room, inputs.query)
+    key = (window.start, window.mask_end, *window.partial, entries, inputs.first, room, inputs.query, inputs.shows_refs)
     return steps.remembered(key, entries, lambda: _chosen(inputs, window, room))
 
 
@@ -59,21 +59,22 @@ def _chosen(inputs: Inputs, window: Window, room: int) -> PastSteps:
 
     lines = {}
     for step in steps.plans(end) if end else ():
-        line = steps.plan_line(step)
+        line = steps.plan_line(step, shows_refs=inputs.shows_refs)
         if step >= first and count(line) <= room:
             lines[step] = line
             known += line
             room -= count(line)
 
     cut = range(window.mask_end - 1, inputs.first - 1, -1)
-    identifiers, tokens = mentions(transcript, cut, known, int(room * tuning.PAST_MENTIONS_SHARE))
+    mentions_room = int(room * tuning.PAST_MENTIONS_SHARE)
+    identifiers, tokens = mentions(transcript, cut, known, mentions_room, shows_refs=inputs.shows_refs)
     room -= tokens
 
     for step in reversed(range(first, end)):
         call = transcript.calls[step]
         if step in lines or call in window.partial:
             continue
-        line = steps.line(step, transcript.task_at(call))
+        line = steps.line(step, transcript.task_at(call), shows_refs=inputs.shows_refs)
         room -= count(line)
         if room < 0:
             break

@@ -4,22 +4,16 @@ from __future__ import annotations
 
 import re
 from bisect import bisect_left
-from collections.abc import Callable, Hashable, Iterator, Sequence
-from itertools import islice
+from collections.abc import Callable, Hashable, Iterator
 from typing import Any, NamedTuple, TypeVar
 
 from mosaic import tuning
-from mosaic.basics.allocator import fair_shares
-from mosaic.compiler import wording
 from mosaic.compiler.history.transcript import Transcript
+from mosaic.compiler.loop.step_lines import CallLine, call_lines, whole_call_lines, written
 from mosaic.compiler.shorten import shortened
 from mosaic.compiler.wire.repair import Entry, Unit, without_inline_reasoning
-from mosaic.cutting.structures import compact, parsed
-from mosaic.cutting.text import focus_of, gist
-from mosaic.values.messages import ToolCall, memoized
-from mosaic.values.text import characters_for, one_line
+from mosaic.values.messages import Message, ToolCall, memoized
 
-_LEAST_VALUE, _MOST_VALUES = 24, 8
 _PLAN_TOOL = re.compile(r"to_?do|(?:\A|_)(?:plan|tasks?_?list)(?:\Z|_)", re.IGNORECASE)
 
 T = TypeVar("T")
@@ -40,8 +34,10 @@ class Steps:
 
     @classmethod
     def of(cls, transcript: Transcript) -> Steps:
-        steps = transcript.steps = transcript.steps or cls(transcript)
-        return steps
+        """The one `Steps` that a transcript keeps."""
+        if transcript.steps is None:
+            transcript.steps = cls(transcript)
+        return transcript.steps
 
     def truncate(self, entries: int) -> None:
         if self._remembered and entries < self._remembered.entries:
@@ -55,69 +51,61 @@ class Steps:
         return value
 
     def start(self, step: int) -> int:
-        """The step's first entry. One past the last step gives the entry after it."""
+        """The step's first entry. One past the last step gives the entry after all steps."""
         calls = self._transcript.calls
-        return calls[step - 1] + 1 + len(self.calls(step - 1)) if step else calls[0]
-
-    def calls(self, step: int) -> Sequence[ToolCall]:
-        return self._transcript.shown[self._transcript.calls[step]].tool_calls
+        if not step:
+            return calls[0]
+        return calls[step - 1] + 1 + len(self._asking(step - 1).tool_calls)
 
     def whole(self, step: int) -> Unit:
         return self._transcript.entries[self.start(step) : self.start(step + 1)]
 
-    def reduced(self, step: int, bulk: int, task: str, *, results: bool = True) -> Unit:
-        """With each message that is larger than `bulk` shortened; with or without the results."""
-        meter, size = self._transcript.meter, max(int(bulk * tuning.REDUCED_BULK_SHARE), tuning.GIST_TOKENS)
+    def with_short_calls(self, step: int, bulk: int) -> Unit:
+        """The step with its calls shortened if they take more than `bulk` tokens, and its results whole."""
+        room = max(bulk, tuning.SMALLEST_CALL)
+        meter = self._transcript.meter
+        return [shortened(entry, room, meter) if entry.message.tool_calls else entry for entry in self.whole(step)]
 
-        def reduced(entry: Entry) -> Entry:
-            if entry.message.role != "tool":
-                return shortened(entry, max(bulk, tuning.SMALLEST_CALL), meter) if entry.message.tool_calls else entry
-            return shortened(entry, size, meter, task) if results and meter.message(entry.message) > bulk else entry
-
-        return list(map(reduced, self.whole(step)))
+    def reduced(self, step: int, bulk: int, task: str) -> Unit:
+        """The step with each call and result of more than `bulk` tokens shortened."""
+        meter = self._transcript.meter
+        room = max(int(bulk * tuning.REDUCED_BULK_SHARE), tuning.GIST_TOKENS)
+        entries = self.with_short_calls(step, bulk)
+        for place, entry in enumerate(entries):
+            if entry.message.role == "tool" and meter.message(entry.message) > bulk:
+                entries[place] = shortened(entry, room, meter, task)
+        return entries
 
     def answers(self, step: int) -> Iterator[tuple[ToolCall, Entry]]:
-        call = self._transcript.calls[step]
-        results = self._transcript.entries[call + 1 : self.start(step + 1)]
-        by_id = {call.id: call for call in self.calls(step)}
-        return ((by_id[result.message.tool_call_id or ""], result) for result in results)
+        """Each call of the step with its result, in the order of the results."""
+        calls = {call.id: call for call in self._asking(step).tool_calls}
+        for result in self._transcript.entries[self._transcript.calls[step] + 1 : self.start(step + 1)]:
+            yield calls[result.message.tool_call_id or ""], result
 
-    def line(self, step: int, task: str) -> str:
-        """What was done and how it ended: a line for each call."""
+    def line(self, step: int, task: str, *, shows_refs: bool) -> str:
+        """What was done in the step and how it ended: a line for each call."""
+
+        def work_out(_: Message) -> tuple[CallLine, ...]:
+            return call_lines(without_inline_reasoning(self._asking(step)).content, self.answers(step), task)
+
         last = self._transcript.entries[self.start(step + 1) - 1]
-        return memoized(last.message, (Steps, last.position, task), lambda _: self._line(step, task))
+        return written(memoized(last.message, (Steps, last.position, task), work_out), shows_refs=shows_refs)
 
-    def _line(self, step: int, task: str) -> str:
-        said = without_inline_reasoning(self._transcript.shown[self._transcript.calls[step]]).content
-        note = one_line(said, characters_for(tuning.NOTE_TOKENS, said)) if said else ""
-        lines: list[str] = []
-        for call, result in self.answers(step):
-            outcome = gist(result.message.content, tuning.OUTCOME_TOKENS, focus_of(task), call.arguments)
-            called = f"{one_line(call.name, 64)}({_in_brief(call.arguments)})"
-            lines.append(wording.step_line(result.position, "" if lines else note, called, outcome))
-        return "".join(lines)
-
-    def plan_line(self, step: int) -> str:
-        """A line with the whole of the call's arguments."""
-        answers = ((f"{call.name}({call.arguments})", result) for call, result in self.answers(step))
-        return "".join(
-            wording.step_line(result.position, "", " ".join(called.split()), "") for called, result in answers
-        )
+    def plan_line(self, step: int, *, shows_refs: bool) -> str:
+        """A line for each call of the step, with the whole of its arguments."""
+        return written(whole_call_lines(self.answers(step)), shows_refs=shows_refs)
 
     def plans(self, end: int) -> list[int]:
-        """The latest step before step `end` of each tool that keeps a plan or a to-do list."""
-        transcript, stop = self._transcript, self.start(end)
-        results = (entries for name, entries in transcript.by_tool.items() if _PLAN_TOOL.search(name))
-        latest = (entries[place - 1] for entries in results if (place := bisect_left(entries, stop)))
-        return sorted({bisect_left(transcript.calls, entry) - 1 for entry in latest}, reverse=True)
+        """The latest step before step `end` of each tool that keeps a plan or a to-do list, the newest first."""
+        transcript = self._transcript
+        stop = self.start(end)
+        latest = set()
+        for name, results in transcript.by_tool.items():
+            earlier = bisect_left(results, stop)
+            if earlier and _PLAN_TOOL.search(name):
+                latest.add(bisect_left(transcript.calls, results[earlier - 1]) - 1)
+        return sorted(latest, reverse=True)
 
-
-def _in_brief(arguments: str) -> str:
-    """Short values are whole, and long ones share the rest."""
-    size = characters_for(tuning.ARGUMENT_TOKENS, arguments)
-    if not isinstance(data := parsed(arguments), dict):
-        return one_line(arguments, max(size, _LEAST_VALUE))
-    texts = {key: item if isinstance(item, str) else compact(item) for key, item in islice(data.items(), _MOST_VALUES)}
-    shares = fair_shares(list(map(len, texts.values())), size)
-    parts = zip(texts.items(), shares, strict=True)
-    return ", ".join(f"{one_line(key, 32)}={one_line(text, max(share, _LEAST_VALUE))}" for (key, text), share in parts)
+    def _asking(self, step: int) -> Message:
+        """The message with the step's calls."""
+        return self._transcript.shown[self._transcript.calls[step]]

@@ -15,6 +15,7 @@ from mosaic.compiler.section import Section
 from mosaic.compiler.sections.pinned import PinnedSection
 from mosaic.compiler.sections.question import QuestionSection
 from mosaic.compiler.sections.tool_loop import ToolLoopSection, headroom
+from mosaic.compiler.shorten import without_refs
 from mosaic.compiler.wire.repair import Entry
 
 if TYPE_CHECKING:
@@ -61,6 +62,9 @@ class HistorySection(Section):
             )
         )
         self._entries = self.window.entries(self.inputs.transcript)  # now, since later requests change the transcript
+        is_cut = self.window.partial or self.window.mask_end > self.window.start
+        if is_cut and not self.inputs.shows_refs:
+            self._entries = list(map(without_refs, self._entries))
         return self.arrangement.cost
 
     def write(self, layout: Layout) -> int:
@@ -124,6 +128,10 @@ class HistorySection(Section):
         start = self.window.start
         seams = transcript.seams
         cost = cost_from(transcript, start, self.window.mask_end)
+        count = self.inputs.meter.message
+        for counted, sent in zip(transcript.masked[start : self.window.mask_end], self._sent, strict=False):
+            if sent is not counted:  # it has lost its ref
+                cost += count(sent.message) - count(counted.message)
         for seam in seams[bisect_left(seams, start) :]:
             if transcript.shown[seam - 1].role == "tool":  # the transcript has counted a filler here; the layout will
                 cost -= self.inputs.meter.message(wording.NO_REPLY)

@@ -11,7 +11,8 @@ from typing import TYPE_CHECKING
 from mosaic import tuning
 from mosaic.compiler.history.summary import NO_SUMMARY, ShownSummary, reaches_into_loop, show_summary, summary_demand
 from mosaic.compiler.inputs import Inputs
-from mosaic.compiler.loop.older_steps import OlderSteps, OlderStepsFitter, cost_of, fitted_step
+from mosaic.compiler.loop.older_steps import OlderStepsFitter, cost_of, fitted_step
+from mosaic.compiler.loop.step_notes import OlderSteps
 from mosaic.compiler.loop.steps import Steps
 from mosaic.compiler.reporting.report import Item
 from mosaic.compiler.section import Section, message_item, quote_items
@@ -156,7 +157,16 @@ class ToolLoopSection(Section):
             bulk = min(max(int(room * tuning.BULK_SHARE), least), most)
             return OlderStepsFitter(inputs, end, bulk).fit(older_room, summary_text, summary.room)
 
-        key = (end, room, older_room, summary_text, summary.room, inputs.query, inputs.options.recall)
+        key = (
+            end,
+            room,
+            older_room,
+            summary_text,
+            summary.room,
+            inputs.query,
+            inputs.options.recall,
+            inputs.shows_refs,
+        )
         self.older = steps.remembered(key, steps.start(end), fit_older)
         return [*loop.entries[: self._steps_start], *self.older.entries, *loop.entries[steps.start(end) :]]
 
