@@ -119,7 +119,8 @@ class MosaicMemory(BaseMemory):
         if not given:
             return []
         keys = [self.input_key] if self.input_key else ["input", "question", "query"]
-        return input_messages(given[input_key_of(given, keys, "input_key")])
+        messages = input_messages(given[input_key_of(given, keys, "input_key")])
+        return [message for message in messages if message.type != "system"]  # system text is for one call
 
     async def _history(self, io: Io, inputs: dict[str, Any]) -> str | list[BaseMessage]:
         asked = [read_message(message) for message in self._asked(inputs)[-1:]]

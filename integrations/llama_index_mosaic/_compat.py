@@ -58,10 +58,18 @@ def blocks_event_loop(retriever: BaseRetriever) -> bool:
     return type(retriever)._aretrieve is BaseRetriever._aretrieve
 
 
-async def agent_response(agent: FunctionAgent, ctx: Any, messages: list[ChatMessage], tools: Any) -> ChatResponse:
-    """One model call as the stock agent makes it, with its events."""
+async def agent_response(
+    agent: FunctionAgent, ctx: Any, messages: list[ChatMessage], tools: Any, on_event: Callable[[Any], None]
+) -> ChatResponse:
+    """One model call as the stock agent makes it. `on_event` is shown each event that it writes to the stream."""
+
+    def write(event: Any) -> None:
+        on_event(event)
+        ctx.write_event_to_stream(event)
+
     if agent.streaming:
-        return await agent._get_streaming_response(ctx, messages, tools)
+        watched: Any = _Overlay(ctx, write_event_to_stream=write)
+        return await agent._get_streaming_response(watched, messages, tools)
     return await agent._get_response(messages, tools)
 
 

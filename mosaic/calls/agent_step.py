@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import math
 from collections.abc import Mapping, Sequence
 from dataclasses import replace
 from typing import Any, Self
@@ -15,6 +16,7 @@ from mosaic.compiler.inputs import plain_message
 from mosaic.compiler.request import Request
 from mosaic.counting.meter import meter_for
 from mosaic.errors import BudgetError
+from mosaic.values.messages import Message
 
 
 class AgentStep(ModelCall):
@@ -35,6 +37,22 @@ class AgentStep(ModelCall):
 
     history_tools = True
     offered: Sequence[Mapping[str, Any]] = ()
+
+    def tokens_of(self, messages: Sequence[Message] = (), tools: Sequence[Mapping[str, Any]] = ()) -> int:
+        """Count parts of a request as the fitted one was counted, to learn what a framework has added to it since.
+
+        Args:
+            messages: Any messages.
+            tools: The schemas of a request's tools.
+
+        Returns:
+            Their tokens.
+        """
+        inputs = self.prompt._inputs
+        raw = sum(map(inputs.meter.message, messages))
+        if tools:
+            raw += inputs.meter.overhead(tools, None, True)
+        return math.ceil(raw * inputs.margin)
 
     def _request_to(self, model: Model) -> Request:
         request = super()._request_to(model)

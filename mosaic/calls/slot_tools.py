@@ -33,9 +33,6 @@ class SlotTool:
         InputError: If the slot is internal.
     """
 
-    SAVED = wording.SAVED
-    NOT_SAVED = wording.NOT_SAVED
-
     def __init__(self, slot: Slot[Any], name: str | None, description: str | None, writer: str) -> None:
         if checked_slot(slot).persistence == "internal":
             raise InputError(f"Slot {slot.name!r} is internal, and a call would show its value. Use another slot.")

@@ -161,6 +161,7 @@ class Frame:
         whole_chunks: Whether knowledge is sent whole and in order, as far as it fits, since further calls will send
             the rest.
         held_back: Tokens to leave free for what the caller will add.
+        replaces_system: Whether the call has brought system text of its own, so that the chat's is not sent.
     """
 
     before: Sequence[Message] = ()
@@ -170,6 +171,7 @@ class Frame:
     question_follows: bool = False
     whole_chunks: bool = False
     held_back: int = 0
+    replaces_system: bool = False
 
 
 NO_FRAME = Frame()

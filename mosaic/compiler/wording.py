@@ -42,7 +42,6 @@ CONDENSING = (
     "Rewrite the last message as a search query that stands alone, in its own language. Reply with the query alone."
 )
 SAVED = "Saved."
-NOT_SAVED = "Not saved after all, since the run stopped before its end."
 
 STATE = ("<chat_state>\n", "</chat_state>\n")
 RECALL = (

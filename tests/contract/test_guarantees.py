@@ -8,7 +8,7 @@ import pytest
 
 from mosaic import InputError, Slot, current_context, define_lens
 from tests.contract.chats import say, talk, texts, through
-from tests.contract.drivers import ALL, FULL, SEE_QUESTION, STORED
+from tests.contract.drivers import AGENTS, ALL, CHAINS, FULL, SEE_QUESTION, STORED
 from tests.llama_index_adapter.support import HashEmbedding, prose
 
 PRODUCT = Slot("product", str)
@@ -54,7 +54,7 @@ async def test_slots_last_and_an_internal_one_is_never_sent(make, provider):
     assert driver.context().get(TOKEN) == "hunter2"
 
 
-@through(FULL)
+@through(CHAINS)
 async def test_a_failed_turn_stores_no_slot_and_spoils_nothing(make, provider):
     def step():
         current_context().set(PRODUCT, "lost")
@@ -67,6 +67,26 @@ async def test_a_failed_turn_stores_no_slot_and_spoils_nothing(make, provider):
     driver.step, provider.fails = lambda: None, None
     await driver.ask("Again")
     assert "lost" not in provider.requests[-1].text
+
+
+@through(AGENTS)
+@pytest.mark.parametrize("stream", [False, True])
+async def test_a_run_that_fails_after_a_tool_keeps_its_result_and_its_writes(make, provider, stream):
+    def step():
+        current_context().set(PRODUCT, "MX-500")
+        provider.fails = bool
+        return "Refunded."
+
+    driver = make(step=step)
+    with pytest.raises(openai.InternalServerError):
+        await driver.ask("use step", stream=stream)
+    provider.fails = None
+    await driver.ask("And now?")
+    assert ("Refunded." in provider.requests[-1].text, "MX-500" in provider.requests[-1].text) == (True, True)
+    assert (texts(driver.context())[:4], driver.context().get(PRODUCT)) == (
+        ["use step", "", "Refunded.", "And now?"],
+        "MX-500",
+    )
 
 
 @through(STORED)

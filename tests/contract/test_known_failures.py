@@ -223,7 +223,7 @@ class TestAtomicity:
         await driver.ask("use step")
         assert driver.context().get(COUNT) == 3
 
-    @through(FULL)
+    @through(CHAINS)
     async def test_a_retried_step_and_a_retried_turn_add_one_item(self, make, provider):
         def step():
             for fails in (True, True, False):

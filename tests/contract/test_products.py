@@ -4,7 +4,7 @@ import asyncio
 
 import pytest
 from langchain.agents import create_agent
-from langchain_core.messages import HumanMessage
+from langchain_core.messages import HumanMessage, ToolMessage
 from langchain_core.runnables import RunnableLambda
 from langgraph.checkpoint.memory import InMemorySaver
 from llama_index.core.chat_engine import SimpleChatEngine
@@ -12,7 +12,7 @@ from llama_index.core.llms import ChatMessage
 
 from langchain_mosaic import MosaicMiddleware, slot_tool, to_langchain, with_memory
 from llama_index_mosaic import MosaicAgent, MosaicChatEngine, MosaicMemory
-from mosaic import InputError, Message, Store
+from mosaic import InputError, Message, Store, ToolCall
 from tests.compiler.chats import reply, user
 from tests.langchain_adapter.fakes import ALICE, PROMPT, Model, calls, openai
 from tests.llama_index_adapter import support as llama
@@ -75,7 +75,7 @@ def test_an_agents_thread_and_its_users_slots_are_in_the_store():
 
 CHAT = [say(f"{say.__name__} number {n}.") for n in range(50) for say in (user, reply)]
 GREETING = reply("Hello! How can I help?")
-REFORMATTED = [user(" User  number 49\n"), reply("**Reply** number 49")]
+RESPACED = [user(" user  number 49.\n"), reply("reply number 49. ")]
 
 
 def sent_to_engine(store, history):
@@ -102,7 +102,7 @@ def store():
 
 
 @pytest.mark.parametrize("send", [sent_to_engine, sent_to_memory, sent_to_chain])
-@pytest.mark.parametrize("history", [[], CHAT, CHAT[-2:], [GREETING, *CHAT[-2:]], [*CHAT[:2], *CHAT[-4:]], REFORMATTED])
+@pytest.mark.parametrize("history", [[], CHAT, CHAT[-2:], [GREETING, *CHAT[-2:]], [*CHAT[:2], *CHAT[-4:]], RESPACED])
 def test_a_history_that_overlaps_the_end_only_adds_what_is_new(store, send, history):
     send(store, history)
     assert texts(store.load("alice")) == [*(message.content for message in CHAT), "New.", "All is well."]
@@ -122,6 +122,43 @@ def test_a_history_that_departs_rewinds_the_chat_and_loses_nothing(store, send, 
     assert texts(store.load("alice")) == [*(message.content for message in history), "New.", "All is well."]
     assert store.load("alice").turn_count == len(history) // 2
     assert [texts(version) for version in store.versions("alice")] == [[message.content for message in CHAT]]
+
+
+@pytest.mark.parametrize("send", [sent_to_engine, sent_to_memory, sent_to_chain])
+@pytest.mark.parametrize(
+    "history",
+    [
+        [user("Another"), reply("chat")],
+        [CHAT[-2], reply("**Reply** number 49")],
+        [CHAT[0], reply("Another reply to the same first question.")],
+        [user("A summary of the chat."), *CHAT[-3:]],
+        [*CHAT[:2], *CHAT[-6:-2]],
+    ],
+    ids=["another chat", "reformatted", "the same start", "a summary", "a gap and an early stop"],
+)
+def test_a_history_whose_place_is_unclear_is_refused(store, send, history):
+    with pytest.raises(InputError, match="with_limit"):
+        send(store, history)
+    assert (len(store.load("alice").all_messages()), store.versions("alice")) == (100, [])
+
+
+@pytest.mark.parametrize("send", [sent_to_engine, sent_to_memory, sent_to_chain])
+@pytest.mark.parametrize("kept", [2, 4])
+def test_a_client_that_has_no_tool_steps_displaces_none(send, kept):
+    steps = [Message("assistant", tool_calls=[ToolCall("1", "look")]), Message("tool", "Seen", tool_call_id="1")]
+    with (store := Store()).turn("alice") as context:
+        context.add_messages([CHAT[0], *steps, *CHAT[1:4]])
+    send(store, CHAT[:kept])
+    assert texts(store.load("alice"))[2:-2] == ["Seen", *(message.content for message in CHAT[1:kept])]
+
+
+def test_a_reviewers_edit_of_a_call_reaches_the_model():
+    chain = with_memory(model := Model(script=[calls("refund", amount=900)]), limit=500)
+    question = HumanMessage("Refund me.", id="q")
+    proposed = chain.invoke([question], ALICE)
+    edited = proposed.model_copy(update={"tool_calls": calls("refund", amount=9).tool_calls})
+    chain.invoke([question, edited, ToolMessage("Done", tool_call_id="refund-0")], ALICE)
+    assert [message.tool_calls[0]["args"] for message in model.requests[-1] if message.type == "ai"] == [{"amount": 9}]
 
 
 def test_a_question_with_a_stored_id_takes_its_place():

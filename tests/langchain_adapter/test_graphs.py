@@ -91,7 +91,7 @@ def test_the_model_writes_a_slot_and_learns_of_a_bad_value(provider):
 
 
 @pytest.mark.parametrize("resumes", [False, True])
-def test_the_model_is_told_if_a_failed_run_lost_what_it_had_saved(resumes):
+def test_what_the_model_was_told_is_saved_outlasts_a_failed_run(resumes):
     city, tier = Slot("city", str), Slot("tier", str)
     script = [calling("set_tier", value="gold"), "Done.", calling("set_city", value="Oslo"), RuntimeError("down")]
     agent = agent_of(model := Model(script=script), [slot_tool(city), slot_tool(tier)])
@@ -100,7 +100,7 @@ def test_the_model_is_told_if_a_failed_run_lost_what_it_had_saved(resumes):
         ask(agent)
     agent.invoke(None, THREAD) if resumes else ask(agent)
     results = [content.split()[0] for kind, content in model.sent if kind == "tool"]
-    assert (results, chat_of(agent).get(city)) == ((["Saved."] * 2, "Oslo") if resumes else (["Saved.", "Not"], None))
+    assert (results, chat_of(agent).get(city)) == (["Saved."] * 2, "Oslo")
 
 
 def test_the_to_do_list_stays():

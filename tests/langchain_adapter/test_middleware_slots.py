@@ -64,14 +64,14 @@ async def test_parallel_tools_all_land_even_on_one_slot(way):
     assert (chat_of(agent).get(NOTES), chat_of(agent).get(PLAN)) == (["race"] * 3, "platinum")
 
 
-def test_a_failed_run_commits_nothing_and_the_next_request_is_whole():
+def test_a_failed_runs_writes_stay_with_its_results_and_the_next_request_is_whole():
     model = Model(script=[calls("upgrade"), calls("crash")])
     agent = agent_of(model)
     with pytest.raises(RuntimeError):
         ask(agent)
     assert chat_of(agent).get(PLAN) is None
     ask(agent, "again")
-    assert (chat_of(agent).get(PLAN), "platinum" in model.text) == (None, False)
+    assert (chat_of(agent).get(PLAN), "platinum" in model.text, "glad" in model.text) == ("platinum", True, False)
     assert [kind for kind, _ in model.sent] == ["human", "ai", "tool", "ai", "tool", "ai", "human"]
 
 
@@ -117,7 +117,7 @@ def test_an_update_beside_an_interrupted_one_lands_or_is_a_conflict():
     with pytest.raises(ConflictError, match="notes"):
         agent_of(Model(), saver=saver).invoke(Command(resume="yes"), other)
     ask(agent, config=other)
-    assert chat_of(agent, other).get(NOTES) is None
+    assert chat_of(agent, other).get(NOTES) == ["jot"]
 
 
 def test_replaying_a_step_does_not_write_twice():
@@ -147,7 +147,7 @@ def test_a_tool_that_reports_an_error_writes_nothing_and_one_that_returns_a_comm
     assert chat_of(agent).get(NOTES) == ["command"]
 
 
-def test_a_run_that_other_middleware_fails_at_its_end_commits_nothing():
+def test_a_run_that_other_middleware_fails_at_its_end_keeps_its_writes_for_the_next():
     @after_agent
     def guard(state, runtime):
         if state["messages"][-1].text == "rude":
@@ -158,7 +158,7 @@ def test_a_run_that_other_middleware_fails_at_its_end_commits_nothing():
         ask(agent)
     assert chat_of(agent).get(PLAN) is None
     ask(agent, "again")
-    assert (chat_of(agent).get(PLAN), chat_of(agent).get(NOTES)) == (None, ["jot"])
+    assert (chat_of(agent).get(PLAN), chat_of(agent).get(NOTES)) == ("platinum", ["jot"])
 
 
 def test_a_run_that_is_interrupted_at_its_end_commits_when_it_is_resumed():

@@ -88,7 +88,9 @@ def test_a_streamed_reply_with_thinking_is_stored_as_an_unstreamed_one(provider)
 def test_a_later_system_message_reaches_claude_as_a_note(provider):
     chain = with_memory(PROMPT | anthropic(provider), limit=3000)
     chain.invoke("hi", ALICE)
-    chain.invoke([SystemMessage("The user is a child."), ("user", "why?")], ALICE)
+    with chain.store.turn("alice") as context:
+        context.add_message("system", "The user is a child.")
+        chain.invoke("why?", ALICE)
     assert (provider.refusals, "The user is a child." in provider.requests[-1].turns[-1].text) == ([], True)
 
 

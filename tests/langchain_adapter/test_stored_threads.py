@@ -214,12 +214,20 @@ def test_an_agent_does_not_guess_between_its_own_id_and_a_graphs():
 
 @pytest.mark.parametrize("is_constant", [False, True])
 @pytest.mark.parametrize("kinds", [[SystemMessage], [AIMessage], [SystemMessage, AIMessage]])
-def test_what_comes_before_every_question_is_stored_once(kinds, is_constant):
+def test_a_greeting_before_every_question_is_stored_once_and_system_text_never(kinds, is_constant):
     store, model, constant = Store(), Model(respond=lambda _: "Ok"), [kind(kind.__name__) for kind in kinds]
     for question in ("One", "Two", "Three"):
         preamble = constant if is_constant else [kind(kind.__name__) for kind in kinds]
         agent(model, store).invoke({"messages": [*preamble, HumanMessage(question)]}, ANA)
-    assert texts(store) == [*(kind.__name__ for kind in kinds), "One", "Ok", "Two", "Ok", "Three", "Ok"]
+    assert texts(store) == [
+        *(kind.__name__ for kind in kinds if kind is AIMessage),
+        "One",
+        "Ok",
+        "Two",
+        "Ok",
+        "Three",
+        "Ok",
+    ]
     assert ("One" in model.text, model.text.count("Message")) == (True, len(kinds))
 
 
@@ -234,7 +242,7 @@ def test_what_is_added_to_the_chat_during_a_run_stays(saver):
     store, model = Store(), Model(script=["Ok", calls("look"), "Done", "Bye"])
     for question in ("One", "Two", "Three"):
         agent(model, store, saver, [look]).invoke({"messages": [question]}, ANA)
-    assert texts(store) == ["One", "Ok", "Meanwhile", "Noted", "Two", "", "Seen", "Done", "Three", "Bye"]
+    assert texts(store) == ["One", "Ok", "Two", "Meanwhile", "Noted", "", "Seen", "Done", "Three", "Bye"]
     assert model.text.count("Meanwhile") == 1
 
 

@@ -8,7 +8,7 @@ from concurrent.futures import ThreadPoolExecutor
 
 import pytest
 from langchain_core.callbacks import BaseCallbackHandler
-from langchain_core.messages import HumanMessage, SystemMessage, ToolMessage
+from langchain_core.messages import ToolMessage
 from langchain_core.output_parsers import StrOutputParser
 from langchain_core.runnables import RunnableLambda, RunnablePassthrough
 from langchain_core.tracers.run_collector import RunCollectorCallbackHandler
@@ -16,6 +16,7 @@ from langchain_core.tracers.run_collector import RunCollectorCallbackHandler
 from langchain_mosaic import with_memory
 from mosaic import ContextManager, InputError, Slot, Store, TransactionError, current_context, define_lens
 from tests.langchain_adapter.fakes import ALICE, PROMPT, THREAD, Model, calls, stored
+from tests.support.waiting import await_until
 
 NOTES = Slot("notes", list[str])
 EXCHANGE = [("user", "hi"), ("assistant", "All is well.")]
@@ -66,15 +67,15 @@ async def test_an_error_leaves_nothing(way):
     assert chain.store.chats() == []
 
 
-@pytest.mark.parametrize("way", ["ainvoke", "astream"])
-async def test_a_cancellation_leaves_nothing(way):
+@pytest.mark.parametrize(("way", "keeps"), [("ainvoke", True), ("astream", False)])
+async def test_a_cancellation_leaves_nothing_unless_it_stops_a_stream_that_is_kept(way, keeps):
     started = asyncio.Event()
 
     async def hang(value):
         started.set()
         await asyncio.Event().wait()
 
-    chain = with_memory(note | PROMPT | Model() | hang, limit=500)
+    chain = with_memory(note | PROMPT | Model() | hang, limit=500, keep_stopped=keeps)
     task = asyncio.create_task(call(way, chain))
     await started.wait()
     task.cancel()
@@ -83,14 +84,14 @@ async def test_a_cancellation_leaves_nothing(way):
     assert chain.store.chats() == []
 
 
-def test_an_abandoned_stream_leaves_nothing_and_its_turn_is_not_the_consumers():
+def test_a_stopped_stream_is_stored_and_its_turn_is_not_the_consumers():
     chain = with_memory(note | PROMPT | Model() | StrOutputParser(), limit=500)
     chunks = chain.stream("hi", ALICE)
     assert next(chunks) == "All i"
     with pytest.raises(TransactionError):
         current_context()
     chunks.close()
-    assert chain.store.chats() == []
+    assert stored(chain) == [("user", "hi"), ("assistant", "All i")]
 
 
 async def test_a_bare_break_in_astream_does_not_hold_up_the_next_turn():
@@ -99,8 +100,9 @@ async def test_a_bare_break_in_astream_does_not_hold_up_the_next_turn():
     async for _ in chunks:
         break
     await chain.ainvoke("hi", ALICE)
-    await chunks.aclose()
     assert stored(chain) == EXCHANGE
+    await chunks.aclose()
+    await await_until(lambda: ("user", "abandoned") in stored(chain))
 
 
 def test_a_step_after_the_wrapper_reads_an_abandoned_stream_to_its_end():
@@ -155,13 +157,6 @@ def test_tool_results_continue_the_turn():
     chain.invoke({"input": [ToolMessage("seen", tool_call_id="look-0")]}, ALICE)
     assert [kind for kind, _ in model.sent] == ["system", "human", "ai", "tool"]
     assert [message.turn for message in chain.store.load("alice").all_messages()] == [0, 0, 0, 0]
-
-
-def test_system_text_that_every_call_repeats_is_stored_once():
-    chain = with_memory(Model(), limit=500)
-    for _ in range(2):
-        chain.invoke([SystemMessage("Rules"), HumanMessage("hi")], ALICE)
-    assert stored(chain) == [("system", "Rules"), *EXCHANGE * 2]
 
 
 @pytest.mark.parametrize("config", [None, ALICE])

@@ -115,26 +115,32 @@ async def test_a_reused_context_remembers_with_no_set_up(provider):
     assert len(provider.requests[-1].turns) == 3
 
 
-async def test_a_failed_run_leaves_nothing_in_a_reused_context(provider):
+async def test_a_run_that_is_out_of_steps_keeps_those_that_ran(provider):
     provider.script = calls("add", 2)
     agent, memory = MosaicAgent(tools=[add], llm=openai(provider)), MosaicMemory()
     ctx = Context(agent)
     await ctx.store.set("max_iterations", 2)
     with pytest.raises(WorkflowRuntimeError):
-        await agent.run("Lost", memory=memory, ctx=ctx)
+        await agent.run("First", memory=memory, ctx=ctx)
     await agent.run("Kept", ctx=ctx)
-    assert provider.requests[-1].text == "Kept"
-    assert (roles(memory.context), memory.context.get(CART)) == (["user", "assistant"], None)
+    assert "Added." in provider.requests[-1].text
+    assert (roles(memory.context), memory.context.get(CART)) == (
+        ["user", "assistant", "tool", "user", "assistant"],
+        ["p0"],
+    )
 
 
-async def test_a_failed_run_in_an_agent_workflow_stages_nothing_for_the_next(provider):
+async def test_an_agent_workflow_that_is_out_of_steps_keeps_those_that_ran(provider):
     provider.script = calls("add", 2)
     workflow, memory = AgentWorkflow([MosaicAgent(tools=[add], llm=openai(provider))]), MosaicMemory()
     ctx = Context(workflow)
     with pytest.raises(WorkflowRuntimeError):
         await workflow.run("Again", memory=memory, ctx=ctx, max_iterations=2)
     await workflow.run("Again", ctx=ctx)
-    assert (roles(memory.context), memory.context.get(CART)) == (["user", "user", "assistant"], None)
+    assert (roles(memory.context), memory.context.get(CART)) == (
+        ["user", "assistant", "tool", "user", "assistant"],
+        ["p0"],
+    )
 
 
 async def test_the_last_call_of_a_run_that_is_out_of_steps_fits_too(provider):

@@ -71,16 +71,17 @@ def test_a_stream_is_stored_by_its_reader_at_its_end(engine, store):
     assert len(engine.chat_history) == 2
 
 
-async def test_streams_that_are_abandoned_leave_nothing(engine, store):
+async def test_a_stream_is_stored_when_its_reader_leaves_though_the_response_lives_on(engine, store):
     engine.stream_chat("Never read")
-    tokens = engine.stream_chat("Closed").response_gen
-    next(tokens)
-    tokens.close()
-    async for _ in (await engine.astream_chat("Broken off")).async_response_gen():
+    response = engine.stream_chat("Closed")
+    for _ in response.response_gen:
         break
-    assert store.chats() == []
-    engine.chat("Kept")
-    assert (stored(store.load("a")), store.load("a").get(ASKED)) == (["Kept", "All is well."], 1)
+    assert stored(store.load("a")) == ["Closed", "All is"]
+    response = await engine.astream_chat("Broken off")
+    tokens = response.async_response_gen()
+    await anext(tokens)
+    await tokens.aclose()
+    assert stored(store.load("a"))[2:] == ["Broken off", "All is"]
 
 
 async def test_streams_that_fail_leave_nothing(engine, store):
@@ -95,13 +96,14 @@ async def test_streams_that_fail_leave_nothing(engine, store):
 
 def test_chat_history_is_part_of_the_turn(engine):
     engine.chat("First")
+    edited = [engine.chat_history[0], *small_talk(1, words=0)[1:]]
     engine._llm.error = ConnectionError()
     with pytest.raises(ConnectionError):
-        engine.chat("Lost", chat_history=small_talk(1))
+        engine.chat("Lost", chat_history=edited)
     assert texts(engine.chat_history) == ["First", "All is well."]
-    engine.chat("Second", chat_history=small_talk(1, words=0))
+    engine.chat("Second", chat_history=edited)
     turns = [(message.content, message.turn) for message in engine.memory.context.all_messages()]
-    assert turns == [("Q0 ", 0), ("A0 ", 0), ("Second", 1), ("All is well.", 1)]
+    assert turns == [("First", 0), ("A0 ", 0), ("Second", 1), ("All is well.", 1)]
 
 
 def test_a_streamed_reply_with_reasoning_is_the_same_record():

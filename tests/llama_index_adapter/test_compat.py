@@ -30,7 +30,8 @@ def test_a_retriever_without_an_async_search_is_recognized():
 
 async def test_the_stock_agent_makes_a_model_call_and_reads_its_memory_through_the_store(provider):
     agent = FunctionAgent(llm=openai(provider), streaming=False)
-    assert "all is well" in (await _compat.agent_response(agent, Context(agent), [user("Hi")], [])).message.content
+    response = await _compat.agent_response(agent, Context(agent), [user("Hi")], [], on_event=[].append)
+    assert "all is well" in response.message.content
     for step in (FunctionAgent.parse_agent_output, FunctionAgent.aggregate_tool_results):
         assert 'ctx.store.get("memory")' in inspect.getsource(step)
 

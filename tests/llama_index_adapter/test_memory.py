@@ -1,10 +1,12 @@
 import copy
+import inspect
 import itertools
 
 import pytest
 from llama_index.core.agent.workflow import AgentWorkflow, FunctionAgent, ReActAgent
 from llama_index.core.base.llms.types import ChatMessage
 from llama_index.core.chat_engine import CondensePlusContextChatEngine, ContextChatEngine, SimpleChatEngine
+from llama_index.core.memory import ChatMemoryBuffer, ChatSummaryMemoryBuffer, Memory
 
 from llama_index_mosaic import KnowledgeFeed, MosaicMemory
 from mosaic import BudgetError, ContextManager, InputError, Slot, Store, TransactionError
@@ -257,13 +259,36 @@ async def test_embeddings_and_summaries_survive_a_restart(tmp_path, put_first, i
         ({"token_limit": -1}, "whole number"),
         ({"session_id": " "}, "not blank"),
         ({"memory_blocks": ["facts"]}, "memory blocks"),
-        ({"token_flush_size": 9}, "Unknown key"),
+        ({"flush_size": 9}, "Unknown key"),
+        ({"async_database_uri": "sqlite+aiosqlite://"}, "store=mosaic.Store"),
+        ({"chat_store_key": "a"}, "session_id="),
         ({"limit": 100}, "token_limit"),
     ],
 )
 def test_bad_arguments(keywords, cause):
     with pytest.raises(InputError, match=cause):
         MosaicMemory.from_defaults(**keywords)
+
+
+@pytest.mark.parametrize("stock", [Memory, ChatMemoryBuffer, ChatSummaryMemoryBuffer])
+def test_each_argument_of_a_stock_memory_works_or_names_its_replacement(stock):
+    for name, parameter in inspect.signature(stock.from_defaults).parameters.items():
+        if parameter.kind is not parameter.VAR_KEYWORD:
+            try:
+                MosaicMemory.from_defaults(**{name: parameter.default})
+            except InputError as error:
+                cause = str(error)
+            else:
+                continue
+            assert cause.startswith(f"MosaicMemory has no {name}=. Pass ")
+    with pytest.raises(InputError, match="by name"):
+        MosaicMemory.from_defaults("a")
+
+
+def test_a_stock_memorys_tokenizer_counts():
+    history = small_talk(20, words=3)
+    by_letter = MosaicMemory.from_defaults(token_limit=400, chat_history=history, tokenizer_fn=list, token_flush_size=9)
+    assert len("".join(texts(by_letter.get()))) < 400 < len("".join(texts(history)))
 
 
 class TestSet:
@@ -347,7 +372,8 @@ class TestSet:
     def test_new_system_text_before_a_view_changes_only_the_system_text(self, memory):
         before = stored(memory.context)
         memory.set([ChatMessage(role="system", content="Be kind."), *memory.get()[1:]])
-        assert stored(memory.context) == ["Be kind.", *before[1:]]
+        assert (texts(memory.get_all()), memory.get()[0].content) == (["Be kind.", *before[1:]], "Be kind.")
+        assert stored(memory.context) == before
 
     def test_a_filtered_view_loses_nothing(self):
         lens = {"messages": {"filter": lambda message: message.role == "user", "max_chars": 10}}
@@ -369,12 +395,13 @@ class TestSet:
         after = memory.context.all_messages()
         assert [(m.content, m.timestamp) for m in after] == [(m.content, m.timestamp) for m in before[:-2]]
 
-    def test_an_edit_and_another_chat_replace(self, memory):
+    def test_an_edit_replaces_and_another_chat_is_refused(self, memory):
         edited = memory.get_all()
         edited[1] = user("My locker code is [removed].")
-        for given in (edited, [user("New"), assistant("Chat")]):
-            memory.set(given)
-            assert memory.get_all() == given
+        memory.set(edited)
+        with pytest.raises(InputError, match="with_limit"):
+            memory.set([user("New"), assistant("Chat")])
+        assert memory.get_all() == edited
 
     async def test_reset_deletes_the_messages_and_keeps_the_slots(self, memory):
         memory.get()

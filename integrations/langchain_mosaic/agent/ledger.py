@@ -3,20 +3,24 @@
 It is JSON, and changes only by deltas. Released checkpoints have these keys:
 
 - `slots`, `pins`: what finished runs have committed.
-- `staged`: the running turn's changes. A new run clears them and a finished run commits them, so an interrupted run
-  goes on. Each names the message that it came `after`, and the tool's `call` that made it.
+- `staged`: the running turn's changes. They are committed when its run ends or the next one starts, so an interrupted
+  run goes on. Each names the message that it came `after`, and the tool's `call` or the model's `reply` that made it.
 - `question`: the id of the user message that the staged changes belong to.
 - `commit`: the delta that ends a run. It waits here until the graph ends, since later hooks may still fail the run.
+- `kept`, `first_input`: what a store has been given of the thread, and the run's first user message.
+- `opened_by_input`: whether the thread's opening system text came with a run's input, and was not put there before.
+- `retrieves`: whether the run's next model call is to search for its question.
+- `added_later`: the tokens that later middleware added to the last request.
 - `summaries`, `demands`, `usage_ratios`: derived data.
 """
 
 from __future__ import annotations
 
-from collections.abc import Callable
+from contextlib import suppress
 from typing import Any
 
-from mosaic import ContextManager
-from mosaic.chat.changes import NextTurn, Pin, apply_changes
+from mosaic import ConflictError, ContextManager
+from mosaic.chat.changes import NextTurn, OnConflict, Pin, apply_changes
 from mosaic.chat.saved_changes import dump_portable_entry, load_change, load_portable_entry
 from mosaic.chat.snapshot import Record, dump_derived
 from mosaic.chat.state import ChatState
@@ -62,30 +66,32 @@ class Ledger:
         return {**self.record, **commit, "commit": None}
 
     def opening(self, question_id: str | None, slot_home: ContextManager | None) -> Record:
-        """Return the delta that starts a run: what a failed one staged is dropped, and turn-scoped values expire."""
+        """Return the delta that starts a run. Turn-scoped values and knowledge expire.
+
+        If the last run never ended, its tools' results are still in the thread, so what they wrote is kept too.
+        """
         if not (slot_home or self.has_writes):
             return {}
+        delta = {"commit": None, "question": question_id, "pins": self._pins_with_staged()}
+        if slot_home is None:
+            ended, _ = _applied_unless_overtaken(self._chat_of_slots(), self.staged_writes())
+            return {**delta, "staged": [], "slots": _dump_slots(NextTurn().apply(ended))}
+
+        home = state_of(slot_home)
         chat = NextTurn().apply(self._chat_of_slots())
-        if slot_home:  # a user's slot that the home lacks has been deleted
-            chat = chat._replace(slots={**chat.slots_of("chat"), **state_of(slot_home).slots})
-        return {"staged": [], "commit": None, "slots": _dump_slots(chat), "question": question_id}
+        # A user's slot that the home lacks has been deleted.
+        chat = chat._replace(slots={**chat.slots_of("chat"), **home.slots})
+        lasting = [w for w in self.staged_writes() if load_portable_entry(w["write"]).lifecycle != "turn-scoped"]
+        _, unstored = _applied_unless_overtaken(home, lasting, "fail")  # the home has the others, or a later value
+        return {**delta, "staged": unstored, "slots": _dump_slots(chat)}
 
-    def unfinished_writes(self) -> set[tuple[str, str | None]]:
-        """Return where a run that never ended wrote a slot: the ids of the message before, and of the tool's call."""
-        if self.committed():
-            return set()
-        return {(write["after"], write.get("call")) for write in self._staged_writes()}
-
-    def handed_on(self, question_id: str | None) -> Record:
-        """Return the delta that starts another agent's run from this ledger. A run that hands over has not failed."""
-        record = self.committed() or self.record
-        if record.get("question") == question_id:
-            return record
-        ledger = Ledger(record)
-        writes = [load_change(write) for write in ledger._staged_writes()]
-        ended = apply_changes(ledger._chat_of_slots(), writes, "merge")
-        slots = _dump_slots(NextTurn().apply(ended))
-        return {**record, "staged": [], "commit": None, "slots": slots, "question": question_id}
+    def handed_on(self, question_id: str | None, slot_home: ContextManager | None) -> Record:
+        """Return the delta that starts another agent's run from this ledger. In the same turn, the run goes on."""
+        ledger = Ledger(self.committed() or self.record)
+        is_same_turn = ledger.record.get("question") == question_id
+        if is_same_turn and (slot_home is None or ledger.record.get("staged")):
+            return ledger.record
+        return {**ledger.record, "question": question_id, **ledger.opening(question_id, slot_home)}
 
     def joined(self, other: Ledger) -> Ledger:
         """Return this ledger with the slots that another run of the same turn has written more often, or alone."""
@@ -100,26 +106,18 @@ class Ledger:
             return self
         return Ledger({**record, "slots": {**slots, **newer}})
 
-    def closing(
-        self, question_id: str | None, slot_home: ContextManager | None, final_state: Callable[[], ChatState]
-    ) -> Record:
-        """Return the delta that ends a run. With a `slot_home`, the run's slot writes are made there."""
-        if not self.has_writes:
-            return {}
-        if self.record.get("question") != question_id:  # the run never opened, so what is staged is a failed run's
+    def closing(self, question_id: str | None, slot_home: ContextManager | None, state: ChatState) -> Record:
+        """Return the delta that ends a run, whose chat is `state`. With a `slot_home`, its writes are made there."""
+        if (
+            self.record.get("question") != question_id
+        ):  # the run never opened, so what is staged waits for the next that does
             return {"commit": None}
-        state = final_state()
         if slot_home:
-            self.write_slots_to(slot_home)
+            resume_changes(slot_home, self.staged_writes())
             return {"slots": _dump_slots(state), "staged": [change for change in self._staged if "slot" not in change]}
         demands = dump_derived(NextTurn().apply(state).derived)["demands"]
-        new_pins = {change["pin"]: change["pinned"] for change in self._staged if "pin" in change}
-        pins = {**self.record.get("pins", {}), **new_pins}
+        pins = self._pins_with_staged()
         return {"commit": {"staged": [], "slots": _dump_slots(state), "demands": demands, "pins": pins}}
-
-    def write_slots_to(self, slot_home: ContextManager) -> None:
-        """Make the run's slot writes in the chat that its slots came from."""
-        resume_changes(slot_home, self._staged_writes())
 
     def with_staged(self, chat: ChatState) -> ChatState:
         """Apply each staged change after the message that it followed, which other hooks may have moved or removed."""
@@ -142,11 +140,28 @@ class Ledger:
         """The staged changes, in the order of writing. Those of parallel tools arrive in the order of their calls."""
         return sorted(self.record.get("staged", ()), key=lambda change: change.get("write", {}).get("writeCount", 0))
 
-    def _staged_writes(self) -> list[Record]:
+    def staged_writes(self) -> list[Record]:
+        """Return the staged changes that write a slot."""
         return [change for change in self._staged if "slot" in change]
+
+    def _pins_with_staged(self) -> Record:
+        staged = {change["pin"]: change["pinned"] for change in self._staged if "pin" in change}
+        return {**self.record.get("pins", {}), **staged}
 
     def _chat_of_slots(self) -> ChatState:
         return ChatState.empty()._replace(slots=self.slots)
+
+
+def _applied_unless_overtaken(
+    chat: ChatState, writes: list[Record], on_conflict: OnConflict = "merge"
+) -> tuple[ChatState, list[Record]]:
+    """Return the chat after the writes, and those that were made. One that conflicts must not fail every later run."""
+    made = []
+    for write in writes:
+        with suppress(ConflictError):
+            chat = apply_changes(chat, [load_change(write)], on_conflict)
+            made.append(write)
+    return chat, made
 
 
 def _dump_slots(chat: ChatState) -> Record:

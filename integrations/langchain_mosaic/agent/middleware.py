@@ -4,8 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Awaitable, Callable, Mapping, Sequence
 from dataclasses import replace
-from functools import partial
-from typing import Any, Unpack, cast
+from typing import Any, NamedTuple, Unpack, cast
 
 from langchain.agents.middleware.types import (
     AgentMiddleware,
@@ -14,19 +13,18 @@ from langchain.agents.middleware.types import (
     ModelResponse,
     ToolCallRequest,
 )
-from langchain_core.messages import BaseMessage, HumanMessage, ToolMessage
+from langchain_core.messages import AIMessage, BaseMessage, HumanMessage, ToolMessage
 from langchain_core.runnables import ensure_config
-from langgraph.graph import add_messages
 from langgraph.runtime import Runtime
 from langgraph.types import Command, StateSnapshot
 
 from langchain_mosaic._compat import running_checkpointer
 from langchain_mosaic.agent.ledger import Ledger
 from langchain_mosaic.agent.mirror import Mirror, Mirrors, ToolCallIds, read_whole
-from langchain_mosaic.agent.model_call import AgentCall, model_of_request
+from langchain_mosaic.agent.model_call import AgentCall
 from langchain_mosaic.agent.nesting import ledger_of_earlier_node, note_namespace
-from langchain_mosaic.agent.stored_thread import StoredThread, with_lent, without_input
-from langchain_mosaic.agent.tools import corrected_results
+from langchain_mosaic.agent.stored_thread import StoredThread, without_input
+from langchain_mosaic.agent.system_text import note_opening, split_system_text
 from langchain_mosaic.agent.working_copy import WorkingCopy
 from langchain_mosaic.calls.runs import LENS_KEY, ActiveRun, current_run, entered, ids_in, lens_in
 from langchain_mosaic.checkpoint import (
@@ -36,11 +34,9 @@ from langchain_mosaic.checkpoint import (
     ledger_in,
     state_update,
 )
-from langchain_mosaic.conversion.messages import (
-    KEPT,
-)
+from langchain_mosaic.conversion.messages import KEPT, read_wording
 from langchain_mosaic.retrieval.feed import Feed, Sources
-from mosaic import ContextManager, HistoryTools, InputError, Store
+from mosaic import ContextManager, HistoryTools, InputError, Message, Store
 from mosaic.adapters import (
     Io,
     LensLike,
@@ -49,22 +45,35 @@ from mosaic.adapters import (
     awaiting,
     blocking,
     finish,
-    in_thread,
     running_context,
 )
 from mosaic.calls.retrieval import require_knowledge
 from mosaic.calls.session import is_in_a_tool
 from mosaic.lenses import as_lens
+from mosaic.turns.streams import WhenStopped
+from mosaic.turns.syncing import advance_to
 
 ModelResult = ModelResponse[Any] | ExtendedModelResponse[Any]
 ToolResult = ToolMessage | Command[Any]
+
+
+class _OpenedChat(NamedTuple):
+    """An agent's chat, as one hook sees it."""
+
+    chat: WorkingCopy
+    messages: Sequence[BaseMessage]
+    """The messages that `chat` was opened with."""
+    system: Sequence[Message]
+    """The system text that came with the agent's input."""
+    has_unstored_results: bool
+    """Whether the agent has a store, and its thread has tool results that the store lacks."""
 
 
 class MosaicMiddleware(AgentMiddleware[MosaicState, Any, Any]):
     """Middleware for `create_agent` that fits each model call into a limit, tool schemas included.
 
     The checkpoint keeps the whole chat, and tools read and write slots through `current_context()`. Put it last in
-    the list, so that it sees what other middleware adds. One object serves any number of threads.
+    the list, where it costs least. One object serves any number of threads.
 
     Args:
         limit: The most tokens in a request. By default it comes from the model's profile.
@@ -128,11 +137,11 @@ class MosaicMiddleware(AgentMiddleware[MosaicState, Any, Any]):
 
     def before_agent(self, state: MosaicState, runtime: Runtime[Any]) -> dict[str, Any]:
         """Begin a turn. LangChain calls this hook, and applies the update that it returns."""
-        return finish(self._start_run(blocking, state, runtime))
+        return finish(self._start_run(blocking, state))
 
     async def abefore_agent(self, state: MosaicState, runtime: Runtime[Any]) -> dict[str, Any]:
         """Begin a turn of an async run."""
-        return await self._start_run(awaiting, state, runtime)
+        return await self._start_run(awaiting, state)
 
     def after_agent(self, state: MosaicState, runtime: Runtime[Any]) -> dict[str, Any] | None:
         """Commit the turn. LangChain calls this hook, and applies the update that it returns."""
@@ -158,91 +167,115 @@ class MosaicMiddleware(AgentMiddleware[MosaicState, Any, Any]):
         """Run a tool of an async run with the chat as `current_context()`."""
         return await self._call_tool(awaiting, request, handler)
 
-    async def _start_run(self, io: Io, state: Mapping[str, Any], runtime: Runtime[Any]) -> dict[str, Any]:
+    async def _start_run(self, io: Io, state: Mapping[str, Any]) -> dict[str, Any]:
+        ledger = ledger_in(state)
         try:
             thread = self._thread()
-            stored = await self._stored(io, state)
+            stored = await thread.read(io) if thread else None
         except InputError:  # the model call raises it again, once this update is in the checkpoint
-            return without_input(state["messages"], ledger_in(state))
+            return without_input(state["messages"], ledger)
         asked = _question_id(state)
-        opening = ledger_in(state).opening(asked, stored if thread else _enclosing_slot_home())
-        changes: list[Any] = list(corrected_results(state["messages"], ledger_in(state).unfinished_writes()))
-        if not state.get(LEDGER) and (earlier := await ledger_of_earlier_node(io, state["messages"])):
-            opening = earlier.handed_on(asked)
-            if thread and (earlier.record.get("question") != asked or not opening.get("staged")):
-                opening |= Ledger(opening).opening(asked, stored)
-            state = {**state, **state_update(opening)}
-        if thread and stored:
-            parts = (stored, state["messages"], ledger_in(state))
-            opening |= (lent := thread.lending(*parts))
-            changes += await thread.erasures(io, *parts)
-            state = {**state, LEDGER: {**state.get(LEDGER, {}), **lent}}
-        history = {"messages": changes} if changes else {}
-        question = _question(state)
-        if not (self._feed and question):
-            return {**state_update(opening), **history}
-        messages = add_messages(state["messages"], changes) if changes else state["messages"]
-        chat = self._open(cast(list[BaseMessage], messages), state, runtime, staged=False, stored=stored)
-        await self._feed.fill(io, self._run(chat), question.text, ensure_config())
-        retrieved = chat.finish(question.id)
-        return {**retrieved, **state_update(opening | retrieved.get(LEDGER, {})), **history}
+        if stored:
+            advance_to(stored, asked)
+
+        earlier = None if ledger.record else await ledger_of_earlier_node(io, state["messages"])
+        if earlier:
+            ledger = earlier
+            opening = earlier.handed_on(asked, stored)
+        else:
+            opening = ledger.opening(asked, stored or _enclosing_slot_home())
+        opening = opening | note_opening(state["messages"])
+        if self._feed:
+            opening["retrieves"] = True
+        if not (thread and stored):
+            return state_update(opening)
+
+        noted, erasures = await thread.begin_run(io, stored, state["messages"], ledger)
+        update = state_update(opening | noted)
+        if erasures:
+            update["messages"] = erasures
+        return update
 
     async def _end_run(self, io: Io, state: Mapping[str, Any], runtime: Runtime[Any]) -> dict[str, Any] | None:
         thread = self._thread()
-        stored = None
-        noted: dict[str, Any] = {}
+        ledger = ledger_in(state)
+        delta = {}
+        if ledger.has_writes:
+            opened = await self._open(io, thread, state["messages"], state, runtime)
+            slot_home = None if thread else _enclosing_slot_home()
+            delta = ledger.closing(_question_id(state), slot_home, opened.chat.opened)
         if thread:
-            stored = await self._stored(io, state)
-            noted = await io(thread.keep, in_thread(thread.keep), state)
-        closing = ledger_in(state).closing(
-            _question_id(state),
-            None if thread else _enclosing_slot_home(),
-            lambda: self._open(state["messages"], state, runtime, stored=stored).opened,
-        )
-        return state_update(closing | noted) or None
+            delta |= await thread.copy(io, state)
+        return state_update(delta) or None
 
     async def _call_model(self, io: Io, request: ModelRequest[Any], handler: Any) -> ModelResult:
-        stored = await self._stored(io, request.state)
-        messages = with_lent(request.messages, stored, request.state)
-        chat = self._mirror(messages, request.runtime).open(messages, request.state, stored=stored)
-        with entered(self._run(chat)) as run:
-            call = AgentCall(request, messages, chat, run)
+        state = request.state
+        thread = self._thread()
+        opened = await self._open(io, thread, request.messages, state, request.runtime)
+        notes: dict[str, Any] = {}
+
+        async def copy_to_store() -> None:
+            if thread and not notes:
+                notes.update(await thread.copy(io, state))
+
+        # LangChain tells no middleware that a run has failed, so what tools have done is stored before it can.
+        if opened.has_unstored_results:
+            await copy_to_store()
+        async with WhenStopped(copy_to_store):
+            response, learned = await self._respond(io, request, handler, opened)
+        reply = response.result[0] if response.result else None
+        if isinstance(reply, AIMessage) and reply.tool_calls:  # by the next step, middleware may have summarized it
+            await copy_to_store()
+
+        update = opened.chat.finish(_question_id(state), reply.id if reply else None, notes | learned)
+        return ExtendedModelResponse(response, Command(update=update)) if update else response
+
+    async def _respond(
+        self, io: Io, request: ModelRequest[Any], handler: Any, opened: _OpenedChat
+    ) -> tuple[ModelResponse[Any], dict[str, Any]]:
+        """Retrieve if that is due, and call the model. Return its response, and what the ledger is to note."""
+        record = ledger_in(request.state).record
+        notes: dict[str, Any] = {}
+        run = self._run(opened)
+        # Not when the run begins, since other middleware has by now had its turn to redact the question.
+        if self._feed and record.get("retrieves"):
+            notes["retrieves"] = False
+            if question := _question(request.messages):
+                await self._feed.fill(io, run, question.text, ensure_config())
+
+        expected_additions = record.get("added_later", 0)
+        with entered(run):
+            call = AgentCall(request, opened.messages, opened.chat, run)
             call.history_tools = self._history_tools and any(not isinstance(tool, dict) for tool in request.tools)
-            await call.fit(io, model_of_request(request))
-            response: ModelResponse[Any] = await call.send(partial(call.sent_through, io, handler))
+            response = await call.respond(io, handler, expected_additions)
+        if call.added_later != expected_additions:
+            notes["added_later"] = call.added_later
         if response.result:
             reply = response.result[0]
             call.learn_from(reply)
             note_namespace(reply)
             reply.response_metadata.update({KEPT[key]: value for key, value in call.reply_metadata.items()})
-        update = chat.finish(_question_id(request.state))
-        return ExtendedModelResponse(response, Command(update=update)) if update else response
+        return response, notes
 
     async def _call_tool(self, io: Io, request: ToolCallRequest, handler: Any) -> ToolResult:
         runtime = request.runtime
         state = request.state
         if request.tool is None and self._history_tools and request.tool_call["name"] in HistoryTools.names:
-            return self._call_history_tool(request, await self._stored(io, state))
+            opened = await self._open(io, self._thread(), state["messages"], state, runtime)
+            return self._call_history_tool(request, opened.chat.context)
         runtime.config.get("configurable", {}).pop(LENS_KEY, None)  # it is this agent's, not a nested chain's
         step_id = runtime.execution_info.checkpoint_id if runtime.execution_info else None
         ids = ToolCallIds(step_id, request.tool_call["id"])
-        chat = self._open(state["messages"], state, runtime, tool_call=ids, stored=await self._stored(io, state))
-        with entered(self._run(chat)):
-            return _tool_result(await io(handler, handler, request), chat, state)
+        opened = await self._open(io, self._thread(), state["messages"], state, runtime, tool_call=ids)
+        with entered(self._run(opened)):
+            return _tool_result(await io(handler, handler, request), opened.chat, state)
 
-    def _call_history_tool(self, request: ToolCallRequest, stored: ContextManager | None) -> ToolMessage:
+    def _call_history_tool(self, request: ToolCallRequest, context: ContextManager) -> ToolMessage:
         """Run `search_history` or `read_history`, under the lens of the model's own requests."""
         call = request.tool_call
         lens = lens_in(request.runtime.config, self._lens)
-        context = self._open(request.state["messages"], request.state, request.runtime, stored=stored).context
         text = HistoryTools(context, lens, limit=self._options.limit).run(call["name"], call["args"])
         return ToolMessage(text, tool_call_id=call["id"], name=call["name"])
-
-    async def _stored(self, io: Io, state: Mapping[str, Any]) -> ContextManager | None:
-        """Return the chat in the store. A sub-agent gets its caller's chat, which knows the user."""
-        if thread := self._thread():
-            return await thread.read(io, _question_id(state))
-        return running_context() if self._store else None
 
     def _thread(self) -> StoredThread | None:
         """Return the chat to store. There is none if an enclosing call stores it, or for a tool's sub-agent."""
@@ -254,22 +287,38 @@ class MosaicMiddleware(AgentMiddleware[MosaicState, Any, Any]):
             return None
         return StoredThread(self._store)
 
-    def _open(
-        self, messages: Sequence[BaseMessage], state: Mapping[str, Any], runtime: Any, **keywords: Any
-    ) -> WorkingCopy:
-        messages = with_lent(messages, keywords.get("stored"), state)
-        return self._mirror(messages, runtime).open(messages, state, **keywords)
-
-    def _mirror(self, messages: Sequence[BaseMessage], runtime: Any) -> Mirror:
+    async def _open(
+        self,
+        io: Io,
+        thread: StoredThread | None,
+        messages: Sequence[BaseMessage],
+        state: Mapping[str, Any],
+        runtime: Any,
+        **keywords: Any,
+    ) -> _OpenedChat:
+        """Open the chat that has these messages, and the rest from the agent's state and from the store."""
+        system, messages = split_system_text(messages, Ledger(state.get(LEDGER)))
+        stored = None
+        has_unstored_results = False
+        if thread:
+            stored = await thread.read(io)
+            placement = thread.place(stored, state)
+            messages = placement.with_stored(messages)
+            has_unstored_results = any(message.type == "tool" for message in placement.new)
+        elif self._store:  # a sub-agent gets its caller's chat, which knows the user
+            stored = running_context()
         execution = getattr(runtime, "execution_info", None)
-        return self._mirrors.of(getattr(execution, "thread_id", None), messages)
+        mirror = self._mirrors.of(getattr(execution, "thread_id", None), messages)
+        chat = mirror.open(messages, state, stored=stored, **keywords)
+        return _OpenedChat(chat, messages, [read_wording(message) for message in system], has_unstored_results)
 
-    def _run(self, chat: WorkingCopy) -> ActiveRun:
+    def _run(self, opened: _OpenedChat) -> ActiveRun:
         config = ensure_config()
         lens = lens_in(config, self._lens)
         if self._feed:
             require_knowledge(lens)
-        return ActiveRun(chat.context, lens, self._options, ids_in(config["configurable"]), self._store)
+        ids = ids_in(config["configurable"])
+        return ActiveRun(opened.chat.context, lens, self._options, ids, self._store, system=opened.system)
 
 
 def _enclosing_slot_home() -> ContextManager | None:
@@ -277,12 +326,12 @@ def _enclosing_slot_home() -> ContextManager | None:
     return None if running_checkpointer() else running_context()
 
 
-def _question(state: Mapping[str, Any]) -> BaseMessage | None:
-    return next((message for message in reversed(state["messages"]) if isinstance(message, HumanMessage)), None)
+def _question(messages: Sequence[BaseMessage]) -> BaseMessage | None:
+    return next((message for message in reversed(messages) if isinstance(message, HumanMessage)), None)
 
 
 def _question_id(state: Mapping[str, Any]) -> str | None:
-    question = _question(state)
+    question = _question(state["messages"])
     return question.id if question else None
 
 

@@ -2,46 +2,95 @@
 
 from __future__ import annotations
 
+import math
 from collections.abc import Sequence
 from contextlib import nullcontext
+from dataclasses import replace
+from functools import partial
 from typing import Any
 
 from langchain.agents.middleware.types import ModelRequest, ModelResponse
 from langchain.agents.structured_output import AutoStrategy, ProviderStrategy, ToolStrategy
 from langchain_core.messages import BaseMessage, SystemMessage
 
+from langchain_mosaic.agent.later_middleware import Outgrown, WatchedRequest, messages_only_in
 from langchain_mosaic.agent.working_copy import WorkingCopy
 from langchain_mosaic.calls.models import LangChainCall
 from langchain_mosaic.calls.runs import ActiveRun
 from langchain_mosaic.calls.tracing import traced
 from langchain_mosaic.chains.structure import model_after
-from langchain_mosaic.conversion.messages import (
-    as_given,
-    read_wording,
-)
+from langchain_mosaic.conversion.messages import as_given, read_wording
+from mosaic import BudgetError
 from mosaic.adapters import AgentStep, Frame, Io, Model
 from mosaic.values.checks import thaw
 
+_ADDITIONS_STEP = 64
+
 
 class AgentCall(AgentStep, LangChainCall):
-    """One model call of an agent. `thread` is the list of messages that `chat` was opened with."""
+    """One model call of an agent. `thread` is the list of messages that `chat` was opened with.
+
+    Attributes:
+        added_later: After `respond`, the tokens that later middleware added to the request.
+    """
 
     def __init__(
         self, request: ModelRequest[Any], thread: Sequence[BaseMessage], chat: WorkingCopy, run: ActiveRun
     ) -> None:
         system = [read_wording(request.system_message)] if request.system_message else []
-        super().__init__(run.context, run.lens, run.options, frame=Frame(system))
+        self._frame = run.framed(Frame(system))
+        super().__init__(run.context, run.lens, run.options, frame=self._frame)
         self._given = request
         self._thread = thread
         self._chat = chat
+        self.added_later = 0
 
-    async def sent_through(self, io: Io, handler: Any) -> ModelResponse[Any]:
-        """Pass the fitted request on to later middleware and the model, and return their response."""
-        request = self._model_request()
+    async def respond(self, io: Io, handler: Any, expected_additions: int) -> ModelResponse[Any]:
+        """Fit the request, pass it on to later middleware and the model, and return their response.
+
+        Room is left for the tokens that later middleware is expected to add. If it adds too many more, the request is
+        stopped before the model gets it, and is fitted and passed on again.
+        """
+        try:
+            await self._fit_leaving(io, expected_additions)
+        except BudgetError:
+            if not expected_additions:
+                raise
+            await self._fit_leaving(io, 0)  # it may add less this time
+        while True:
+            try:
+                return await self.send(partial(self._pass_on, io, handler))
+            except Outgrown:
+                pass
+            try:
+                await self._fit_leaving(io, self.added_later)
+            except BudgetError as error:
+                error.add_note("The tokens that are held back are those that middleware after MosaicMiddleware adds.")
+                raise
+
+    async def _fit_leaving(self, io: Io, tokens: int) -> None:
+        self._held_back = tokens
+        self._parts["frame"] = replace(self._frame, held_back=tokens)
+        await self.fit(io, model_of_request(self._given))
+
+    async def _pass_on(self, io: Io, handler: Any) -> ModelResponse[Any]:
+        fitted = self._model_request()
+        request = WatchedRequest.of(fitted, partial(self._check_additions, fitted))
         watching_markers = self.markers.watching() if self.markers else nullcontext()
         with traced(self.prompt), watching_markers:
             response: ModelResponse[Any] = await io(handler, handler, request)
         return response
+
+    def _check_additions(self, fitted: ModelRequest[Any], changed: ModelRequest[Any]) -> None:
+        """Note how much larger later middleware has made the request, and stop it if it no longer fits."""
+        tokens = self.tokens_of(messages_only_in(changed, fitted)) - self.tokens_of(messages_only_in(fitted, changed))
+        if changed.tools is not fitted.tools:
+            tokens += self.tokens_of(tools=model_of_request(changed).tools)
+            tokens -= self.tokens_of(tools=model_of_request(fitted).tools)
+        # Rounded up, so that a text whose size wavers does not move the window, and lose the provider's cache.
+        self.added_later = max(self.added_later, math.ceil(tokens / _ADDITIONS_STEP) * _ADDITIONS_STEP)
+        if self.prompt.tokens - self._held_back + tokens > self.prompt.limit:
+            raise Outgrown
 
     def _model_request(self) -> ModelRequest[Any]:
         given = self._given

@@ -1,17 +1,14 @@
-"""An agent's thread in a store: its messages are copied there after each run, and its slots live there.
+"""An agent's thread in a store. The store gets each message once, as the model first saw it, and keeps the slots.
 
-The ledger's `kept` names the store, and each version of a thread's message that the store has had. So a message that
-is missing there was erased. Its `lent` lists the stored messages that the thread never had: they go into each request
-of a run, and not into the agent's state, whose every new message is streamed.
+Later changes to the thread, such as a summary in the place of old messages, do not reach the store. The only thing
+that goes the other way is an erasure.
 """
 
 from __future__ import annotations
 
-import json
 import threading
-import zlib
 from collections.abc import Mapping, Sequence
-from itertools import dropwhile, takewhile
+from itertools import takewhile
 from typing import Any
 
 from langchain_core.messages import BaseMessage, RemoveMessage
@@ -20,17 +17,16 @@ from langchain_core.runnables import ensure_config
 from langchain_mosaic._compat import running_checkpointer
 from langchain_mosaic.agent.ledger import Ledger
 from langchain_mosaic.agent.mirror import read_whole
-from langchain_mosaic.agent.nesting import outer_namespace
+from langchain_mosaic.agent.placement import FROM_THREAD, Placement, as_thread_message
+from langchain_mosaic.agent.receipts import Receipts
 from langchain_mosaic.calls.runs import current_run, ids_in, only_id_in, user_in
-from langchain_mosaic.checkpoint import LEDGER, ledger_in
-from langchain_mosaic.conversion.messages import write_message
+from langchain_mosaic.checkpoint import ledger_in
 from mosaic import ContextManager, Message, Store
 from mosaic.adapters import Io, Session, in_thread
-from mosaic.basics.caching import BoundedCache
-from mosaic.turns.syncing import add_from_thread, advance_to, lent_to_thread, preamble_of
+from mosaic.turns.syncing import add_in_turns, rewind
+from mosaic.turns.working_copies import resume_changes, state_of
 
-_keeping = [threading.Lock() for _ in range(64)]  # agents that run side by side all bring the same question
-_written: BoundedCache[object, tuple[list[Message], list[BaseMessage]]] = BoundedCache(200_000)
+_copying = [threading.Lock() for _ in range(64)]  # agents that run side by side all bring the same question
 
 
 class StoredThread:
@@ -38,102 +34,101 @@ class StoredThread:
 
     def __init__(self, store: Store) -> None:
         configurable = ensure_config()["configurable"]
-        self._store, self._store_mark = store, zlib.crc32(store.key.encode())
-        self._session = Session(store, only_id_in(ids_in(configurable), current_run()), user=user_in(configurable))
+        chat_id = only_id_in(ids_in(configurable), current_run())
+        self._store = store
+        self._session = Session(store, chat_id, user=user_in(configurable))
 
-    async def read(self, io: Io, question_id: str | None) -> ContextManager:
-        """The chat in the turn of this question."""
+    async def read(self, io: Io) -> ContextManager:
+        """Return a copy of the chat, whose changes are not stored."""
         turn = self._session.turn(advance=False)
-        advance_to(context := await io(turn.open, turn.aopen), question_id)
-        return context
+        return await io(turn.open, turn.aopen)
 
-    async def erasures(self, io: Io, chat: ContextManager, thread: Sequence[BaseMessage], ledger: Ledger) -> list[Any]:
-        """The changes that take from the thread what has been removed or edited in the store."""
-        kept = self._kept_in(ledger)
-        stored = {message.id: message for message in chat.all_messages()} if kept else {}
-        gone = {message.id for message in thread if message.id in kept} - stored.keys()
-        if gone and self._session.chat_id:  # a rewind only displaces messages, and a thread may go back to them
+    def place(self, chat: ContextManager, state: Mapping[str, Any]) -> Placement:
+        """Return where the thread in an agent's state stands in the chat."""
+        ledger = ledger_in(state)
+        return Placement(chat, state["messages"], ledger, Receipts(ledger, self._store))
+
+    async def copy(self, io: Io, state: Mapping[str, Any]) -> dict[str, Any]:
+        """Store the thread's new messages with the slot writes of their steps. Return the ledger's delta."""
+        return await io(self._copy, in_thread(self._copy), state)
+
+    async def begin_run(
+        self, io: Io, chat: ContextManager, thread: Sequence[BaseMessage], ledger: Ledger
+    ) -> tuple[dict[str, Any], list[BaseMessage]]:
+        """Return the ledger's delta for a new run, and the changes that take from the thread what the store erased."""
+        receipts = Receipts(ledger, self._store)
+        if not receipts:
+            return {}, []
+        run_input = list(takewhile(lambda message: message.id not in receipts, reversed(thread)))
+        earlier = thread[: len(thread) - len(run_input)]
+        first_input = next((message.id for message in reversed(run_input) if message.type == "human"), None)
+
+        stored = {message.id: message for message in chat.all_messages()}
+        erased = await self._note_erased(io, receipts, stored)
+        edited = {key for key in receipts.stored_ids() if not receipts.is_unchanged(stored[key])}
+        for message_id in edited:
+            receipts.note_stored(stored[message_id])
+
+        changes: list[BaseMessage] = []
+        for message in earlier:
+            # Middleware has put it there, and as a summary it may repeat any text.
+            is_derived = message.id not in receipts and message.id not in stored and message.type == "human"
+            if receipts.is_erased(message.id) or (is_derived and (erased or edited)):
+                changes.append(RemoveMessage(str(message.id)))
+            elif message.id in edited and read_whole(message, 0).content != stored[message.id].content:
+                changes.append(as_thread_message(stored[message.id]))
+        return {**receipts.as_delta(), "first_input": first_input}, changes
+
+    async def _note_erased(self, io: Io, receipts: Receipts, stored: Mapping[str | None, Message]) -> bool:
+        """Account for the messages that the store was given and no longer has. Return whether any were erased."""
+        missing = receipts.stored_ids() - stored.keys()
+        displaced = set()
+        if missing and self._session.chat_id:  # a rewind only displaces messages, and a thread may go back to them
             versions = await io(self._store.versions, in_thread(self._store.versions), self._session.chat_id)
-            gone -= {message.id for version in versions for message in version.all_messages()}
-        shared = ((stored[m.id], m) for m in thread if m.id in stored and _mark(m) in kept.get(m.id, ()))
-        edited = [_as_kept(own) for own, message in shared if not _agrees(own, message)]
-        return [*(RemoveMessage(str(message_id)) for message_id in gone), *edited]
+            displaced = {message.id for version in versions for message in version.all_messages()}
+        for message_id in missing:
+            if message_id in displaced:
+                receipts.forget(message_id)
+            else:
+                receipts.note_erased(message_id)
+        return not missing <= displaced
 
-    def lending(self, chat: ContextManager, thread: Sequence[BaseMessage], ledger: Ledger) -> dict[str, Any]:
-        """The ledger's note of what a run borrows, and of where the chat then ended."""
-        is_resent = any(message.type == "ai" for message in dropwhile(_is_no_question, thread))
-        lent = lent_to_thread(chat, [m.id for m in thread], self._kept_in(ledger), has_replies=is_resent)
-        return {"lent": lent, "began_after": next((message.id for message in chat.recent(1)), None)}
+    def _copy(self, state: Mapping[str, Any]) -> dict[str, Any]:
+        ledger = ledger_in(state)
+        receipts = Receipts(ledger, self._store)
+        with _copying[hash(self._session.chat_id) % len(_copying)], self._session.turn(advance=False) as chat:
+            placement = Placement(chat, state["messages"], ledger, receipts)
+            # A write is stored with the reply whose step made it, and so only once.
+            writes = [write for write in ledger.staged_writes() if not placement.has(_reply_id(write))]
+            if placement.end < state_of(chat).messages.end:
+                rewind(chat, placement.end)
+            add_in_turns(chat, [_to_store(message, index) for index, message in enumerate(placement.new)])
+            resume_changes(chat, writes)
 
-    def keep(self, state: Mapping[str, Any]) -> dict[str, Any]:
-        """Store a finished run, and give the ledger's note of it."""
-        thread, ledger = state["messages"], ledger_in(state)
-        with _keeping[hash(self._session.chat_id) % len(_keeping)], self._session.turn(advance=False) as chat:
-            whole = with_lent(thread, chat, state)
-            add_from_thread(
-                chat,
-                [message.id for message in whole],
-                lambda index: read_whole(whole[index], index),
-                began_after=ledger.record.get("began_after"),
-                has_siblings=bool(outer_namespace()),
-            )
-            ledger.write_slots_to(chat)
-            if not running_checkpointer():
-                return {}
-            kept, stored = self._kept_in(ledger), {message.id: message for message in chat.all_messages()}
-        for message in (message for message in thread if message.id in stored):
-            if _mark(message) not in kept.get(message.id, ()) and _agrees(stored[message.id], message):
-                kept.setdefault(message.id, []).append(_mark(message))
-        return {"kept": [self._store_mark, json.dumps(kept, separators=(",", ":"))]}  # as text, no hook need walk it
-
-    def _kept_in(self, ledger: Ledger) -> dict[str | None, list[int]]:
-        store_mark, kept = ledger.record.get("kept") or (None, "")
-        return dict(json.loads(kept)) if store_mark == self._store_mark else {}
-
-
-def with_lent(
-    thread: Sequence[BaseMessage], chat: ContextManager | None, state: Mapping[str, Any]
-) -> Sequence[BaseMessage]:
-    """The thread, with the stored messages that its run has borrowed in their places."""
-    if not (chat and (lent := (state.get(LEDGER) or {}).get("lent"))):
-        return thread
-    stored, whole = chat.all_messages(), list(thread)
-    places = {message.id: index for index, message in enumerate(stored)}
-    for first, last, following in reversed(lent):
-        if first in places and last in places:
-            place = next((index for index, message in enumerate(whole) if message.id == following), 0)
-            whole[place:place] = _all_as_kept(stored[places[first] : places[last] + 1])
-    preamble = {message.content for message in preamble_of(stored)}
-    repeated = {m.id for m in takewhile(_is_no_question, thread) if m.id not in places and m.text in preamble}
-    return [message for message in whole if message.id not in repeated] if repeated else whole
+        thread_ids = {message.id for message in state["messages"]}
+        for stored in chat.all_messages():
+            if stored.id in thread_ids and stored.id not in receipts:
+                receipts.note_stored(stored)
+        for message_id in [*(message.id for message in placement.repeated), *map(_reply_id, writes)]:
+            receipts.note_no_copy(message_id)
+        return receipts.as_delta()
 
 
 def without_input(thread: Sequence[BaseMessage], ledger: Ledger) -> dict[str, Any]:
-    """The update that takes a refused run's input out of the thread, where the checkpointer has already put it."""
+    """Return the update that takes a refused run's input out of the thread, where the checkpointer has put it."""
     asked = ledger.record.get("question")
     given = takewhile(lambda message: message.type in ("human", "system") and message.id != asked, reversed(thread))
     return {"messages": [RemoveMessage(str(message.id)) for message in given]}
 
 
-def _is_no_question(message: BaseMessage) -> bool:
-    return message.type != "human"
+def _to_store(message: BaseMessage, index: int) -> Message:
+    read = read_whole(message, index)
+    if running_checkpointer():
+        return read.replace(native={**read.native, FROM_THREAD: {}})
+    return read
 
 
-def _all_as_kept(stored: list[Message]) -> list[BaseMessage]:
-    """Those of the last run are not converted again."""
-    known, written = _written.get(stored[0].id) or ([], [])
-    written = written[: len(stored)] if known[: len(stored)] == stored[: len(known)] else []
-    written = [*written, *map(_as_kept, stored[len(written) :])]
-    return _written.put(stored[0].id, (stored, written), len(stored))[1]
-
-
-def _as_kept(message: Message) -> BaseMessage:
-    return write_message(message).model_copy(update={"id": message.id})
-
-
-def _agrees(stored: Message, message: BaseMessage) -> bool:
-    return stored.content == (message.content if isinstance(message.content, str) else read_whole(message, 0).content)
-
-
-def _mark(message: BaseMessage) -> int:
-    return zlib.crc32(str(message.content).encode(errors="replace"))
+def _reply_id(write: Mapping[str, Any]) -> str | None:
+    """Return the id of the reply that a staged write belongs to. A tool's write comes straight after that reply."""
+    reply_id: str | None = write.get("reply") or write["after"]
+    return reply_id

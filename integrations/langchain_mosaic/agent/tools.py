@@ -2,10 +2,8 @@
 
 from __future__ import annotations
 
-from collections.abc import Collection, Iterator, Sequence
 from typing import Any
 
-from langchain_core.messages import BaseMessage, ToolMessage
 from langchain_core.tools import BaseTool, StructuredTool, ToolException
 
 from mosaic import Slot
@@ -40,15 +38,3 @@ def slot_tool(
     return StructuredTool(
         name=tool.name, description=tool.description, args_schema=tool.parameters, func=run, handle_tool_error=True
     )
-
-
-def corrected_results(thread: Sequence[BaseMessage], undone: Collection[object]) -> Iterator[ToolMessage]:
-    """New results for the slot tools whose writes are `undone`, so that the model knows to call them again."""
-    if not undone:
-        return
-    caller = None
-    for message in thread:
-        if not isinstance(message, ToolMessage):
-            caller = message.id
-        elif (caller, message.tool_call_id) in undone and message.content == SlotTool.SAVED:
-            yield message.model_copy(update={"content": SlotTool.NOT_SAVED, "status": "error"})

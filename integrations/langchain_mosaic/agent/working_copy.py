@@ -42,8 +42,13 @@ class WorkingCopy:
         self._step = step
         self._call_id = call_id
 
-    def finish(self, question_id: str | None) -> dict[str, Any]:
-        """End the copy, and return the update that stores its changes in the agent's state. It may be empty."""
+    def finish(
+        self, question_id: str | None, reply_id: str | None = None, notes: Record | None = None
+    ) -> dict[str, Any]:
+        """End the copy, and return the update that stores its changes in the agent's state. It may be empty.
+
+        A model call gives the id of its reply, and in `notes` anything else that it has for the ledger.
+        """
         final = end_working_copy(self.context)
         changes = changes_of(self.context)
         if self.context.transaction:
@@ -54,8 +59,8 @@ class WorkingCopy:
                 "Return Command(update={'messages': [...]}) instead."
             )
 
-        delta: Record = {}
-        staged = self._staged(changes)
+        delta: Record = dict(notes or {})
+        staged = self._staged(changes, reply_id)
         if staged:
             delta["add"] = staged
         if staged or self._ledger.has_writes:  # they belong to this question, and the run is not over after all
@@ -67,7 +72,7 @@ class WorkingCopy:
             delta |= {"summaries": dump_derived(final.derived)["summaries"], "summarized": None}
         return state_update(delta, dump_embeddings(final.embeddings.since(self.opened.embeddings.end)))
 
-    def _staged(self, changes: Sequence[Change]) -> list[Record]:
+    def _staged(self, changes: Sequence[Change], reply_id: str | None) -> list[Record]:
         """Return the changes as the ledger stages them: on top of those of the step's other tools."""
         own = [change for change in changes if isinstance(change, WriteSlot | AddKnowledge | DropKnowledge | Pin)]
         with self._step.lock:
@@ -76,4 +81,6 @@ class WorkingCopy:
             self._step.finished_calls.add(self._call_id)
         newest = self.opened.messages.newest()
         origin = {"after": newest.id if newest else None, "call": self._call_id}
+        if reply_id:
+            origin["reply"] = reply_id
         return [{**(dump_change(change) or {}), **origin} for change in merged.changes or ()]

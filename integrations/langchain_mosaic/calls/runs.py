@@ -2,17 +2,17 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from contextvars import ContextVar
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from typing import Any
 
 from langchain_core.messages import AIMessage
 from langchain_core.runnables import RunnableConfig
 
 from mosaic import ContextManager, InputError, Lens, Message, Store
-from mosaic.adapters import ModelCall, Options, running
+from mosaic.adapters import Frame, ModelCall, Options, running
 from mosaic.calls.session import running_copy_of
 from mosaic.context.current import enclosing_contexts, enter
 from mosaic.lenses import as_lens
@@ -33,6 +33,7 @@ class ActiveRun:
         ids: The `session_id` and `thread_id` in the run's config, where it has them.
         home: Where the run stores its chat.
         question: The user message that the run answers.
+        system: The system messages that came with the call's input. They are sent in place of the chat's own.
         input_key: The key of the question in a chain's input.
         history_key: The prompt variable that the caller has named for history.
         replies: What the run's models have replied so far.
@@ -45,10 +46,17 @@ class ActiveRun:
     ids: Mapping[str, Any] = field(default_factory=dict)
     home: Store | ContextManager | None = None
     question: Message | None = None
+    system: Sequence[Message] = ()
     input_key: str | None = None
     history_key: str | None = None
     replies: list[AIMessage] = field(default_factory=list)
     calls: list[ModelCall] = field(default_factory=list)
+
+    def framed(self, frame: Frame) -> Frame:
+        """Return the frame with the call's own system text after its other messages, if the call has any."""
+        if not self.system:
+            return frame
+        return replace(frame, before=[*frame.before, *self.system], replaces_system=True)
 
     def keeps(self, home: object, ids: Mapping[str, Any]) -> bool:
         """Whether this run will store the chat that a call inside it names by `home` and `ids`."""

@@ -73,6 +73,19 @@ def output_messages(output: Any, key: str | None, replies: Sequence[AIMessage]) 
     return [AIMessage(json.dumps(output, ensure_ascii=False))]
 
 
+def reply_so_far(output: Any, key: str | None) -> Any:
+    """Return the reply in the output of a stream that was stopped, or None if the reply had not begun.
+
+    A dict may so far have only other keys, such as the documents. A call that was cut off is left out.
+    """
+    if isinstance(output, Mapping):
+        keys = _OUTPUT_KEYS if key is None else (key,)
+        output = next((output[name] for name in keys if output.get(name)), None)
+    if isinstance(output, AIMessage):
+        return AIMessage(str(output.text), id=output.id) if output.text else None
+    return output or None
+
+
 def without_echo(messages: list[BaseMessage], handed: Sequence[BaseMessage]) -> list[BaseMessage]:
     """Return an output's messages without those that the chain was handed, which an agent returns before its own."""
     start = [(message.type, message.content) for message in messages[: len(handed)]]

@@ -33,6 +33,7 @@ from mosaic.adapters import (
     stored_at_end,
 )
 from mosaic.lenses import as_lens
+from mosaic.turns.streams import WhenStopped
 from mosaic.values import checks
 
 
@@ -48,7 +49,7 @@ def with_memory(
     input_messages_key: str | None = None,
     output_messages_key: str | None = None,
     history_messages_key: str | None = None,
-    keep_stopped: bool = False,
+    keep_stopped: bool = True,
     **options: Unpack[OptionKeywords],
 ) -> RunnableWithMemory[Output]:
     """Give a chain or a chat model a memory, and make each of its requests fit.
@@ -86,7 +87,7 @@ def with_memory(
     if has_thread and output_messages_key is None:
         raise InputError(
             "This graph's checkpointer already keeps its messages, so with_memory would double them. "
-            "Compile it without one, or give the agent MosaicMiddleware(store=store) instead."
+            "Wrap the graph's model in with_limit, or give the agent MosaicMiddleware(store=store) instead."
         )
     settings = ChainSettings(
         analysis=ChainAnalysis(original, input_messages_key, history_messages_key),
@@ -148,7 +149,8 @@ class RunnableWithMemory(HasMemory, Runnable[Any, Output]):
         """Run one turn.
 
         Args:
-            input: A string, one or more messages, or a dict that has them.
+            input: A string, one or more messages, or a dict that has them. Its system messages are this call's system
+                text, and are not stored. Earlier messages that it repeats are not stored again.
             config: Names the chat, with `session_id` or `thread_id` under "configurable".
             **kwargs: Passed on to the chain.
 
@@ -156,7 +158,8 @@ class RunnableWithMemory(HasMemory, Runnable[Any, Output]):
             The chain's output.
 
         Raises:
-            InputError: The config names no chat or another user's, or the input has no question.
+            InputError: The config names no chat or another user's, the input has no question, or nothing shows where
+                its earlier messages belong in the chat.
             BudgetError: What the request requires does not fit the limit.
             ConflictError: An overlapping turn of the chat has written the same slot.
         """
@@ -194,12 +197,12 @@ class RunnableWithMemory(HasMemory, Runnable[Any, Output]):
         return AtomicSequence(first=self, middle=middle, last=last, name=name)
 
     def stream(self, input: Any, config: RunnableConfig | None = None, **kwargs: Any) -> Iterator[Output]:
-        """Run one turn as `invoke` does, and yield the chain's chunks. The turn is stored when the stream ends."""
+        """Run one turn as `invoke` does, and yield the chain's chunks. The turn is stored at its end or stop."""
 
         def call(inputs: Iterator[Any], config: RunnableConfig) -> Iterator[Output]:
             with closing(ChainTurn(self._settings, next(inputs), config, kwargs)) as turn:
                 stream = self._chain.stream(finish(turn.open(blocking)), turn.config, **kwargs)
-                yield from stored_at_end(stream, turn.store, keep_stopped=self._settings.keeps_stopped)
+                yield from stored_at_end(stream, turn.store, store_stopped=turn.store_stopped)
 
         yield from self._transform_stream_with_config(iter([input]), cast(Any, call), config)
 
@@ -211,8 +214,10 @@ class RunnableWithMemory(HasMemory, Runnable[Any, Output]):
 
         async def call(inputs: AsyncIterator[Any], config: RunnableConfig) -> AsyncIterator[Output]:
             with closing(ChainTurn(self._settings, await anext(inputs), config, kwargs)) as turn:
-                opened = self._chain.astream(await turn.open(awaiting), turn.config, **kwargs)
-                stream = astored_at_end(opened, turn.store, keep_stopped=self._settings.keeps_stopped)
+                async with WhenStopped(partial(turn.store_stopped, awaiting, ())):  # as during retrieval
+                    chain_input = await turn.open(awaiting)
+                opened = self._chain.astream(chain_input, turn.config, **kwargs)
+                stream = astored_at_end(opened, turn.store, store_stopped=turn.store_stopped)
                 async with aclosing(stream):
                     async for chunk in stream:
                         yield chunk

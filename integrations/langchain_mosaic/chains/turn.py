@@ -6,7 +6,7 @@ from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any
 
-from langchain_core.messages import BaseMessage, ToolMessage
+from langchain_core.messages import BaseMessage
 from langchain_core.runnables import RunnableConfig
 
 from langchain_mosaic.calls.models import FittedMessages, LangChainCall
@@ -26,6 +26,7 @@ from langchain_mosaic.chains.exchange import (
     input_key_of,
     input_messages,
     output_messages,
+    reply_so_far,
     without_echo,
 )
 from langchain_mosaic.chains.structure import model_after
@@ -33,7 +34,7 @@ from langchain_mosaic.conversion.chunks import graph_messages, joined
 from langchain_mosaic.conversion.messages import read_message, to_langchain
 from langchain_mosaic.prompts.variables import HISTORY_KEYS
 from langchain_mosaic.retrieval.feed import Feed
-from mosaic import ContextManager, InputError, Lens
+from mosaic import ContextManager, InputError, Lens, Message
 from mosaic.adapters import (
     Frame,
     Io,
@@ -41,8 +42,8 @@ from mosaic.adapters import (
     Options,
     Session,
 )
-from mosaic.turns.questions import open_question
-from mosaic.turns.syncing import add_input
+from mosaic.turns.questions import open_question, question_in
+from mosaic.turns.syncing import reconcile, split_system
 
 
 @dataclass(frozen=True)
@@ -69,6 +70,7 @@ class ChainTurn:
     """One call's turn. `open` it, run the chain on the result with `config`, `answer` and `commit`; or else `close`."""
 
     _run: ActiveRun
+    _has_begun = False
 
     def __init__(self, settings: ChainSettings, given: Any, config: RunnableConfig, keywords: dict[str, Any]) -> None:
         self._settings = settings
@@ -84,7 +86,8 @@ class ChainTurn:
         self._input_key = self._find_input_key()
         self._asked = input_messages(given if self._input_key is None else given[self._input_key])
         self._handed: Sequence[BaseMessage] = self._asked
-        self._brings_results = all(isinstance(message, ToolMessage) for message in self._asked)
+        self._system, self._messages = split_system(list(map(read_message, self._asked)), is_input=True)
+        self._brings_results = all(message.role == "tool" for message in self._messages)
 
         self._ids = ids_in(configurable)
         enclosing = current_run()
@@ -106,7 +109,7 @@ class ChainTurn:
             await self._settings.feed.fill(io, run, run.question.content, self.config)
         if not self._takes_chat_as_input():
             return self._own_input()
-        frame = Frame(question_follows=self._history_key() is not None)
+        frame = run.framed(Frame(question_follows=self._history_key() is not None))
         call = LangChainCall(run.context, run.lens, run.options, frame=frame, question=run.question)
         return self._input_with(await call.fit(io, self._model()))
 
@@ -120,6 +123,14 @@ class ChainTurn:
     async def store(self, io: Io, chunks: Sequence[Any]) -> None:
         """Add a streamed output to the turn, and commit."""
         self.answer(graph_messages(chunks) or joined(chunks, cumulative=self._analysis.streams_cumulatively))
+        await io(self.commit, self.acommit)
+
+    async def store_stopped(self, io: Io, chunks: Sequence[Any]) -> None:
+        """Commit a turn whose stream was stopped: its question, and as much of the reply as had come."""
+        if not (self._settings.keeps_stopped and self._has_begun):
+            return
+        output = graph_messages(chunks) or joined(chunks, cumulative=self._analysis.streams_cumulatively)
+        self.answer(reply_so_far(output, self._settings.output_key))
         await io(self.commit, self.acommit)
 
     def _find_input_key(self) -> str | None:
@@ -136,11 +147,13 @@ class ChainTurn:
 
     def _begin(self, context: ContextManager) -> ActiveRun:
         """Add the input to the chat, and make this call the running one."""
-        messages = [read_message(message) for message in self._asked]
-        new = add_input(context, messages, stores=self._stores)
-        question = open_question(context)
-        if not self._stores:
-            question = next((message for message in reversed(new) if message.role == "user"), question)
+        asked = [message for message in self._messages if message.role == "user"]
+        if self._stores:
+            reconcile(context, self._messages, is_input=True)
+        if asked and not self._stores:
+            question: Message | None = question_in(context, asked[-1])
+        else:
+            question = open_question(context)
         if question is None:
             raise InputError("The input must end with a user message, or with the results of the last reply's calls.")
         self._run = ActiveRun(
@@ -150,10 +163,12 @@ class ChainTurn:
             ids=self._ids,
             home=self._settings.session.home,
             question=question,
+            system=self._system,
             input_key=self._input_key,
             history_key=self._analysis.history_key,
         )
         enter_run(self._run)
+        self._has_begun = True
         return self._run
 
     def _takes_chat_as_input(self) -> bool:
@@ -175,7 +190,7 @@ class ChainTurn:
             return self._given
         # A history-aware retriever rewrites the question only if its input has some history.
         given = self._given if isinstance(self._given, Mapping) else {INPUT_KEY: self._given}
-        last_exchange = self._run.context.recent(2 + len(self._asked))[: -len(self._asked)]
+        last_exchange = self._run.context.recent(2 + len(self._messages))[: -len(self._messages)]
         visible = [message for message in last_exchange if self._lens.messages.accepts(message)]
         return {**given, "chat_history": to_langchain(visible)}
 

@@ -23,7 +23,14 @@ from langchain_mosaic.calls.models import LangChainCall
 from langchain_mosaic.calls.runs import INPUT_KEY, ActiveRun
 from langchain_mosaic.conversion.documents import add_documents
 from langchain_mosaic.conversion.messages import as_messages, from_langchain, read_message, read_wording
-from langchain_mosaic.prompts.variables import KNOWLEDGE_KEY, SCRATCHPAD, has_logic, history_variable, placeholders_of
+from langchain_mosaic.prompts.variables import (
+    KNOWLEDGE_KEY,
+    SCRATCHPAD,
+    has_logic,
+    history_variable,
+    input_variable,
+    placeholders_of,
+)
 from mosaic import InputError, Message
 from mosaic.adapters import KNOWLEDGE_MARK, Frame
 from mosaic.calls.retrieval import require_knowledge
@@ -68,7 +75,7 @@ class TemplateFilling:
         worded = [read_wording(message) for message in messages if message is not _DIVIDER]
         while divide < len(worded) and worded[divide].role == "system":
             divide += 1
-        frame = self._frame(worded[:divide], worded[divide:])
+        frame = self._run.framed(self._frame(worded[:divide], worded[divide:]))
         if any(HISTORY_MARK in message.content for message in worded):
             return self._call_with_transcript(frame)
         return self._call_with(frame)
@@ -84,7 +91,7 @@ class TemplateFilling:
             whole.append(question)
         whole.extend(frame.after)
         as_one = merged([Message("user", message.blocks or message.content) for message in whole])
-        call = self._call_with(Frame(question=as_one, slots_shown=self._slots_shown, question_follows=True))
+        call = self._call_with(replace(frame, before=(), question=as_one, after=(), question_follows=True))
         call.text_template = TextTemplate(whole)
         return call
 
@@ -117,7 +124,14 @@ class TemplateFilling:
         if run.question is None:
             return self._input_variable_outside_a_chain(variables)
         copies = [name for name in variables if _is_text(self.values.get(name), run.question.content)]
-        return next((name for name in (run.input_key, *copies, INPUT_KEY) if name in variables), None)
+        for name in (run.input_key, *copies, INPUT_KEY):
+            if name in variables:
+                return name
+        # An input that is a list of messages, and no dict, has been put under the template's only free variable.
+        only = input_variable(template, run.lens, run.history_key)
+        if run.input_key is None and only in placeholders_of(template) and self.values.get(only or ""):
+            return only
+        return None
 
     def _input_variable_outside_a_chain(self, variables: list[str]) -> str | None:
         """Return the variable with a usual name, or else the only one given, unless the chat has an open question."""

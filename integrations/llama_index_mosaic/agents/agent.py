@@ -1,11 +1,20 @@
 """A `FunctionAgent` that is budgeted at every step."""
 
+import math
 from collections.abc import Awaitable, Sequence
 from dataclasses import replace
 from typing import Any
 
 from llama_index.core.agent.utils import messages_to_xml_format
-from llama_index.core.agent.workflow import AgentInput, AgentOutput, FunctionAgent, ToolCall, ToolCallResult
+from llama_index.core.agent.workflow import (
+    AgentInput,
+    AgentOutput,
+    AgentSetup,
+    AgentStream,
+    FunctionAgent,
+    ToolCall,
+    ToolCallResult,
+)
 from llama_index.core.agent.workflow.agent_context import AgentContext
 from llama_index.core.agent.workflow.workflow_events import AgentWorkflowStartEvent
 from llama_index.core.base.llms.types import ChatMessage, ChatResponse
@@ -28,6 +37,7 @@ from llama_index_mosaic.agents.run import (
 )
 from llama_index_mosaic.agents.running_tools import calling_run, in_run, result_message
 from llama_index_mosaic.agents.tools import history_tools, is_history_tool, schema_of
+from llama_index_mosaic.agents.unfinished import keep_steps, keeping_steps
 from llama_index_mosaic.conversion.messages import all_to_send, as_question, from_llama, from_llama_index, reply_of
 from llama_index_mosaic.engines.prompts import as_template
 from llama_index_mosaic.memory.memory import MosaicMemory
@@ -36,7 +46,7 @@ from mosaic import ContextManager, HistoryTools, InputError, Message
 from mosaic.adapters import AgentStep, Frame, LensLike, Model, ModelCall, OptionKeywords, Settings, awaiting
 from mosaic.calls.templating import counted_as_text, tokens_of
 from mosaic.turns.questions import open_question
-from mosaic.turns.syncing import add_in_turns, synchronize
+from mosaic.turns.syncing import add_in_turns
 from mosaic.values.messages import leading_system, with_text
 
 # How LlamaIndex quotes a chat when it asks for structured output.
@@ -50,15 +60,16 @@ class _Step(AgentStep, LlamaIndexCall):
 class MosaicAgent(FunctionAgent):
     """A `FunctionAgent` whose every model call fits the limit, with its tool schemas, calls and results.
 
-    A run is stored whole or not at all. Its tools reach the run's turn by `current_context()`.
+    A run is stored when it ends. One that fails stores nothing, unless a tool has run: then it keeps its steps. Its
+    tools reach the run's turn by `current_context()`.
 
     Args:
         *args: The arguments of `FunctionAgent`.
         context: The chat of every run that is given no memory.
         lens: What a request may hold. By default, the memory's lens, or else everything.
         limit: The tokens that a request may use. By default, the memory's limit, or else the model's window.
-        **kwargs: The keywords of `FunctionAgent`; `history_tools`; and `reserve`, `model`, `counter`, `recall` and the
-            other options of `ContextManager.compile`.
+        **kwargs: The keywords of `FunctionAgent`; `history_tools` and `keep_stopped`; and `reserve`, `model`,
+            `counter`, `recall` and the other options of `ContextManager.compile`.
 
     Raises:
         InputError: If the context, the lens or an option is not valid.
@@ -66,6 +77,8 @@ class MosaicAgent(FunctionAgent):
 
     history_tools: bool = True
     """Whether an agent that has tools also gets `search_history` and `read_history`."""
+    keep_stopped: bool = True
+    """Whether a run that is cancelled stores its question and the reply so far, even if no tool has run."""
     _settings: Settings = PrivateAttr()
 
     def __init__(
@@ -80,7 +93,9 @@ class MosaicAgent(FunctionAgent):
         super().__init__(*args, **kwargs)
         self._settings = Settings.of(context, lens, limit, options)
         if self.tools:
-            self.tools = [in_run(tool) if isinstance(tool, BaseTool) else tool for tool in self.tools]
+            self.tools = [
+                in_run(tool, self.keep_stopped) if isinstance(tool, BaseTool) else tool for tool in self.tools
+            ]
 
     def run(self, *args: Any, **kwargs: Any) -> WorkflowHandler:
         """Start a run.
@@ -103,7 +118,7 @@ class MosaicAgent(FunctionAgent):
         tools = list(await super().get_tools(input_str))
         if tools and self.history_tools and not any(tool.metadata.name in HistoryTools.names for tool in tools):
             tools += history_tools(self._history_in_run)
-        return [in_run(tool) for tool in tools]
+        return [in_run(tool, self.keep_stopped) for tool in tools]
 
     async def take_step(
         self, ctx: AgentContext, llm_input: list[ChatMessage], tools: Sequence[AsyncBaseTool], memory: BaseMemory
@@ -112,24 +127,41 @@ class MosaicAgent(FunctionAgent):
         if not self.llm.metadata.is_function_calling_model:
             raise InputError(f"MosaicAgent needs a model that calls functions, and {self.llm.class_name()} does not.")
         run = await self._run_for_step(ctx, memory)
+        async with keeping_steps(ctx, keep_stopped=self.keep_stopped):
+            return await self._take_step(ctx, run, llm_input, tools, memory)
+
+    async def _take_step(
+        self,
+        ctx: AgentContext,
+        run: Run,
+        llm_input: list[ChatMessage],
+        tools: Sequence[AsyncBaseTool],
+        memory: BaseMemory,
+    ) -> AgentOutput:
         system: Sequence[Message] = []
         if not isinstance(memory, MosaicMemory):  # another class of memory may add system text of its own
             system = leading_system(map(from_llama, llm_input))
         own = [tool for tool in tools if not is_history_tool(tool)]
         schemas = [schema_of(tool.metadata) for tool in own]
         call = await self._fitted(run, before=system, tools=schemas, history_tools=len(own) < len(tools))
-        response = await call.send(lambda: self._send(ctx, call, tools if call.offered else own))
+        response = await call.send(lambda: self._send(ctx, run, call, tools if call.offered else own))
         calls = self.llm.get_tool_calls_from_response(response, error_on_no_tool_call=False)  # type: ignore[attr-defined]
-        run.context.add_messages([call.to_store(reply_of(response.message, calls))])
+        run.reply_so_far = ""
         run.step += 1
         call.learn_from(response)
+        if await _is_out_of_steps(ctx, run):
+            await keep_steps(ctx)
+        if not run.is_ending:
+            run.context.add_messages([call.to_store(reply_of(response.message, calls))])
         raw = response.raw.model_dump() if isinstance(response.raw, BaseModel) else response.raw
         return AgentOutput(response=response.message, tool_calls=calls or [], raw=raw, current_agent_name=self.name)
 
     async def handle_tool_call_results(self, ctx: Context, results: list[ToolCallResult], memory: BaseMemory) -> None:
         """Add the tools' results to the run's turn."""
-        context = (await open_run_of(ctx)).context
-        context.add_messages([result_message(result) for result in results])
+        run = await open_run_of(ctx)
+        context = run.context
+        context.add_messages([result_message(result.tool_id, result.tool_output) for result in results])
+        run.early_results.clear()
         direct = next((result for result in results if result.return_direct and not result.tool_output.is_error), None)
         if direct and direct.tool_name != "handoff":
             context.add_message("assistant", direct.tool_output.content)
@@ -164,6 +196,13 @@ class MosaicAgent(FunctionAgent):
         return AgentInput(input=[ChatMessage(run.question)], current_agent_name=self.name)
 
     @step
+    async def run_agent_step(self, ctx: Context, ev: AgentSetup) -> AgentOutput:
+        """The stock step. It looks for tools before `take_step`, and a `tool_retriever` may fail."""
+        async with keeping_steps(ctx, keep_stopped=self.keep_stopped):
+            output: AgentOutput = await super().run_agent_step(ctx, ev)
+        return output
+
+    @step
     async def parse_agent_output(self, ctx: Context, ev: AgentOutput) -> StopEvent | AgentInput | ToolCall | None:
         """The stock step, kept from writing to the memory."""
         event: StopEvent | AgentInput | ToolCall | None = await super().parse_agent_output(
@@ -181,15 +220,16 @@ class MosaicAgent(FunctionAgent):
         self, ctx: Context, llm_input: list[ChatMessage], llm: LLM | None = None
     ) -> ChatResponse:
         """The last call of a run that is out of steps. Its input ends in the instruction to answer now."""
-        run = await open_run_of(ctx)
-        call = await self._fitted(run, after=from_llama_index(llm_input[-1:]))
+        run = await self._run_for_step(ctx, await ctx.store.get("memory"))
         stock = super()._get_llm_response
 
         def send() -> Awaitable[ChatResponse]:
             model, messages = call.request_to(self.llm)
             return stock(ctx, messages, model)
 
-        response = await call.send(send)
+        async with keeping_steps(ctx, keep_stopped=self.keep_stopped):
+            call = await self._fitted(run, after=from_llama_index(llm_input[-1:]))
+            response = await call.send(send)
         run.context.add_messages([call.to_store(reply_of(response.message))])
         await finish_run(ctx)
         return response
@@ -225,7 +265,7 @@ class MosaicAgent(FunctionAgent):
         run: Run | None = await ctx.store.get(RUN_KEY, default=None)
         number = await ctx.store.get("num_iterations", default=0)
         asked = await ctx.store.get("user_msg_str", default="")
-        if run is None or (run.step, run.question) != (number, asked):  # a failed run may have been left behind
+        if run is None or run.is_ending or (run.step, run.question) != (number, asked):  # it may have failed
             run = await Run(advance=False).open(await as_mosaic_memory(ctx, memory, self._settings.context))
             run.step = number
             await self._begin(ctx, run, asked)
@@ -263,25 +303,40 @@ class MosaicAgent(FunctionAgent):
         blocks = run.memory._binding.blocks
         if run.remembered is None:
             run.remembered = await blocks.fill(awaiting, run.context, lens, None)
-        frame = Frame([*before, *run.remembered], worded, after)
+        given = run.recent.system if run.system is None else run.system
+        frame = Frame([*before, *given, *run.remembered], worded, after, replaces_system=bool(given))
         call = _Step(run.context, lens, options, system=system, frame=frame)
         call.history_tools = history_tools
-        run.view.note(await call.fit(awaiting, model_of(self.llm, tools)))
+        run.recent.note_request(await call.fit(awaiting, model_of(self.llm, tools)))
         await blocks.flush(awaiting, run.context, call, lens)
         return call
 
-    async def _send(self, ctx: AgentContext, call: LlamaIndexCall, tools: Sequence[AsyncBaseTool]) -> ChatResponse:
+    async def _send(
+        self, ctx: AgentContext, run: Run, call: LlamaIndexCall, tools: Sequence[AsyncBaseTool]
+    ) -> ChatResponse:
         llm, messages = call.request_to(self.llm)
         ctx.write_event_to_stream(AgentInput(input=list(messages), current_agent_name=self.name))
         agent = self if llm is self.llm else self.model_copy(update={"llm": llm})
-        return await agent_response(agent, ctx, messages, tools)
+
+        def note_text(event: object) -> None:
+            if isinstance(event, AgentStream):
+                run.reply_so_far += event.delta
+
+        return await agent_response(agent, ctx, messages, tools, note_text)
+
+
+async def _is_out_of_steps(ctx: AgentContext, run: Run) -> bool:
+    """Whether the workflow will drop this step's reply, and end without coming back to the run."""
+    if run.step < await ctx.store.get("max_iterations", default=math.inf):
+        return False
+    return not run.begins_turn or await ctx.store.get("early_stopping_method", default=None) != "generate"
 
 
 def _add_question(run: Run, message: str | ChatMessage | None, history: list[ChatMessage] | None) -> str:
     """Put the caller's history and message into the run's chat, and return the text of the question."""
     given = None if history is None else from_llama_index(history)
     if given is not None:
-        synchronize(run.context, given, run.view)
+        run.system = run.recent.take_history(run.context, given)
     if message:
         add_in_turns(run.context, [as_question(message)])
     asked = open_question(run.context) if message or given else None

@@ -5,16 +5,21 @@ from __future__ import annotations
 import json
 import uuid
 from collections.abc import Mapping, Sequence
+from contextlib import suppress
 from typing import Any, Self
 
 from llama_index.core.memory import BaseMemory
 
 from llama_index_mosaic.conversion.messages import from_llama_index, to_llama_index
 from llama_index_mosaic.memory.memory import MosaicMemory
-from mosaic import ContextManager, Message, TransactionError
+from llama_index_mosaic.memory.recent import RecentCalls
+from mosaic import ContextManager, InputError, Message, TransactionError
 from mosaic.adapters import Turn, running_context
-from mosaic.turns.syncing import LastView, catch_up, synchronize
-from mosaic.turns.working_copies import messages_added, resume_changes, saved_changes
+from mosaic.chat.changes import added_messages
+from mosaic.chat.saved_changes import load_change
+from mosaic.turns.matching import find_match
+from mosaic.turns.syncing import add_in_turns, reconcile, split_system
+from mosaic.turns.working_copies import messages_added, resume_changes, saved_changes, state_of
 
 RUN_KEY = "mosaic_run"
 MIRROR_KEY = "mosaic_memory"
@@ -22,7 +27,7 @@ MIRROR_KEY = "mosaic_memory"
 
 
 class Run:
-    """An agent's open turn, in the workflow's store. One that fails is never committed, and the next one replaces it.
+    """An agent's open turn, in the workflow's store.
 
     A run that waits for a human may be saved with its `Context`. It is written as what it has staged, which is staged
     again in a new turn when it goes on.
@@ -30,7 +35,7 @@ class Run:
 
     context: ContextManager
     memory: MosaicMemory
-    view: LastView
+    recent: RecentCalls
     _turn: Turn
 
     def __init__(self, *, advance: bool, staged: Sequence[Mapping[str, Any]] = ()) -> None:
@@ -41,7 +46,16 @@ class Run:
         """The question with the workflow's state, if that has any."""
         self.remembered: list[Message] | None = None
         """The required text of the memory's blocks, which is read once."""
-        self._advance = advance
+        self.system: Sequence[Message] | None = None
+        """The system text that came with the run's `chat_history`, if it was given one."""
+        self.reply_so_far = ""
+        """The text that the model has streamed in this step."""
+        self.early_results: list[Message] = []
+        """The results of this step's tools that have finished. The workflow hands them over only once all have."""
+        self.is_ending = False
+        """Whether the run is being stored, or has been."""
+        self.begins_turn = advance
+        """Whether the run adds its question itself. In an `AgentWorkflow`, that is stored before the run begins."""
         self._staged = staged
         self.is_open = False
 
@@ -49,14 +63,14 @@ class Run:
         """Open the run's turn on a memory's chat, with any changes that were saved. An open run stays as it is."""
         if self.is_open:
             return self
-        view = memory._binding.recent.view
-        turn = memory._binding.session.turn(advance=self._advance)
+        recent = memory._binding.recent
+        turn = memory._binding.session.turn(advance=self.begins_turn)
         context = await turn.aopen()
         if not self.is_open:  # parallel tools of a resumed run all come here
-            resume_changes(context, self._staged)
+            _resume(context, self._staged)
             self.context = context
             self.memory = memory
-            self.view = view
+            self.recent = recent
             self._turn = turn
             self.is_open = True
         return self
@@ -66,6 +80,7 @@ class Run:
         return self._turn.committed
 
     async def commit(self) -> None:
+        self.is_ending = True
         await self._turn.acommit()
 
     # How a workflow copies and saves it
@@ -76,16 +91,30 @@ class Run:
 
     def to_dict(self) -> dict[str, Any]:
         staged = saved_changes(self.context) if self.is_open else self._staged
-        return {"advance": self._advance, "staged": staged, "at": [self.step, self.question, self.worded]}
+        system = None if self.system is None else [message.content for message in self.system]
+        at = [self.step, self.question, self.worded]
+        return {"advance": self.begins_turn, "staged": staged, "at": at, "system": system}
 
     @classmethod
     def from_dict(cls, data: Mapping[str, Any]) -> Self:
         run = cls(advance=data["advance"], staged=_upgraded(data["staged"]))
         run.step, run.question, run.worded = data["at"]
+        if data.get("system") is not None:
+            run.system = [Message("system", text) for text in data["system"]]
         return run
 
     def __deepcopy__(self, memo: object) -> Self:
         return self
+
+
+def _resume(context: ContextManager, staged: Sequence[Mapping[str, Any]]) -> None:
+    """Make a saved run's changes again. If the run failed after it was saved, its steps are in the chat already."""
+    messages = added_messages([load_change(change) for change in staged if "messages" in change])
+    stored_ids = {message.id for message in context.all_messages()} if messages else set()
+    if not any(message.id in stored_ids for message in messages):
+        resume_changes(context, staged)
+    else:
+        context.add_messages([message for message in messages if message.id not in stored_ids])
 
 
 def _upgraded(staged: Any) -> Any:
@@ -153,12 +182,22 @@ async def as_mosaic_memory(ctx: Any, memory: BaseMemory, context: ContextManager
     mirror = await memory_of(ctx) or memory_for_run(context)
     await ctx.store.set(MIRROR_KEY, mirror)
     binding = mirror._binding
-    messages = from_llama_index(await memory.aget_all())
+    _, messages = split_system(from_llama_index(await memory.aget_all()), is_input=False)
     is_private = binding.owns_chat and binding.session.running() is None
-    view = binding.recent.view
     async with binding.session.turn(advance=False) as copy:
         if is_private:  # nothing but the other memory can have written this chat
-            synchronize(copy, messages, view)
+            reconcile(copy, messages, is_whole=True)
         else:
-            catch_up(copy, messages)
+            add_in_turns(copy, _new_for(copy, messages))
     return mirror
+
+
+def _new_for(chat: ContextManager, messages: Sequence[Message]) -> Sequence[Message]:
+    """What a chat that others write too lacks of a memory's messages. If the two disagree, that is the open turn."""
+    history = state_of(chat).messages
+    with suppress(InputError):
+        match = find_match(history, messages, is_input=True)
+        if match.end == history.end:
+            return messages[match.known :]
+    asked = max((index for index, message in enumerate(messages) if message.role == "user"), default=0)
+    return messages[asked:]

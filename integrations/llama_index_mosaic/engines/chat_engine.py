@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Sequence
+from contextlib import nullcontext
 from functools import partial
 from typing import Any, Self, Unpack, cast
 
@@ -42,6 +43,7 @@ from mosaic.calls.follow_ups import FollowUps, Queries
 from mosaic.calls.retrieval import require_knowledge
 from mosaic.compiler.wording import GROUNDING, escape_tags
 from mosaic.context.current import HOW_TO_NAME_A_CHAT
+from mosaic.turns.streams import WhenStopped
 from mosaic.values import checks
 
 Question = str | ChatMessage
@@ -103,7 +105,7 @@ class MosaicChatEngine(BaseChatEngine):
         condense_prompt: Template = None,
         skip_condense: bool = False,
         multimodal: bool | None = None,
-        keep_stopped: bool = False,
+        keep_stopped: bool = True,
         callback_manager: CallbackManager | None = None,
         **options: Unpack[OptionKeywords],
     ) -> None:
@@ -156,7 +158,7 @@ class MosaicChatEngine(BaseChatEngine):
 
         Args:
             message: The user's question.
-            chat_history: The chat so far, for a client that keeps it.
+            chat_history: The chat so far, for a client that keeps it. Its system text is for this call alone.
             memory: The chat of this call, in place of the engine's own.
 
         Returns:
@@ -164,7 +166,8 @@ class MosaicChatEngine(BaseChatEngine):
 
         Raises:
             BudgetError: If what is required does not fit.
-            InputError: If `message` is not a user's, or `memory` is no `MosaicMemory`.
+            InputError: If `message` is not a user's, `memory` is no `MosaicMemory`, or nothing shows where
+                `chat_history` belongs in the chat.
             TransactionError: If the call names no chat, and it is unclear whose it is.
         """
         return finish(self._chat(blocking, message, chat_history, memory))
@@ -180,11 +183,11 @@ class MosaicChatEngine(BaseChatEngine):
     def stream_chat(
         self, message: Question, chat_history: History = None, *, memory: Memory = None
     ) -> StreamingAgentChatResponse:
-        """Answer a question as a stream. The turn is stored when the stream has been read to its end.
+        """Answer a question as a stream. The turn is stored when the stream ends or is stopped.
 
         Args:
             message: The user's question.
-            chat_history: The chat so far, for a client that keeps it.
+            chat_history: The chat so far, for a client that keeps it. Its system text is for this call alone.
             memory: The chat of this call, in place of the engine's own.
 
         Returns:
@@ -192,23 +195,32 @@ class MosaicChatEngine(BaseChatEngine):
 
         Raises:
             BudgetError: If what is required does not fit.
-            InputError: If `message` is not a user's, or `memory` is no `MosaicMemory`.
+            InputError: If `message` is not a user's, `memory` is no `MosaicMemory`, or nothing shows where
+                `chat_history` belongs in the chat.
             TransactionError: If the call names no chat, and it is unclear whose it is.
         """
         exchange = finish(self._begin(blocking, message, chat_history, memory))
         pieces = exchange.call.stream(lambda: exchange.send("stream_chat"))
-        stream = stored_at_end(pieces, exchange.store, keep_stopped=self._keeps_stopped)
-        return exchange.response(StreamingAgentChatResponse(is_writing_to_memory=False, chat_stream=stream))
+        stream = stored_at_end(
+            pieces, exchange.store, keep_stopped=self._keeps_stopped, store_stopped=exchange.store_stopped
+        )
+        response = StreamingAgentChatResponse(is_writing_to_memory=False, chat_stream=stream)
+        response._stops_with_reader = self._keeps_stopped
+        return exchange.response(response)
 
     @trace_method("chat")
     async def astream_chat(
         self, message: Question, chat_history: History = None, *, memory: Memory = None
     ) -> StreamingAgentChatResponse:
         """The async form of `stream_chat`. Read the response's `async_response_gen()`."""
-        exchange = await self._begin(awaiting, message, chat_history, memory)
+        exchange = await self._begin(awaiting, message, chat_history, memory, keep_stopped=self._keeps_stopped)
         pieces = exchange.call.astream(lambda: exchange.send("astream_chat"))
-        stream = astored_at_end(pieces, exchange.store, keep_stopped=self._keeps_stopped)
-        return exchange.response(StreamingAgentChatResponse(is_writing_to_memory=False, achat_stream=stream))
+        stream = astored_at_end(
+            pieces, exchange.store, keep_stopped=self._keeps_stopped, store_stopped=exchange.store_stopped
+        )
+        response = StreamingAgentChatResponse(is_writing_to_memory=False, achat_stream=stream)
+        response._stops_with_reader = self._keeps_stopped
+        return exchange.response(response)
 
     async def _chat(self, io: Io, message: Question, history: History, memory: Memory) -> AgentChatResponse:
         exchange = await self._begin(io, message, history, memory)
@@ -220,15 +232,23 @@ class MosaicChatEngine(BaseChatEngine):
         await io(exchange.turn.commit, exchange.turn.acommit)
         return exchange.response(AgentChatResponse(reply))
 
-    async def _begin(self, io: Io, message: Question, history: History, memory: Memory) -> Exchange:
-        """Open the call's turn, retrieve for its question, and fit its request."""
+    async def _begin(
+        self, io: Io, message: Question, history: History, memory: Memory, *, keep_stopped: bool = False
+    ) -> Exchange:
+        """Open the call's turn and fit its request. With `keep_stopped`, a cancellation stores the question."""
         if memory is None:
             self._refuse_to_share_own_chat()
         elif memory is not self._memory:
             self._serves_others = True
         exchange = Exchange(_memory_for(memory or self._memory), self._settings, self._llm, message)
-        context = await io(exchange.turn.open, exchange.turn.aopen)
-        with running(exchange.ask(context, history)):
+        context = exchange.ask(await io(exchange.turn.open, exchange.turn.aopen), history)
+        async with WhenStopped(exchange.turn.acommit) if keep_stopped else nullcontext():
+            await self._fit(io, exchange, context)
+        return exchange
+
+    async def _fit(self, io: Io, exchange: Exchange, context: ContextManager) -> None:
+        """Retrieve for the question, and fit the request."""
+        with running(context):
             if self._retriever is not None:
                 asked = exchange.question.content
                 queries = await self._follow_ups.queries(io, context, exchange.lens, asked, exchange.options)
@@ -237,7 +257,6 @@ class MosaicChatEngine(BaseChatEngine):
             shown = exchange.lens.messages.clip(exchange.question).content
             grounding = [] if self._retriever is None else [_grounding(self._template, shown)]
             await exchange.fit(io, context, self._system, [*self._prefix, *grounding])
-        return exchange
 
     def _refuse_to_share_own_chat(self) -> None:
         """Once some calls have named their chats, one that names none is a mistake, unless a turn is running."""

@@ -22,7 +22,7 @@ from mosaic.adapters import (
     Settings,
 )
 from mosaic.calls.templating import counted_as_text
-from mosaic.turns.syncing import add_in_turns, synchronize
+from mosaic.turns.syncing import add_in_turns
 
 R = TypeVar("R", AgentChatResponse, StreamingAgentChatResponse)
 
@@ -41,7 +41,8 @@ class Exchange:
         self._takes_messages = llm.metadata.is_chat_model
         if not self._takes_messages:
             self.options = counted_as_text(self.options, Rendering(llm.messages_to_prompt))
-        self._view = memory._binding.recent.view
+        self._recent = memory._binding.recent
+        self._system = self._recent.system
         self.turn = memory._binding.session.turn()
         self._blocks = memory._binding.blocks
         self._nodes: list[NodeWithScore] = []
@@ -50,13 +51,14 @@ class Exchange:
     def ask(self, context: ContextManager, history: list[ChatMessage] | None) -> ContextManager:
         """Put the caller's history, if any, and the question into the turn's context, and return the context."""
         if history is not None:
-            synchronize(context, from_llama_index(history), self._view)
+            self._system = self._recent.take_history(context, from_llama_index(history))
         add_in_turns(context, [self.question])
         return context
 
     async def fit(self, io: Io, context: ContextManager, system: str | None, before: list[Message]) -> None:
         """Fit the request, with its system text and the messages that go `before` the history."""
-        frame = Frame([*before, *await self._blocks.fill(io, context, self.lens, None)])
+        remembered = await self._blocks.fill(io, context, self.lens, None)
+        frame = Frame([*before, *self._system, *remembered], replaces_system=bool(self._system))
         call = LlamaIndexCall(context, self.lens, self.options, system=system, frame=frame)
         self.call = await call.fit(io, self.model)
         await self._blocks.flush(io, context, self.call, self.lens)
@@ -81,6 +83,13 @@ class Exchange:
         self.add_reply(_whole(stream[-1] if stream else None, "".join([piece.delta or "" for piece in stream])))
         await io(self.turn.commit, self.turn.acommit)
 
+    async def store_stopped(self, io: Io, stream: list[ChatResponse]) -> None:
+        """Commit a turn that was stopped: its question, and the text that had come."""
+        text = "".join([piece.delta or "" for piece in stream])
+        if text:
+            self.call.context.add_messages([self.call.to_store(Message("assistant", text))])
+        await io(self.turn.commit, self.turn.acommit)
+
     def response(self, response: R) -> R:
         """Fill in a response's nodes, sources and report."""
         self._note_request()
@@ -91,7 +100,7 @@ class Exchange:
         """Note the request and its nodes, in place, since a stream may be fitted again after its response is out."""
         if self._noted is self.call.prompt:
             return
-        self._view.note(self.call)
+        self._recent.note_request(self.call)
         self._noted = self.call.prompt
         chunks = self.call.prompt.knowledge
         self._nodes[:] = map(node_of, chunks)

@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+from collections.abc import AsyncGenerator, Generator
+from contextlib import aclosing
 from typing import Self
 
 from llama_index.core.base.response import schema
@@ -57,6 +59,30 @@ class AgentChatResponse(Reported, types.AgentChatResponse):
 
 class StreamingAgentChatResponse(Reported, types.StreamingAgentChatResponse):
     """Nothing runs in the background: the reader of the stream drives it, and the turn is stored at its end."""
+
+    _stops_with_reader = False
+    """Whether a reader that leaves early stops the stream, which stores the turn as far as it has come."""
+
+    @property
+    def response_gen(self) -> Generator[str, None, None]:
+        """The reply's text, piece by piece."""
+        try:
+            yield from super().response_gen
+        except GeneratorExit:
+            if self._stops_with_reader and self.chat_stream is not None:
+                self.chat_stream.close()
+            raise
+
+    async def async_response_gen(self) -> AsyncGenerator[str, None]:
+        """The reply's text, piece by piece."""
+        try:
+            async with aclosing(super().async_response_gen()) as pieces:
+                async for piece in pieces:
+                    yield piece
+        except GeneratorExit:
+            if self._stops_with_reader and self.achat_stream is not None:
+                await self.achat_stream.aclose()
+            raise
 
     def __str__(self) -> str:
         if self.chat_stream is not None:

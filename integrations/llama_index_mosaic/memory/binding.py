@@ -10,27 +10,16 @@ from typing import NamedTuple, cast
 from weakref import WeakKeyDictionary, WeakValueDictionary
 
 from llama_index_mosaic.memory.blocks import Blocks
+from llama_index_mosaic.memory.recent import RecentCalls
 from llama_index_mosaic.memory.tool_calls import StockToolCalls
 from mosaic import ContextManager, InputError, Message, Store, View
 from mosaic.adapters import Session, Settings
-from mosaic.turns.syncing import LastView
 
 _logger = logging.getLogger("mosaic.llama_index")
 
 # The bindings of this process, which a memory that is rebuilt from JSON looks for.
 live_by_key: WeakValueDictionary[str, Binding] = WeakValueDictionary()
 live_by_chat: WeakValueDictionary[tuple[str | None, str], Binding] = WeakValueDictionary()
-
-
-@dataclass(slots=True)
-class RecentCalls:
-    """What a memory's latest calls did on one chat."""
-
-    view: LastView = field(default_factory=LastView)
-    announced: str | None = None
-    """A question that was passed to `get` before it was put, as retrieval engines do."""
-    put_first: bool = False
-    """The caller puts its question before `get`, as agents do, and so expects to get it back."""
 
 
 class SavedChat(NamedTuple):
@@ -62,11 +51,11 @@ class Binding:
     @property
     def is_unnamed(self) -> bool:
         """Whether nobody named the chat, so that its callers may be different users."""
-        return self.own_calls.view.is_unnamed
+        return self.own_calls.is_unnamed
 
     def mark_unnamed(self, opening_ids: Sequence[str | None]) -> None:
         """Note that nobody named the chat. `opening_ids` are those of the history that the memory was made with."""
-        self.own_calls.view.is_unnamed = True
+        self.own_calls.is_unnamed = True
         self.tool_calls = StockToolCalls(cast(ContextManager, self.session.home), opening_ids)
         self.session.tool_calls = self.tool_calls
 

@@ -14,11 +14,12 @@ from llama_index.core.prompts.utils import get_template_vars
 from pydantic import PrivateAttr, SerializationInfo, SerializerFunctionWrapHandler, model_serializer
 
 from llama_index_mosaic.callers import watch_callers
-from llama_index_mosaic.conversion.messages import all_to_send, from_llama_index, to_llama_index
+from llama_index_mosaic.conversion.messages import all_to_send, from_llama, from_llama_index, to_llama_index
 from llama_index_mosaic.knowledge import take_nodes
 from llama_index_mosaic.memory.binding import Binding
 from llama_index_mosaic.memory.blocks import Blocks
 from llama_index_mosaic.memory.saving import dump, load
+from llama_index_mosaic.memory.stock_arguments import translated
 from llama_index_mosaic.models import LlamaIndexCall, model_of, with_default_limit
 from mosaic import ContextManager, InputError, Lens, Message, Report, Store, TransactionError
 from mosaic.adapters import (
@@ -36,9 +37,10 @@ from mosaic.adapters import (
 )
 from mosaic.calls.templating import tokens_of
 from mosaic.turns.questions import open_question
-from mosaic.turns.syncing import add_in_turns, clear_messages, synchronize
+from mosaic.turns.syncing import add_in_turns, clear_messages, split_system
 from mosaic.turns.working_copies import draft_of
 from mosaic.values import checks
+from mosaic.values.messages import leading_system
 
 _KEYWORDS = ("token_limit", "lens", "store", "session_id", "user_id", "context", "chat_history", "llm", "memory_blocks")
 
@@ -56,10 +58,12 @@ class MosaicMemory(BaseMemory):
         session_id: The chat's id. By default, a new one.
         user_id: The user that the chat belongs to.
         context: A context that holds the chat, in place of a store.
-        chat_history: The messages that an empty chat starts with.
+        chat_history: The messages that an empty chat starts with. Of a chat that has some, it replaces only the
+            system text, and only for this memory.
         llm: The model whose tokenizer counts, and whose window is the default limit.
         memory_blocks: LlamaIndex's memory blocks. They are read for each request, and get what leaves the window.
-        **options: `reserve`, `model`, `counter`, `recall` and the other options of `ContextManager.compile`.
+        **options: `reserve`, `model`, `counter`, `recall` and the other options of `ContextManager.compile`. Of the
+            stock memories' keywords, `tokenizer_fn` counts, and those that tune them are accepted with no effect.
 
     Raises:
         InputError: If an argument is unknown or not valid, or both `store` and `context` are given.
@@ -85,6 +89,7 @@ class MosaicMemory(BaseMemory):
     ) -> None:
         options.pop("class_name", None)
         saved = options.pop("saved", None)
+        options = translated(options)
         checks.known_keys("options", options, (*_KEYWORDS, *OptionKeywords.__annotations__))
         settings = Settings.of(context, lens, None, options)
         limited = replace(settings.options, limit=token_limit)
@@ -109,14 +114,23 @@ class MosaicMemory(BaseMemory):
         is_unnamed = owns_chat and session_id is None
         if is_unnamed:
             self._binding.mark_unnamed(())
-        if chat_history and not self.context.recent(1):  # a stored chat has gone on from there
-            self.set(chat_history)
-            if is_unnamed:
-                self._binding.mark_unnamed([message.id for message in self.context.all_messages()])
+        if chat_history:
+            self._start_with(chat_history)
+
+    def _start_with(self, history: list[ChatMessage]) -> None:
+        with self._binding.session.turn(advance=False) as context:
+            if context.recent(1):  # a stored chat has gone on from there
+                self._binding.recent.system = leading_system(map(from_llama, history))
+            else:
+                add_in_turns(context, from_llama_index(history))
+        if self._binding.is_unnamed:
+            self._binding.mark_unnamed([message.id for message in self.context.all_messages()])
 
     @classmethod
-    def from_defaults(cls, **kwargs: Any) -> Self:
-        """Make a memory from `kwargs`, which are the constructor's keywords."""
+    def from_defaults(cls, *args: Any, **kwargs: Any) -> Self:
+        """Make a memory from `kwargs`, which are the constructor's keywords. `args` raise `InputError`."""
+        if args:  # the stock memories disagree on what comes first
+            raise InputError("MosaicMemory takes its arguments by name, such as session_id= or chat_history=.")
         return cls(**kwargs)
 
     @classmethod
@@ -135,7 +149,7 @@ class MosaicMemory(BaseMemory):
     def report(self) -> Report | None:
         """The report of the last request that was made from this memory, or `None` before the first."""
         try:
-            prompt = self._binding.recent.view.prompt
+            prompt = self._binding.recent.prompt
         except TransactionError:  # it serves running turns, and there is none here
             return None
         return prompt.report if prompt else None
@@ -198,12 +212,12 @@ class MosaicMemory(BaseMemory):
         return await self._get(awaiting, input, initial_token_count)
 
     def get_all(self) -> list[ChatMessage]:
-        """Return every stored message, as it was given."""
-        return to_llama_index(self.context.all_messages())
+        """Return every stored message as it was given, after any system text that came with the last `set`."""
+        return self._all_of(self.context)
 
     async def aget_all(self) -> list[ChatMessage]:
         """The async form of `get_all`."""
-        return to_llama_index((await self._binding.session.aread()).all_messages())
+        return self._all_of(await self._binding.session.aread())
 
     def put(self, message: ChatMessage) -> None:
         """Store `message`. A user's message starts the next turn."""
@@ -217,27 +231,34 @@ class MosaicMemory(BaseMemory):
         """Store `messages`, all or none. Each question starts a turn."""
         new = from_llama_index(messages)
         with self._turn_for(new) as context:
-            add_in_turns(context, self._binding.recent.view.with_record(context, new))
+            add_in_turns(context, self._binding.recent.with_record(context, new))
 
     async def aput_messages(self, messages: list[ChatMessage]) -> None:
         """The async form of `put_messages`."""
         new = from_llama_index(messages)
         async with self._turn_for(new) as context:
-            add_in_turns(context, self._binding.recent.view.with_record(context, new))
+            add_in_turns(context, self._binding.recent.with_record(context, new))
 
     def set(self, messages: list[ChatMessage]) -> None:
-        """Store what is new in `messages`, after rewinding the chat to where they depart from it, if they do."""
+        """Store what is new in a history, after rewinding the chat to where the history departs from it, if it does.
+
+        Args:
+            messages: The history. Its opening system text is not stored, and is sent until the next `set`.
+
+        Raises:
+            InputError: If nothing shows where the history belongs in the chat, which is then unchanged.
+        """
         given = self._as_whole_chat(messages)
-        view = self._binding.recent.view
+        recent = self._binding.recent
         with self._binding.session.turn(advance=False) as context:
-            synchronize(context, given, view)
+            recent.system = recent.take_history(context, given)
 
     async def aset(self, messages: list[ChatMessage]) -> None:
         """The async form of `set`."""
         given = self._as_whole_chat(messages)
-        view = self._binding.recent.view
+        recent = self._binding.recent
         async with self._binding.session.turn(advance=False) as context:
-            synchronize(context, given, view)
+            recent.system = recent.take_history(context, given)
 
     def reset(self) -> None:
         """Delete the messages. Slots stay."""
@@ -289,6 +310,13 @@ class MosaicMemory(BaseMemory):
         if context is not None and context is not self._binding.session.home:
             raise InputError("The memory holds the chat, so pass context= to MosaicMemory instead.")
 
+    def _all_of(self, context: ContextManager) -> list[ChatMessage]:
+        messages = context.all_messages()
+        if system := self._binding.recent.system:
+            _, rest = split_system(messages, is_input=False)
+            messages = [*system, *rest]
+        return to_llama_index(messages)
+
     def _as_whole_chat(self, messages: list[ChatMessage]) -> list[Message]:
         given = from_llama_index(messages)
         self._binding.note_given(given, is_all=True)
@@ -307,7 +335,9 @@ class MosaicMemory(BaseMemory):
     def _forget(self, context: ContextManager) -> None:
         if context.recent(1):
             clear_messages(context)
-        self._binding.recent.view.prompt = None
+        recent = self._binding.recent
+        recent.forget_requests()
+        recent.system = ()
 
     async def _get(self, io: Io, asked: str | None, held_back: int) -> list[ChatMessage]:
         """The history for a request that the caller completes.
@@ -324,16 +354,17 @@ class MosaicMemory(BaseMemory):
         question = None if stored and stored.content == asked else asked
         recent.announced = question
         recent.put_first = question is None
-        frame = Frame(question_follows=question is not None, held_back=held_back)
+        frame = Frame(question_follows=question is not None, held_back=held_back, replaces_system=bool(recent.system))
         with draft_of(context, next_turn=frame.question_follows) as draft:
             take_nodes(draft, [], settings.lens)  # the engine sends its nodes itself
             unstored = None if question is None else Message("user", question)
-            frame = replace(frame, before=await self._binding.blocks.fill(io, draft, settings.lens, unstored))
+            remembered = await self._binding.blocks.fill(io, draft, settings.lens, unstored)
+            frame = replace(frame, before=[*recent.system, *remembered])
             options = with_default_limit(settings.options, self.token_limit)
             call = await LlamaIndexCall(draft, settings.lens, options, question=question, frame=frame).fit(io)
         await self._binding.blocks.flush(io, context, call, settings.lens)
         await io(turn.commit, turn.acommit)
-        recent.view.note(call)
+        recent.note_handed_out(call)
         messages = all_to_send(call.prompt.messages)
         for source, message in zip(call.prompt.messages, messages, strict=True):
             if frame.question_follows and "{" in source.content and get_template_vars(source.content):

@@ -13,7 +13,7 @@ from typing import Any, cast
 
 from llama_index_mosaic.callers import tool_call
 from llama_index_mosaic.memory.binding import Binding, SavedChat, live_by_chat, live_by_key
-from mosaic import ContextManager, InputError, Lens, Store
+from mosaic import ContextManager, InputError, Lens, Message, Store
 from mosaic.adapters import Session, Settings
 from mosaic.lenses import EVERYTHING
 
@@ -34,7 +34,8 @@ def dump(binding: Binding, *, with_secrets: bool) -> dict[str, Any]:
         "put_first": binding.own_calls.put_first,
         "is_unnamed": binding.is_unnamed,
         "opening": list(binding.tool_calls.opening_ids) if binding.tool_calls else [],
-        "view_marks": list(binding.own_calls.view.marks),
+        "handed_out": list(binding.own_calls.handed_out),
+        "system": [message.content for message in binding.own_calls.system],
     }
     home = session.home
     if isinstance(home, Store):
@@ -71,7 +72,8 @@ def load(saved: Mapping[str, Any], session_id: str) -> Binding:
     binding.own_calls.put_first = saved["put_first"]
     if saved.get("is_unnamed"):
         binding.mark_unnamed(saved.get("opening", ()))
-    binding.own_calls.view.marks.extend(saved.get("view_marks", ()))
+    binding.own_calls.handed_out.extend(saved.get("handed_out", ()))
+    binding.own_calls.system = [Message("system", text) for text in saved.get("system", ())]
     return binding
 
 

@@ -48,9 +48,11 @@ class SystemSection(Section):
 
 
 def _system_messages(inputs: Inputs, framed: list[Message]) -> list[Message]:
-    """The call's system text, the template's, and then the chat's own unless it repeats one of these."""
+    """The call's system text, the template's, and then the chat's own unless it repeats or is replaced by these."""
     given = [plain_message("system", inputs.request.system)] if inputs.request.system else []
     given += [message for message in framed if message.role == "system"]
     texts = {message.content for message in given}
     stored = [message for _, message in inputs.selection.system if message.content not in texts]
+    if inputs.frame.replaces_system:
+        stored = []
     return [without_blank_text(message) for message in (*given, *stored) if not is_blank(message)]
