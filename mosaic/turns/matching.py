@@ -111,7 +111,10 @@ def _by_content(history: History, given: Sequence[Message], is_input: bool, *, i
     overlap = _overlap_with_end(history, said)
     if overlap and not _has_reply(said[overlap:]):
         return Match(overlap, history.end)
-    departure = _departure(history, said)
+    stored = _comparable(history, said)
+    if edit := _single_edit(stored, said):
+        return edit
+    departure = _departure(stored, said)
     if departure and departure.known >= overlap:
         return departure
     if overlap or not _has_reply(said):
@@ -145,9 +148,18 @@ class _Stored(NamedTuple):
     said: Said
 
 
-def _departure(history: History, given: Sequence[Said]) -> Match | None:
+def _single_edit(stored: Sequence[_Stored], given: Sequence[Said]) -> Match | None:
+    """Return the place of the edit in a list that has the whole chat with one message changed, or else None."""
+    if len(given) < len(stored) or len(stored) - 1 < _LEAST_RUN:
+        return None
+    differing = [index for index, entry in enumerate(stored) if entry.said != given[index]]
+    if len(differing) != 1:
+        return None
+    return Match(differing[0], stored[differing[0]].position)
+
+
+def _departure(stored: Sequence[_Stored], given: Sequence[Said]) -> Match | None:
     """Return where a list that stops early, or has an edit, leaves the chat. None if that is not certain."""
-    stored = _comparable(history, given)
     questions = [entry for entry in stored if entry.said.role == "user"]
     if not stored or not (_has_reply(given) or len(questions) == 1):
         return None
