@@ -130,18 +130,20 @@ SHORTEST_CUT = 160  # characters; a marker for fewer costs about what it saves,
 LEAST_SAVING = 20  # as does one that saves a message fewer tokens than this
 LONG_ARGUMENTS = 400  # characters of a call of an earlier turn, above which its longest values are left out
 
-# Earlier lines and standing rules (benchmarks.recall)
+# Earlier lines and lasting rules (benchmarks.recall)
 
 EARLIER_SHARE = 0.5  # of what recall leaves; users write a tenth of a chat, so this reaches many times further back
 GRADED_STEP_SHARE = 0.65  # of the usual step, for a window that has only part of the room
 SHORT_REPLY_TOKENS = 64  # a reply this short costs no more than the question, and gives it its sense
 EARLIER_MESSAGE_TOKENS = 400  # a longer message of the user's is mostly something pasted
-EARLIER_PAGE_SHARE = 0.1  # of the limit; a provider's cache keeps each page that has not changed
-SMALLEST_PAGE = 400  # or its tags would cost too much
+EARLIER_STEP_SHARE = 0.1  # of the limit: the oldest lines go so many at a time, since that loses the cache
+SMALLEST_EARLIER_STEP = 400
+WORTH_A_FILLER = 800  # tokens of quotes; to keep fewer in the cache is not worth an invented reply after them
+TODAY_SHARE = 0.3  # of history's room, at most, for the note on today's date
 PASTE_SHARE = 0.25  # the lines give way to a message of the user's that is this large, such as a document,
 PASTE_EXCHANGES = 5  # for so many exchanges
-STANDING_SHARE = 0.1  # few users set more rules than fit in this,
-LEAST_STANDING_ROOM = 100  # and this holds two
+LASTING_SHARE = 0.1  # few users set more rules than fit in this,
+LEAST_LASTING_ROOM = 100  # and this holds two
 LONG_RULE_CHARACTERS = 160  # a longer one would take the place of several
 REPEATS_OF_A_RULE = 2  # "He is allergic to nuts" may be said of two people; more is a template's wording
 REVISING_SHARE = 0.3  # of a sentence's terms or of a rule's, that both must have for one to revise the other
@@ -156,6 +158,8 @@ RECALL_SHARE = 0.95  # or this share of a smaller room
 FULL_NEED_LIFT = 1.5  # times as much for a question that is wholly about the past, if that is free anyway
 LEAST_RECALL_ROOM = 200  # a quote or two
 OTHER_CHATS_SHARE = 0.25  # kept for a user's other chats, however long this one is
+OPENING_MESSAGES = 6  # of another chat, among which its first words beyond a greeting are looked for,
+OPENING_CHARACTERS = 160  # and how much of them is quoted
 STRONG_NEED = 0.7  # a question that needs this much of the past may push the window aside,
 WIDEST_RECALL_SHARE = 0.8  # for this share of a large room,
 WORTH_THE_CACHE = 1.3  # if that is this many times what is free,

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from datetime import UTC
 from functools import cached_property, lru_cache
 from typing import Any
 
@@ -17,7 +18,9 @@ from mosaic.counting.calibration import Learned
 from mosaic.counting.meter import meter_for
 from mosaic.counting.schemas import read_tools
 from mosaic.values.messages import Message
+from mosaic.values.slots import Slot
 from mosaic.values.text import rough_tokens
+from mosaic.values.times import Zone, zone_named
 
 _COUNTED_CHARACTERS_PER_TOKEN = 16  # a few requests' worth of slots and chunks
 _SAMPLE_CHARACTERS = 200
@@ -50,7 +53,10 @@ class Inputs:
         self.correction = calibration.correction(self.fixed)
         self.budget = int((self.options.usable - self.frame.held_back) / self.margin + 1e-9) - self.correction
         """The raw tokens that the request may use."""
-        self.transcript, self.first = transcript_for(state, self.selection.history, self.lens.messages, meter)
+        self.zone = _zone_of(state, self.options.timezone)
+        self.transcript, self.first = transcript_for(
+            state, self.selection.history, self.lens.messages, meter, self.zone
+        )
         self.loop = loop_for(state, self.selection.loop, self.lens.messages, self.transcript, self.frame.after)
         self.call_ids = CallIds(self.transcript.ids, self.loop.ids)
         framed = [*self.frame.before, *self.frame.after, *filter(None, [self.frame.question])]
@@ -109,6 +115,16 @@ class Inputs:
         # A power of two, so that requests with similar budgets share one cache.
         size = 1 << (max(self.budget, 1024) * _COUNTED_CHARACTERS_PER_TOKEN).bit_length()
         return self.state.cache.shared((Inputs, self.meter, size), lambda: BoundedCache(size))
+
+
+def _zone_of(state: ChatState, given: str | Zone | Slot[Any] | None) -> Zone:
+    """The user's time zone: the one that was given, or that the given slot names, or else UTC."""
+    if not isinstance(given, Slot):
+        return UTC if given is None else zone_named("timezone", given)
+    entry = state.slots.get(given.name)
+    if entry is None or not entry.present or entry.data is None:
+        return UTC
+    return zone_named(f"The slot {given.name!r}, which is given as timezone,", entry.data)
 
 
 def interned(message: Message) -> Message:

@@ -16,6 +16,7 @@ from mosaic.compiler.request import KNOWLEDGE_MARK, Request
 from mosaic.compiler.sections.knowledge import KnowledgeSection
 from mosaic.compiler.sections.pinned import PinnedSection
 from mosaic.compiler.sections.question import QuestionSection
+from mosaic.compiler.sections.today import TodaySection
 from mosaic.compiler.sections.tools import ToolsSection
 from mosaic.compiler.wire.attachments import within_limits
 from mosaic.compiler.wire.conforming import conformed, may_be_refused, without_surplus_markers
@@ -212,12 +213,13 @@ class Layout:
         if not indexes:
             return
         self._replace({index: conformed(messages[index], inputs.rules) for index in indexes})
-        question = inputs.selection.question[1] if inputs.selection.question else None
+        question = inputs.selection.question.message if inputs.selection.question else None
         without_surplus_media = within_limits(messages, indexes, inputs.rules, question)
         self._replace(without_surplus_media)
         self._replace(without_loose_references(messages, indexes))
         is_cut = without_surplus_media or self.plan.cuts_in_loop or inputs.lens.messages.last is not None
-        if is_cut and inputs.risks_stale_thinking:
+        is_redated = self.attached and self.plan[TodaySection].has_changed_in_loop
+        if (is_cut or is_redated) and inputs.risks_stale_thinking:
             self._replace({index: conformed(messages[index], NO_SIGNED_THINKING) for index in indexes})
         marked_tools = [tool for tool in inputs.request.tools if isinstance(tool, dict) and "cache_control" in tool]
         self._replace(without_surplus_markers(messages, indexes, MOST_MARKERS - len(marked_tools)))

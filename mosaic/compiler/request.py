@@ -13,6 +13,8 @@ from mosaic.providers.profiles import profile_for
 from mosaic.providers.rules import NONE, Rules
 from mosaic.values import checks
 from mosaic.values.messages import Content, Message
+from mosaic.values.slots import Slot
+from mosaic.values.times import Zone, zone_named
 
 Share = tuple[float, float]
 """The least and the greatest part of the room that a section gets, each from 0 to 1."""
@@ -35,6 +37,7 @@ class OptionKeywords(TypedDict, total=False):
     summarizer: Any
     keep_results: Collection[str]
     excerpts: bool
+    timezone: str | Zone | Slot[Any] | None
 
 
 @dataclass(frozen=True, slots=True)
@@ -54,6 +57,7 @@ class Options:
         summarizer: A model, or a function from text to text, that summarizes what leaves the window.
         keep_results: The names of the tools whose results always stay.
         excerpts: Whether a chunk that does not fit may give excerpts. If not, each is sent whole or not at all.
+        timezone: The user's time zone, or a slot that holds its name, for the dates that a request shows.
 
     Raises:
         InputError: If an option is not usable.
@@ -70,6 +74,7 @@ class Options:
     summarizer: Any = None
     keep_results: Collection[str] = ()
     excerpts: bool = True
+    timezone: str | Zone | Slot[Any] | None = None
 
     def __post_init__(self) -> None:
         checks.whole_number("reserve", self.reserve)
@@ -92,6 +97,8 @@ class Options:
         _check_model("summarizer", self.summarizer, "invoke", "complete")
         if self.keep_results != ():
             object.__setattr__(self, "keep_results", checks.names("keep_results", self.keep_results))
+        if self.timezone is not None:
+            _check_timezone(self.timezone)
         if self.shares is not None:
             object.__setattr__(self, "shares", _checked_shares(self.shares))
 
@@ -129,7 +136,7 @@ class Options:
         return self.limit - self.reserve
 
     def share(self, section: str, default: Share) -> Share:
-        """A section's least and greatest share. Its default gives way to the shares that were asked for."""
+        """The least and greatest share of the `section`. Its `default` gives way to the shares that were asked for."""
         if not self.shares:
             return default
         if section in self.shares:
@@ -139,7 +146,7 @@ class Options:
         return min(least, unclaimed), greatest
 
     def cap(self, section: str, room: int, default: float) -> int:
-        """The tokens that recall or the summary may take: its greatest share of `room`, if given, or else `default`."""
+        """The tokens that the `section` may take: its greatest share of `room`, if given, or else `default`."""
         if self.shares and section in self.shares:
             _, greatest = self.shares[section]
             return int(greatest * room)
@@ -223,6 +230,15 @@ class Request(NamedTuple):
         if tools is not None and not isinstance(tools, list | tuple):
             raise InputError(f"tools must be a list of schemas. Got {checks.brief(tools)}.")
         return cls(lens, options, system, question, tools or (), response_format, frame)
+
+
+def _check_timezone(timezone: object) -> None:
+    if not isinstance(timezone, Slot):
+        zone_named("timezone", timezone)
+    elif timezone.persistence == "internal":
+        raise InputError(
+            f"The slot {timezone.name!r} is internal, but requests name their time zone. Give it another persistence."
+        )
 
 
 def _check_model(option: str, model: object, *methods: str) -> None:

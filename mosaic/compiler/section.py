@@ -94,6 +94,14 @@ class Section:
         """The positions of the messages that it quotes or gives a line to, once it is fitted."""
         return ()
 
+    def shows_dates(self, plan: Plan) -> bool:
+        """Whether it gives the date of any message, so that the model must be told today's."""
+        return False
+
+    def quotes_before_question(self, plan: Plan) -> bool:
+        """Whether its `text` has old messages, so that the model must be told where the new one starts."""
+        return False
+
     def explain(self, plan: Plan) -> Iterable[Item]:
         """Its items for the report. This runs later, without the lock, so it reads only what `fit` and `write` kept."""
         return ()

@@ -20,7 +20,7 @@ from mosaic.cutting.outputs import cutter_for, gist
 from mosaic.cutting.structures import parsed
 from mosaic.cutting.text import Cutter
 from mosaic.search.focus import focus_on
-from mosaic.search.standing import sentences_to_keep
+from mosaic.search.lasting import passages_to_keep
 from mosaic.values.blocks import is_reasoning_item, kind_of, text_block
 from mosaic.values.messages import Message, memoized, with_text
 from mosaic.values.text import characters_for
@@ -97,7 +97,7 @@ def rules_of(message: Message) -> list[str]:
     """The sentences of a user's message that a cut should keep, wherever they stand."""
     if message.role != "user":
         return []
-    return memoized(message, rules_of, lambda _: sentences_to_keep(message.content))
+    return memoized(message, rules_of, lambda _: passages_to_keep(message.content))
 
 
 def _is_worth_it(message: Message, small: Message, meter: Meter) -> bool:

@@ -74,6 +74,9 @@ class RequestMethods(StateHolder):
                 required, so name only tools with small results.
             excerpts: Whether a chunk of knowledge that does not fit may give its best paragraphs. The default is
                 `True`. With `False`, each chunk is sent whole or not at all.
+            timezone: The user's time zone, for the dates that the request shows: a name such as "Europe/Oslo", a
+                `ZoneInfo`, or a `Slot` that holds a name, so that each chat or user can have its own. The default
+                is UTC.
 
         Returns:
             A `Prompt`. Send its `to_openai()` or its `messages`. Its `report` says what was cut, and why.

@@ -5,6 +5,7 @@ from __future__ import annotations
 import re
 from collections.abc import Awaitable, Callable, Iterator, Sequence
 from dataclasses import dataclass
+from datetime import date
 
 from mosaic import tuning
 from mosaic.basics.flows import Io
@@ -22,6 +23,7 @@ from mosaic.compiler.wire.repair import Entry
 from mosaic.cutting.passages import passages
 from mosaic.preparation.calls import ask_for_text
 from mosaic.values import checks
+from mosaic.values.times import Zone, day_sent
 
 _SHORTEST_RENEWAL = 20
 _FAILURE = re.compile(
@@ -119,7 +121,7 @@ async def _summarize(
     # The summarizer may well be the chat's own model, so its requests keep to the chat's limit.
     least, most = tuning.SUMMARY_PIECE_TOKENS
     room = min(max(inputs.budget - 2 * cap - count(request), least), most)
-    for piece, finished in _pieces(evicted, room, count):
+    for piece, finished in _pieces(evicted, room, count, inputs.zone):
         so_far = wording.enclosed("summary", text) if text else ""
         prompt = request + so_far + wording.section(wording.TO_SUMMARIZE, piece)
         reply = await ask_for_text(io, inputs.options.summarizer, prompt)
@@ -146,19 +148,27 @@ def _says_nothing(reply: str, previous: str) -> bool:
 
 
 def _pieces(
-    evicted: Sequence[Entry], room: int, count: Callable[[str], int]
+    evicted: Sequence[Entry], room: int, count: Callable[[str], int], zone: Zone
 ) -> Iterator[tuple[list[str], Entry | None]]:
-    """Lines that fit `room`, each time with the newest entry that is whole in them or in earlier ones."""
+    """Dated lines that fit `room`, each time with the newest entry that is whole in them or in earlier ones."""
     piece: list[str] = []
     used = 0
     finished = None
+    labelled: date | None = None
+    room -= count(wording.day(date.max))
     for entry in evicted:
+        day = day_sent(entry.source, zone) if entry.source else None
         for line in _lines(entry, room, count):
             tokens = count(line)
             if piece and used + tokens > room:
                 yield piece, finished
                 piece = []
                 used = 0
+                labelled = None
+            if day != labelled:
+                labelled = day
+                piece.append(wording.day(day))
+                tokens += count(piece[-1])
             piece.append(line)
             used += tokens
         if entry.source:

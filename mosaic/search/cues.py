@@ -86,17 +86,30 @@ KINDS_OF_FACT = (
 
 
 def sentences(text: str) -> list[str]:
-    """Those near the start and the end of the text."""
-    if len(text) > 2 * _EDGE_CHARACTERS:
-        text = f"{text[:_EDGE_CHARACTERS]}\n{text[-_EDGE_CHARACTERS:]}"
-    return _SENTENCE.findall(text)
+    """The sentences and lines near the start and the end of the text."""
+    return [text[start:end] for start, end in sentence_spans(text)]
+
+
+def sentence_spans(text: str) -> list[tuple[int, int]]:
+    """Where each of `sentences` starts and ends. They are for matching cues, and too finely split to be quoted."""
+    if len(text) - text.count("\n") <= 2 * _EDGE_CHARACTERS:
+        return [found.span() for found in _SENTENCE.finditer(text)]
+    start = len(text) - len(text.lstrip())
+    end = len(text.rstrip())
+    head = _SENTENCE.finditer(text, start, start + _EDGE_CHARACTERS)
+    tail = _SENTENCE.finditer(text, max(end - _EDGE_CHARACTERS, start + _EDGE_CHARACTERS), end)
+    return [found.span() for found in (*head, *tail)]
 
 
 def own_words(text: str) -> str:
-    """The text without code, quoted blocks, and what follows a line such as "Summarise this email:"."""
+    """The text with line breaks in the place of code, quoted blocks, and what follows "Summarise this email:".
+
+    What remains is at the same offsets as before.
+    """
     lead_in = _HANDS_OVER.search(text, 0, _EDGE_CHARACTERS) if ":" in text else None
-    is_pasted = lead_in and not _SETS_A_RULE.search(text, 0, lead_in.end())
-    return _PASTED.sub("\n", text[: lead_in.end()] if lead_in and is_pasted else text)
+    if lead_in and not _SETS_A_RULE.search(text, 0, lead_in.end()):
+        text = text[: lead_in.end()]
+    return _PASTED.sub(lambda pasted: "\n" * len(pasted[0]), text)
 
 
 def is_assent(text: str) -> bool:

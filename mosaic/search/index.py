@@ -6,6 +6,7 @@ from array import array
 from bisect import bisect_left
 from collections import Counter
 from collections.abc import Callable, Collection, Iterable, Iterator, Mapping, Sequence
+from datetime import UTC
 from functools import reduce
 from itertools import chain
 from typing import Any
@@ -22,6 +23,7 @@ from mosaic.search.postings import COUNT_BITS, MOST_COUNTED, LivePostings, Store
 from mosaic.search.terms import ENGLISH, LANGUAGES, language_of, terms, terms_of_speaker
 from mosaic.values.messages import Message
 from mosaic.values.text import rough_tokens
+from mosaic.values.times import Zone, day_sent
 
 Scores = NDArray[np.float32]
 Numbers = NDArray[np.intp]
@@ -142,10 +144,10 @@ class Index:
         self.languages[language] += 1
         self.first_passage.append(len(self.document))
 
-    def add_message(self, text: str, message: Message) -> None:
-        """Add a text, with the speaker, the role and the day of the message that it is from."""
-        day = message.day.toordinal() if message.day else 0
-        self.add(text, speaker=message.name or "", role=message.role, day=day)
+    def add_message(self, text: str, message: Message, zone: Zone = UTC) -> None:
+        """Add a text, with the speaker, the role and the day, in this zone, of the message that it is from."""
+        day = day_sent(message, zone)
+        self.add(text, speaker=message.name or "", role=message.role, day=day.toordinal() if day else 0)
 
     @property
     def language(self) -> str:

@@ -6,7 +6,7 @@ from array import array
 from bisect import bisect_right
 from collections.abc import Mapping, Sequence
 from datetime import UTC, datetime
-from itertools import accumulate
+from itertools import accumulate, chain, islice
 from typing import NamedTuple
 
 import numpy as np
@@ -53,6 +53,7 @@ class Library:
         self._messages: list[Message] = []
         self._spans: list[ChatSpan] = []
         self._extents: dict[str, ChatExtent] = {}
+        self._spans_of: dict[str, list[int]] = {}  # the numbers of the spans of each chat's latest generation
 
     def dump(self, first: int) -> Dump:
         """The documents from number `first` on, none of which may have been loaded."""
@@ -77,8 +78,8 @@ class Library:
         library = cls()
         library.index = Index.load(dumps, lambda document: plain_text(packs.message(document)))
         library._messages = lazy_list(len(library.index.texts), packs.message)
-        library._spans = [ChatSpan(*span) for span in joined_list(dumps, "spans")]
-        library._extents = {span.chat: ChatExtent(span.generation, span.end) for span in library._spans}
+        for span in joined_list(dumps, "spans"):
+            library._add_span(ChatSpan(*span))
         return library
 
     def __len__(self) -> int:
@@ -91,7 +92,34 @@ class Library:
 
     def chat_of(self, document: int) -> str:
         """The id of the chat that a document comes from."""
-        return self._spans[bisect_right(self._spans, document, key=lambda span: span.first) - 1].chat
+        return self._spans[self._span_number(document)].chat
+
+    def position_of(self, document: int) -> int:
+        """A document's position in its own chat."""
+        number = self._span_number(document)
+        return max(self._spans[number].end - (self._stop_of(number) - document), 0)
+
+    def first_documents(self, chat: str, count: int) -> list[int]:
+        """The first so many documents of a chat, in the generation that was added last."""
+        spans = self._spans_of[chat]
+        documents = (range(self._spans[number].first, self._stop_of(number)) for number in spans)
+        return list(islice(chain.from_iterable(documents), count))
+
+    def _span_number(self, document: int) -> int:
+        return bisect_right(self._spans, document, key=lambda span: span.first) - 1
+
+    def _stop_of(self, number: int) -> int:
+        """The document after a span's last message."""
+        following = self._spans[number + 1].first if number + 1 < len(self._spans) else len(self)
+        return following - _PADDING
+
+    def _add_span(self, span: ChatSpan) -> None:
+        known = self._extents.get(span.chat)
+        if not known or known.generation != span.generation:
+            self._spans_of[span.chat] = []
+        self._spans_of[span.chat].append(len(self._spans))
+        self._spans.append(span)
+        self._extents[span.chat] = ChatExtent(span.generation, span.end)
 
     def lacks(self, chat: str, extent: ChatExtent) -> bool:
         """Whether the chat has changed since it was last added."""
@@ -106,8 +134,7 @@ class Library:
         known = self._extents.get(chat)
         start = known.end if known and known.generation == generation else 0
         new = history.since(start) if start else list(history)  # the whole has the messages that retention spared
-        self._spans.append(ChatSpan(len(self), chat, generation, history.end))
-        self._extents[chat] = ChatExtent(generation, history.end)
+        self._add_span(ChatSpan(len(self), chat, generation, history.end))
         documents = [_BLANK if message.role == "system" else message for message in new]
         for message in documents + [_BLANK] * _PADDING:
             self._messages.append(message)

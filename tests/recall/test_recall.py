@@ -23,7 +23,7 @@ def remembering(fact, **keywords):
 def test_an_old_fact_comes_back_with_speaker_date_and_reason():
     context = remembering("My daughter has a recipe with peanuts.", timestamp=datetime(2025, 3, 4))
     prompt = accepted(context.compile(limit=1000, question="Which recipes does my daughter have?"))
-    assert "[2025-03-04]\nuser: My daughter has a recipe with peanuts.\n" in prompt.messages[-1].content
+    assert "[Tue 2025-03-04]\n#60 user: My daughter has a recipe with peanuts.\n" in prompt.messages[-1].content
     assert "recalled (matches daughter, recipe" in prompt.report.why("peanuts")
 
 

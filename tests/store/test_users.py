@@ -101,7 +101,10 @@ def test_recall_reaches_the_users_other_chats_and_no_one_elses(store, connect):
     tell(store, "his", "bob", "My kayak is called Orca.")
     for worker in (store, connect(), connect()):
         sent = asked(worker, "ana")
-        assert ("[2025-03-04]\nuser: My kayak is called Puffin." in sent, "Orca" in sent) == (True, False)
+        assert ("[Chat 1, Tue 2025-03-04]\n#0 user: My kayak is called Puffin." in sent, "Orca" in sent) == (
+            True,
+            False,
+        )
     say(connect(), "newer", "I renamed the kayak: it is Tern now.", user="ana")
     assert "Tern" in asked(store, "ana")
     assert "Puffin" not in text(store.load("new", user="ana").compile(**ASK | {"recall": True}))

@@ -27,7 +27,7 @@ def dump(binding: Binding, *, with_secrets: bool) -> dict[str, Any]:
     saved = {
         "key": binding.key,
         "lens": _dump_lens(settings.lens),
-        "options": {name: getattr(settings.options, name) for name in _PLAIN_OPTIONS if name in settings.given},
+        "options": _plain_options(settings),
         "missing": sorted(_unwritten(binding)),
         "follows_turns": not session.has_home,
         "serves_turns": session.serves_turns,
@@ -89,10 +89,20 @@ def _load_session(saved: Mapping[str, Any], session_id: str) -> Session:
     return session
 
 
+def _plain_options(settings: Settings) -> dict[str, Any]:
+    """The options that were given, and that JSON can hold."""
+    options = {name: getattr(settings.options, name) for name in _PLAIN_OPTIONS if name in settings.given}
+    if isinstance(settings.options.timezone, str):
+        options["timezone"] = settings.options.timezone
+    return options
+
+
 def _unwritten(binding: Binding) -> frozenset[str]:
     """The names of the settings that JSON cannot hold."""
     settings = binding.settings
-    names = {name for name in settings.given - {*_PLAIN_OPTIONS} if getattr(settings.options, name) is not None}
+    names = {
+        name for name in settings.given - _plain_options(settings).keys() if getattr(settings.options, name) is not None
+    }
     if binding.blocks.blocks:
         names.add("memory_blocks")
     if _has_functions(settings.lens):

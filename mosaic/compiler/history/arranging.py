@@ -15,7 +15,17 @@ from mosaic.compiler.inputs import Inputs
 from mosaic.compiler.loop.past_steps import NO_PAST_STEPS, PastSteps, choose_past_steps, past_steps_demand
 
 if TYPE_CHECKING:
-    from mosaic.compiler.history.recall import Recall, RecalledQuotes
+    from mosaic.compiler.history.recall import Recall
+    from mosaic.compiler.history.recalled_quotes import RecalledQuotes
+
+
+class TodayNote(NamedTuple):
+    """The tokens of the note on today's date: in this request, and in one with no change of day."""
+
+    tokens: int
+    steady_tokens: int
+    is_sure: bool
+    """Whether the request shows dates even if all of history fits."""
 
 
 class Offer(NamedTuple):
@@ -32,6 +42,7 @@ class Offer(NamedTuple):
     pinned: Collection[int]
     """The positions of the pinned messages, which need no recalling."""
     summary_in_loop: ShownSummary | None
+    today: TodayNote
     is_preparing: bool
 
 
@@ -59,6 +70,7 @@ class Arrangement(NamedTuple):
     earlier: Earlier = NO_EARLIER
     recalled: Recalled = NOT_RECALLED
     steps: PastSteps = NO_PAST_STEPS
+    has_room_for_today: bool = False
 
 
 class _StableTier(NamedTuple):
@@ -79,7 +91,23 @@ class Arranger:
         self.whole_cost = self._windows.whole.cost
 
     def arrange(self, offer: Offer) -> Arrangement:
-        """Choose what to send of history, within `offer.tokens`."""
+        """Choose what to send of history within `offer.tokens`, less the note on today's date if one may be needed."""
+        note = offer.today
+        constraints = [WindowConstraint(self._windows.end, offer.tokens), *offer.past_turns]
+        slack = self._windows.slack(constraints, masked=False)
+        may_quote = slack < 0 and bool(self._inputs.options.recall or offer.pinned)
+        has_room = note.tokens <= max(min(slack, offer.tokens), offer.tokens * tuning.TODAY_SHARE)
+        if not ((note.is_sure or may_quote) and has_room):
+            return self._arranged(offer)
+        beside_note = offer._replace(
+            tokens=offer.tokens - note.tokens,
+            past_turns=_narrowed(offer.past_turns, note.steady_tokens),
+            question=offer.question + note.tokens - note.steady_tokens,
+        )
+        arrangement = self._arranged(beside_note)
+        return arrangement._replace(cost=arrangement.cost + note.tokens, has_room_for_today=True)
+
+    def _arranged(self, offer: Offer) -> Arrangement:
         inputs = self._inputs
         constraints = [WindowConstraint(self._windows.end, offer.tokens), *offer.past_turns]
         if self._windows.slack(constraints, masked=False) >= 0:
@@ -162,7 +190,9 @@ class Arranger:
             most = tiers.widest_recall
 
         room = min(room - stable.cost, self._room_for_need(most, tiers.spare))
-        quotes = self._ranking.fill(stable.window, {*stable.earlier.whole, *pinned}, room)
+        quotes = self._ranking.fill(
+            stable.window, {*stable.earlier.whole, *pinned}, room, is_first=not stable.earlier.pages
+        )
         return stable, Recalled(self._ranking, room, quotes)
 
     def _room_worth_the_cache(self, tiers: Tiers, stable: _StableTier, pinned: Sequence[int], free: int) -> int:

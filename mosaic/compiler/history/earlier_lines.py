@@ -18,17 +18,19 @@ from mosaic.compiler.history.transcript import Transcript
 from mosaic.compiler.shorten import head_and_tail, rules_of
 from mosaic.search import cues
 from mosaic.values.messages import Message
+from mosaic.values.times import day_sent
 
-_CACHED_PAGES = 24
+_CACHED_PAGES = 12
 _CHARACTERS_PER_TOKEN = 4
 
 
 class Page(NamedTuple):
-    """Quotes as one message. A reply follows each, so that it stays the same message when later ones change."""
+    """Quotes as one message, and which entries they show whole."""
 
     message: Message
     quotes: list[Quote]
     whole: list[int]
+    has_dates: bool
 
 
 class EarlierLines:
@@ -41,6 +43,7 @@ class EarlierLines:
         self.totals = array("I", [0])
         self.rules = Rulebook()
         self.pages: BoundedCache[Hashable, Page] = BoundedCache(_CACHED_PAGES)
+        self.lasting: BoundedCache[Hashable, list[Quote]] = BoundedCache(_CACHED_PAGES)
 
     @classmethod
     def of(cls, transcript: Transcript, end: int) -> EarlierLines:
@@ -71,7 +74,7 @@ class EarlierLines:
                 self.totals.append(self.totals[-1])
                 continue
             cost = quote.cost
-            if quote.day and quote.day != _day_before(transcript, number):
+            if quote.day != _day_before(transcript, number):
                 cost += label_cost(transcript.meter, wording.day(quote.day))
             self.totals.append(self.totals[-1] + cost)
             source = transcript.entries[number].source
@@ -82,6 +85,7 @@ class EarlierLines:
         """Keep only the lines of the first so many entries."""
         if entries < len(self.totals) - 1:
             self.pages.clear()
+            self.lasting.clear()
         del self.totals[entries + 1 :]
         self.rules = self.rules.before(entries)
 
@@ -93,29 +97,30 @@ def line_of(transcript: Transcript, number: int) -> Quote | None:
     if entry.source is None or entry.source.role == "tool" or entry.message.tool_calls:
         return None
     text = wording.quotable(entry.source, entry.message)
+    if not text.strip() and entry.source.role == "user":  # the quote's label says what was attached
+        return Quote.of(number, entry, 0, wording.NO_TEXT, transcript, whole=True)
     if not text.strip() or _is_filler(transcript, number):
         return None
     cost = meter.message(entry.message)
     if entry.source.role == "assistant":
         if cost > tuning.SHORT_REPLY_TOKENS:
             return None
-        return Quote.of(number, entry, 0, text, meter, whole=True)
+        return Quote.of(number, entry, 0, text, transcript, whole=True)
     characters = len(text) * tuning.EARLIER_MESSAGE_TOKENS // cost
     if entry.message.blocks:  # the cost includes attachments, so it says little about the text
         characters = max(characters, tuning.EARLIER_MESSAGE_TOKENS * _CHARACTERS_PER_TOKEN)
     if characters >= len(text):
-        return Quote.of(number, entry, 0, text, meter, whole=True)
+        return Quote.of(number, entry, 0, text, transcript, whole=True)
     shortened = head_and_tail(text, characters, keeping=rules_of(entry.message))
-    return Quote.of(number, entry, 1, shortened, meter, whole=False)
+    return Quote.of(number, entry, 1, shortened, transcript, whole=False)
 
 
-def standing_quote(transcript: Transcript, note: Note) -> Quote:
-    """A short message whole, and of a longer one the sentences that set or revise a rule."""
+def lasting_quote(transcript: Transcript, note: Note) -> Quote:
+    """The quote of a message that sets or revises a rule."""
     entry = transcript.entries[note.entry]
-    is_short = transcript.meter.message(entry.message) <= tuning.SHORT_REPLY_TOKENS
-    if is_short or note.text == entry.message.content:
-        return Quote.of(note.entry, entry, 0, entry.message.content, transcript.meter, whole=True)
-    return Quote.of(note.entry, entry, 1, note.text, transcript.meter, whole=False)
+    if note.text == entry.message.content:
+        return Quote.of(note.entry, entry, 0, note.text, transcript, whole=True)
+    return Quote.of(note.entry, entry, 1, note.text, transcript, whole=False)
 
 
 def _is_filler(transcript: Transcript, number: int) -> bool:
@@ -138,4 +143,4 @@ def _day_before(transcript: Transcript, number: int) -> date | None:
     if number == 0:
         return None
     source = transcript.entries[number - 1].source
-    return source.day if source else None
+    return day_sent(source, transcript.zone) if source else None

@@ -1,4 +1,4 @@
-"""The standing rules of a transcript, each with the later messages that change it or take it back."""
+"""The rules of a transcript: messages that say that they last, each with the later ones that may take it back."""
 
 from __future__ import annotations
 
@@ -10,9 +10,13 @@ from typing import NamedTuple
 
 from mosaic import tuning
 from mosaic.chat.segments import Dump, joined_list
-from mosaic.search import cues, standing
+from mosaic.search import lasting, lasting_cues
 
-_RULES_OF_A_TERM, _COMPARED_REVISIONS = 16, 48  # the latest ones, so that a turn's cost stays flat
+# Only the latest ones are looked at, so that a turn's cost stays flat.
+_RULES_OF_A_TERM = 16
+_COMPARED_REVISIONS = 48
+
+_SURE = 1.0  # added to a revision's plainness if it has a word of change, so that it outranks any that has none
 
 
 class Note(NamedTuple):
@@ -21,12 +25,22 @@ class Note(NamedTuple):
     entry: int
     speaker: str | None
     text: str
-    """The sentences that set a rule or revise one."""
-    firmness: int
+    """What to quote of the message."""
     rule: str
+    """The sentences that last. There are none if the message only revises."""
+    has_a_fact: bool
     subject: Sequence[str]
     revises: Sequence[tuple[int, float]]
     """Each rule's number, and how plainly the message is about it."""
+
+
+class Statement(NamedTuple):
+    """A rule as it was stated once. It is sent with all of its `needed` revisions, or not at all."""
+
+    note: Note
+    needed: list[Note]
+    further: list[Note]
+    """The next plainest messages that may revise it, which are sent if there is room."""
 
 
 @dataclass(slots=True)
@@ -37,18 +51,21 @@ class _Rule:
     plainness: dict[int, float] = field(default_factory=dict)
     """Of each revision, by its entry."""
 
-    def revisions(self, start: int, end: int) -> list[Note]:
-        """The plainest, the latest ones, and then the latest on each other part of the rule, which may be a list."""
-        later = _last(self.revised, _COMPARED_REVISIONS, start, end)[::-1]
+    def statement(self, note: Note, end: int) -> Statement:
+        """It needs its plainest revision before entry `end`, and the latest on each other part, as it may be a list."""
+        later = _last(self.revised, _COMPARED_REVISIONS, note.entry + 1, end)[::-1]
         if not later:
-            return []
-        chosen, untouched = [max(later, key=lambda note: self.plainness[note.entry])], self.subject
-        for place, note in enumerate(later):
-            touched = untouched and untouched & standing.subject_of(note.text)
-            if place < tuning.FOLLOWERS or (touched and len(chosen) < tuning.MOST_REVISIONS):
-                chosen.append(note)
+            return Statement(note, [], [])
+        by_plainness = sorted(later, key=lambda revision: -self.plainness[revision.entry])
+        plainest = by_plainness[0]
+        needed = [plainest]
+        untouched = self.subject - lasting.subject_of(plainest.text)
+        for revision in later:
+            touched = untouched & lasting.subject_of(revision.text)
+            if touched and self.plainness[revision.entry] >= _SURE and len(needed) < tuning.MOST_REVISIONS:
+                needed.append(revision)
                 untouched -= touched
-        return chosen
+        return Statement(note, needed, by_plainness[1 : 1 + tuning.FOLLOWERS])
 
 
 class Rulebook:
@@ -59,8 +76,8 @@ class Rulebook:
         self._rules: list[_Rule] = []
         self._numbers: dict[tuple[str | None, str], int] = {}
         self._by_term: defaultdict[str, list[int]] = defaultdict(list)
-        self._by_worth: defaultdict[tuple[bool, int], list[_Rule]] = defaultdict(list)
-        self._latest: list[int] = []
+        self._by_worth: defaultdict[tuple[bool, bool], list[_Rule]] = defaultdict(list)
+        self._latest = 0
         for note in notes:
             self._add(note)
 
@@ -85,57 +102,79 @@ class Rulebook:
         return Rulebook(self.notes[:place])
 
     def read(self, entry: int, speaker: str | None, text: str) -> None:
-        firmness, rule = standing.rule_in(text)
-        parts, revises, own = [rule] if firmness else [], dict[int, float](), self._numbers.get((speaker, rule))
-        for sentence in [*cues.sentences(rule), *(standing.revisions_in(text) if self._rules else ())]:
-            found = {number: share for number, share in self._revised_by(sentence).items() if number != own}
-            revises = found | revises
-            parts += [sentence] if found and sentence not in rule else []
-        if parts:
-            subject = sorted(standing.subject_of(rule)) if own is None else []
-            quoted = " ... ".join(sorted(parts, key=text.find))
-            self._add(Note(entry, speaker, quoted, firmness, rule, subject, list(revises.items())))
+        """Take note of the user's next message, if it sets a rule or may revise one."""
+        reading = lasting.Reading(text)
+        rule = reading.wording_of_rules()
+        repeated = self._numbers.get((speaker, rule))
+        quoted = list(reading.rules)
+        revises: dict[int, float] = {}
+        sentences = [*reading.rules, *reading.statements] if self._rules else []
+        for sentence in sentences:
+            is_sure = sentence in reading.rules or lasting_cues.tells_of_a_change(sentence.text)
+            found = self._revised_by(sentence.text, is_sure=is_sure)
+            if repeated is not None:
+                found.pop(repeated, None)
+            if found:
+                quoted.append(sentence)
+            for number, plainness in found.items():
+                revises[number] = max(plainness, revises.get(number, 0))
+        if quoted:
+            subject = sorted(lasting.subject_of(rule)) if repeated is None else []
+            note = Note(entry, speaker, reading.quote(quoted), rule, reading.has_a_fact, subject, list(revises.items()))
+            self._add(note)
 
-    def in_order_of_worth(self, start: int, end: int) -> Iterator[list[Note]]:
-        """Short rules before long ones, then the firmest, then the newest, of those between two entries.
-
-        Each is followed by its revisions.
-        """
+    def in_order_of_worth(self, start: int, end: int) -> Iterator[Statement]:
+        """The rules between two entries: short ones first, among those the facts, and among those the newest."""
         for worth in sorted(self._by_worth):
             rules = self._by_worth[worth]
             for place in reversed(range(bisect_left(rules, end, key=lambda rule: rule.stated[0].entry))):
-                for note in reversed(_last(rules[place].stated, tuning.REPEATS_OF_A_RULE, start, end)):
-                    yield [note, *rules[place].revisions(note.entry + 1, end)]
+                rule = rules[place]
+                for note in reversed(_last(rule.stated, tuning.REPEATS_OF_A_RULE, start, end)):
+                    yield rule.statement(note, end)
 
-    def _revised_by(self, sentence: str) -> dict[int, float]:
-        """The rules of whose terms, or of the sentence's, a good part is shared."""
-        subject, found = standing.subject_of(sentence), {}
-        for number in sorted({n for term in subject for n in self._by_term.get(term, [])[-_RULES_OF_A_TERM:]}):
-            own = self._rules[number].subject
-            if (shared := len(subject & own)) >= tuning.REVISING_SHARE * min(len(subject), len(own)):
-                found[number] = shared / len(subject)
-        return found or dict.fromkeys(self._latest if standing.withdraws_any(sentence) else (), 1.0)
+    def _revised_by(self, sentence: str, *, is_sure: bool) -> dict[int, float]:
+        """The rules that the sentence may revise, each with how plainly it does.
+
+        In a sentence that `is_sure` to change something, one shared term is enough. A sentence that names no rule, but
+        may lift one, is taken to be about the latest.
+        """
+        subject = lasting.subject_of(sentence)
+        numbers = {number for term in subject for number in self._by_term.get(term, [])[-_RULES_OF_A_TERM:]}
+        found = {}
+        for number in sorted(numbers):
+            share = len(subject & self._rules[number].subject) / len(subject)
+            if is_sure:
+                found[number] = _SURE + share
+            elif share >= tuning.REVISING_SHARE:
+                found[number] = share
+        if found:
+            return found
+        if lasting_cues.takes_back_any_rule(sentence):
+            return {self._latest: 2 * _SURE}
+        return {self._latest: _SURE} if lasting_cues.lifts_something(sentence) else {}
 
     def _add(self, note: Note) -> None:
         self.notes.append(note)
-        for number, share in note.revises:
+        for number, plainness in note.revises:
             self._rules[number].revised.append(note)
-            self._rules[number].plainness[note.entry] = share
-        if not note.firmness:
+            self._rules[number].plainness[note.entry] = plainness
+        if not note.rule:
             return
         number = self._numbers.setdefault((note.speaker, note.rule), len(self._rules))
         if number == len(self._rules):
-            self._rules.append(_Rule(frozenset(note.subject)))
-            self._by_worth[len(note.rule) > tuning.LONG_RULE_CHARACTERS, -note.firmness].append(self._rules[-1])
+            rule = _Rule(frozenset(note.subject))
+            self._rules.append(rule)
+            self._by_worth[len(note.rule) > tuning.LONG_RULE_CHARACTERS, not note.has_a_fact].append(rule)
             for term in note.subject:
                 self._by_term[term].append(number)
         self._rules[number].stated.append(note)
-        self._latest = [number]
+        self._latest = number
 
 
 def _last(notes: list[Note], most: int, start: int, end: int) -> list[Note]:
-    """The last few of those whose entry is in a range."""
-    low, high = _place_of(notes, start), _place_of(notes, end)
+    """The last few of the notes whose entry is from `start` up to `end`."""
+    low = _place_of(notes, start)
+    high = _place_of(notes, end)
     return notes[max(low, high - most) : high]
 
 

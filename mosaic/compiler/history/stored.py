@@ -19,8 +19,9 @@ from mosaic.compiler.wire.repair import Entry
 from mosaic.counting.meter import Meter
 from mosaic.search.index import Index
 from mosaic.search.postings import merge_postings
+from mosaic.values.times import Zone
 
-INDEX_VERSION = 2
+INDEX_VERSION = 3
 """Raise this whenever the same messages would give another dump, of a transcript or of a user's library.
 
 Segments of any other version are ignored and replaced. `tests/store/test_index_cache.py` notices most such changes.
@@ -33,9 +34,9 @@ def version_key() -> str:
     return f"v{INDEX_VERSION}/{sys.byteorder}/stemmer-{Stemmer.version()}/unicode-{unicodedata.unidata_version}"
 
 
-def transcript_key(meter: Meter) -> str:
-    """The key of the segments of a transcript that this meter has counted."""
-    signature = hashlib.sha256(str(meter.signature).encode()).hexdigest()[:16]
+def transcript_key(meter: Meter, zone: Zone) -> str:
+    """The key of the segments of a transcript that this meter has counted, with the days of this zone."""
+    signature = hashlib.sha256(f"{meter.signature} {zone!r}".encode()).hexdigest()[:16]
     return f"{version_key()} {signature}"
 
 
@@ -50,14 +51,14 @@ def dump_transcript(transcript: Transcript, first: int, stop: int) -> Dump:
     return transcript.dump(first, stop) | lines.dump(first, stop) | index_of(transcript).dump(first, stop)
 
 
-def load_transcript(meter: Meter, history: History, segments: Sequence[Segment]) -> Transcript:
+def load_transcript(meter: Meter, zone: Zone, history: History, segments: Sequence[Segment]) -> Transcript:
     """A transcript of as much of the history as the segments cover. It is empty if none of them can be used."""
     if not meter.signature or history.oldest_held:
-        return Transcript(meter)
-    dumps, end = usable_dumps(segments, transcript_key(meter))
+        return Transcript(meter, zone)
+    dumps, end = usable_dumps(segments, transcript_key(meter, zone))
     if not dumps or end > history.end:
-        return Transcript(meter)
-    transcript = Transcript.load(dumps, meter, history, end)
+        return Transcript(meter, zone)
+    transcript = Transcript.load(dumps, meter, zone, history, end)
     entries = transcript.entries
     transcript.index = Index.load(dumps, lambda entry: _indexed_text(entries[entry]))
     transcript.earlier = EarlierLines.load(dumps)
@@ -71,7 +72,7 @@ def next_segment(transcript: Transcript, history: History, start: int) -> Segmen
     if stop <= first or start < transcript.loaded_to:
         return None
     dump = dump_transcript(transcript, first, stop)
-    return Segment.encode(transcript_key(transcript.meter), start, transcript.positions[stop], dump)
+    return Segment.encode(transcript_key(transcript.meter, transcript.zone), start, transcript.positions[stop], dump)
 
 
 def merge_segments(segments: Sequence[Segment]) -> Segment | None:

@@ -114,7 +114,7 @@ def size_tiers(demand: Demand, limits: Limits, *, recall: int | None = None) -> 
         recall = min(int(kept_free), usual_recall)
 
     earlier = limits.caps.get("earlier", _earlier_room(demand, steady - recall, summary))
-    lasting = min(max(int(steady * tuning.STANDING_SHARE), tuning.LEAST_STANDING_ROOM), spare)
+    lasting = min(max(int(steady * tuning.LASTING_SHARE), tuning.LEAST_LASTING_ROOM), spare)
     lasting = min(lasting, limits.caps.get("earlier", lasting))
     return Tiers(summary, steps, shared, spare, steady, earlier, lasting, recall, usual_recall, widest_recall)
 

@@ -5,6 +5,7 @@ from __future__ import annotations
 from array import array
 from bisect import bisect_left, bisect_right
 from collections.abc import Callable, Sequence
+from datetime import UTC
 from functools import cache, partial
 from operator import eq
 from typing import TYPE_CHECKING, Any
@@ -14,6 +15,7 @@ from mosaic.chat.lazy import lazy_list
 from mosaic.chat.segments import Dump, joined_array, joined_list
 from mosaic.chat.state import ChatState
 from mosaic.compiler import wording
+from mosaic.compiler.history.days import change_of_day, with_time_note
 from mosaic.compiler.shorten import masked
 from mosaic.compiler.wire.repair import (
     CallIds,
@@ -27,6 +29,7 @@ from mosaic.compiler.wire.repair import (
 from mosaic.counting.meter import Meter
 from mosaic.lenses import EVERYTHING, MessageFilter
 from mosaic.values.messages import Message, ToolCall, memoized
+from mosaic.values.times import Zone
 
 if TYPE_CHECKING:
     from mosaic.compiler.history.earlier_lines import EarlierLines
@@ -35,7 +38,7 @@ if TYPE_CHECKING:
     from mosaic.search.index import Index
 
 _FEW_MESSAGES = 16
-_KEPT_METERS = 8
+_KEPT_TRANSCRIPTS = 8
 
 
 class Transcript:
@@ -46,8 +49,9 @@ class Transcript:
     of a tool loop that `is_open` keeps all reasoning, and masks nothing.
     """
 
-    def __init__(self, meter: Meter, *, is_open: bool = False) -> None:
+    def __init__(self, meter: Meter, zone: Zone = UTC, *, is_open: bool = False) -> None:
         self.meter = meter
+        self.zone = zone  # which decides where a day ends
         self._is_open = is_open
         self.calls = array("I")  # the entries that call tools
         self.call_positions = array("I")
@@ -63,6 +67,7 @@ class Transcript:
         self.openings = array("I")  # the user's entries, where a window may start
         self.answered = array("I")  # the openings that a reply follows
         self.seams = array("I")  # entries that need joining to the one before
+        self.new_days = array("I")  # the openings that have a note on the change of day, which the totals include
         self.thinking: dict[int, Callable[[], Message]] = {}
         self.ids = CallIds()
         self.joiner = Joiner()
@@ -88,6 +93,24 @@ class Transcript:
         """The call that the result at this entry answers."""
         calls = self.shown[self.calls[bisect_left(self.calls, entry) - 1]].tool_calls
         return next(call for call in calls if call.id == result.tool_call_id)
+
+    def user_message_before(self, entry: int, first: int = 0) -> Message | None:
+        """The latest message that the user wrote, of the entries from `first` up to this one."""
+        for number in reversed(range(bisect_left(self.openings, entry))):
+            opening = self.openings[number]
+            if opening < first:
+                break
+            source = self.entries[opening].source
+            if source and source.role == "user":  # a system note is sent from the user's side too
+                return source
+        return None
+
+    def dated(self, place: int, entry: Entry) -> Message:
+        """The entry's message, after a note if it is the user's first of a new day."""
+        if self._is_open or entry.source is None or entry.source.role != "user":
+            return entry.message
+        words = change_of_day(self.user_message_before(place), entry.source, self.zone)
+        return with_time_note(entry.message, words) if words else entry.message
 
     def extend(self, placed: Sequence[Placed], lens: MessageFilter) -> None:
         """Repair, count and append these messages."""
@@ -132,7 +155,7 @@ class Transcript:
         if count and self.seen[count - 1].tool_calls:
             count -= 1
         if count < self.loaded_to:  # a loaded index cannot be truncated, so start afresh
-            Transcript.__init__(self, self.meter)
+            Transcript.__init__(self, self.meter, self.zone)
         elif count < len(self.seen):
             self._drop_entries_from(self.seen_at[count])
             del self.seen[count:]
@@ -150,7 +173,7 @@ class Transcript:
             del per_entry[size:]
         for totals in (self.totals, self.masked_totals):
             del totals[size + 1 :]
-        for numbers in (self.openings, self.seams, self.calls, *self.by_tool.values()):
+        for numbers in (self.openings, self.seams, self.new_days, self.calls, *self.by_tool.values()):
             del numbers[bisect_left(numbers, size) :]
         del self.answered[bisect_left(self.answered, size - 1) :]  # the last entry that stays has lost its reply
         del self.call_positions[len(self.calls) :]
@@ -182,11 +205,15 @@ class Transcript:
         small = self._masked_form(place, entry)
         cost = self.meter.message(shown)
         masked_cost = cost if small is entry else self.meter.message(small.message)
-        bridge = 0  # the cost of a filler that goes before the entry
+        bridge = 0  # the cost of a filler or a note that goes before the entry
         if place and needs_joining(self.shown[-1], shown):
             if self.shown[-1].role == "tool":
                 bridge = self.meter.message(wording.NO_REPLY)
             self.seams.append(place)
+        dated = self.dated(place, entry)
+        if dated is not shown:
+            bridge += self.meter.message(dated) - cost
+            self.new_days.append(place)
         if shown.role == "user":
             self.openings.append(place)
         elif place and self.shown[-1].role == "user":
@@ -227,6 +254,7 @@ class Transcript:
             "openings": _within(self.openings, first, stop),
             "answered": _within(self.answered, first, stop),
             "seams": _within(self.seams, first, stop),
+            "new_days": _within(self.new_days, first, stop),
             "calls": _within(self.calls, first, stop),
         }
         lists: dict[str, list[Any]] = {
@@ -246,20 +274,21 @@ class Transcript:
         return found[::-1]
 
     @classmethod
-    def load(cls, dumps: Sequence[Dump], meter: Meter, history: History, end: int) -> Transcript:
+    def load(cls, dumps: Sequence[Dump], meter: Meter, zone: Zone, history: History, end: int) -> Transcript:
         """The transcript of adjacent dumps, which cover `history` up to position `end`.
 
         Each entry is made again from its message when it is first needed.
         """
         import numpy as np  # a chat that has dumps is long, and its index needs numpy anyway
 
-        transcript = cls(meter)
+        transcript = cls(meter, zone)
         transcript.positions = joined_array(dumps, "positions")
         transcript.totals += joined_array(dumps, "totals")
         transcript.masked_totals += joined_array(dumps, "masked_totals")
         transcript.openings = joined_array(dumps, "openings")
         transcript.answered = joined_array(dumps, "answered")
         transcript.seams = joined_array(dumps, "seams")
+        transcript.new_days = joined_array(dumps, "new_days")
         transcript.calls = joined_array(dumps, "calls")
         transcript.call_positions = array("I", [transcript.positions[entry] for entry in transcript.calls])
         transcript.ids.used.update(joined_list(dumps, "call_ids"))
@@ -300,8 +329,8 @@ class Transcript:
                 stop += 1
         unit = next(units(history.at(range(start, stop)), EVERYTHING.messages, self.ids.as_before(start)))
         entry, with_thinking = self._finished(unit[place - first])
-        is_seam = bool(_within(self.seams, place, place + 1))
-        if not is_seam:  # the totals give its count, unless a filler may be counted with it
+        may_have_bridge = _within(self.seams, place, place + 1) or _within(self.new_days, place, place + 1)
+        if not may_have_bridge:  # the totals give its count, unless a filler or a note is counted with it
             memoized(entry.message, self.meter, lambda _: self.totals[place + 1] - self.totals[place])
         return entry, with_thinking
 
@@ -312,7 +341,7 @@ def _within(numbers: Sequence[int], first: int, stop: int) -> Sequence[int]:
 
 
 def transcript_for(
-    state: ChatState, positions: Sequence[int], lens: MessageFilter, meter: Meter
+    state: ChatState, positions: Sequence[int], lens: MessageFilter, meter: Meter, zone: Zone
 ) -> tuple[Transcript, int]:
     """The transcript that holds these positions, and the entry where they begin. Hold the chat's cache lock.
 
@@ -320,13 +349,13 @@ def transcript_for(
     """
     slides = lens.last is not None or lens.turns is not None
     if not isinstance(positions, range) or (slides and len(positions) <= _FEW_MESSAGES):
-        transcript = state.cache.shared((Transcript, meter, lens.key), lambda: Transcript(meter))
+        transcript = state.cache.shared((Transcript, meter, zone, lens.key), lambda: Transcript(meter, zone))
         transcript.follow(state.messages, array("I", positions), lens)
         return transcript, 0
     if lens.max_chars is None:
-        transcript = whole_transcripts(state).get(meter) or _whole_transcript(state, meter)
+        transcript = whole_transcripts(state).get((meter, zone)) or _whole_transcript(state, meter, zone)
     else:
-        transcript = state.cache.shared((Transcript, meter, lens.max_chars), lambda: Transcript(meter))
+        transcript = state.cache.shared((Transcript, meter, zone, lens.max_chars), lambda: Transcript(meter, zone))
     transcript.follow(state.messages, range(state.messages.oldest_held, positions.stop), lens)
     first = transcript.index_of(positions.start)
     while first < len(transcript.shown) and transcript.shown[first].role == "tool":
@@ -334,22 +363,22 @@ def transcript_for(
     return transcript, first
 
 
-def whole_transcripts(state: ChatState) -> dict[Meter, Transcript]:
-    """The transcripts of the whole, unfiltered chat, by meter. Only the few newest are kept."""
+def whole_transcripts(state: ChatState) -> dict[tuple[Meter, Zone], Transcript]:
+    """The transcripts of the whole, unfiltered chat, by meter and zone. Only the few newest are kept."""
     return state.cache.shared(whole_transcripts, dict)
 
 
-def _whole_transcript(state: ChatState, meter: Meter) -> Transcript:
+def _whole_transcript(state: ChatState, meter: Meter, zone: Zone) -> Transcript:
     if state.cache.segments:
         from mosaic.compiler.history.stored import load_transcript  # which imports this module
 
-        transcript = load_transcript(meter, state.messages, state.cache.segments)
+        transcript = load_transcript(meter, zone, state.messages, state.cache.segments)
     else:
-        transcript = Transcript(meter)
+        transcript = Transcript(meter, zone)
     known = whole_transcripts(state)
-    if len(known) >= _KEPT_METERS:
+    if len(known) >= _KEPT_TRANSCRIPTS:
         del known[next(iter(known))]
-    known[meter] = transcript
+    known[meter, zone] = transcript
     return transcript
 
 
@@ -357,9 +386,9 @@ def loop_for(
     state: ChatState, positions: Sequence[int], lens: MessageFilter, history: Transcript, after: Sequence[Message]
 ) -> Transcript:
     """The transcript of the open tool loop at these positions, and of what a template puts `after` it."""
-    create = partial(Transcript, history.meter, is_open=True)
+    create = partial(Transcript, history.meter, history.zone, is_open=True)
     is_reusable = bool(positions) and not after
-    loop = state.cache.shared((loop_for, history.meter, lens.key), create) if is_reusable else create()
+    loop = state.cache.shared((loop_for, history.meter, history.zone, lens.key), create) if is_reusable else create()
     loop.ids.earlier = (history.ids,)
     loop.follow(state.messages, positions, lens)
     loop.extend(list(enumerate(after, state.messages.end + 1)), EVERYTHING.messages)

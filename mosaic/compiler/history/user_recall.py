@@ -2,7 +2,8 @@
 
 from __future__ import annotations
 
-from datetime import date
+from collections.abc import Callable
+from datetime import UTC, date, datetime
 from functools import cache
 
 import numpy as np
@@ -10,42 +11,138 @@ from numpy.typing import NDArray
 
 from mosaic import tuning
 from mosaic.compiler import wording
-from mosaic.compiler.history.quotes import Quote
-from mosaic.compiler.history.recall import RecalledQuotes, quote_best, search_for
+from mosaic.compiler.history.quotes import Quote, label_cost, section_cost
+from mosaic.compiler.history.recall import search_for
+from mosaic.compiler.history.recalled_quotes import RecalledQuotes, quote_best
 from mosaic.compiler.inputs import Inputs
 from mosaic.compiler.wire.repair import Entry
+from mosaic.cutting.sentences import sentences
 from mosaic.search.library import Library
+from mosaic.search.terms import terms
+from mosaic.values.times import in_zone
+
+_FILTERED_LIFT = 4  # times as many matches are ranked where a lens's filter may reject most of them
 
 
-class UserRecall:
-    """`text` is the section and its tokens, and `found` has each quote's label, text and tokens."""
+class OtherChatQuotes(RecalledQuotes):
+    """Quotes of several chats. Each chat's come under its label, and with its opening, which says what it was about."""
 
-    def __init__(self, inputs: Inputs, room: int) -> None:
-        self._inputs = inputs
-        with inputs.state.other_chats() as (library, hidden):
-            quotes = self._chosen(library, hidden, room)
-            self.found = [(f"chat {library.chat_of(q.entry)} ({q.source.role})", q.text, q.cost) for q in quotes.quotes]
-        self.text = quotes.render(_by_day) if quotes.quotes else ("", 0)
+    def __init__(self, inputs: Inputs, library: Library, room: int, tags: tuple[str, str]) -> None:
+        super().__init__(inputs.transcript, room, tags)
+        self._library = library
+        self._lens = inputs.lens.messages
+        self._label_cost = label_cost(self.meter, wording.chat_label(10, date.max))
+        self._labelled: set[tuple[str, date | None]] = set()
+        self._openings: dict[str, Quote | None] = {}
+        self.entry_at: Callable[[int], Entry | None] = cache(self._entry_at)
+        self.chats: dict[int, str] = {}
+        """The id of each quoted document's chat."""
 
-    def _chosen(self, library: Library, hidden: NDArray[np.bool_], room: int) -> RecalledQuotes:
-        index, lens, search = library.index, self._inputs.lens.messages, search_for(self._inputs, library.index)
-        room = min(room, max(int(tuning.RECALL_TOKENS * search.need), tuning.LEAST_RECALL_ROOM))
-        quotes = RecalledQuotes(self._inputs.meter, room, wording.OTHER_CHATS)
-        is_wanted = search.need and len(index) and room >= tuning.SHORTEST_QUOTE
-        if not is_wanted or (scores := search.scores(None, hidden=hidden)) is None:
-            return quotes
-        scores[scores <= scores.max() * tuning.WEAK_NEED_SHARE_OF_BEST * (1 - search.need)] = 0
-        ranked = search.best_first(scores, room // tuning.SHORTEST_QUOTE * (4 if lens.filter else 1))
-        search.updates.insert(ranked, scores, room, lambda number: not hidden[number])
+    def offer(self, quote: Quote) -> bool:
+        chat = self._library.chat_of(quote.entry)
+        if chat in self._openings:
+            return self._take(chat, quote, None)
+        if self._take(chat, quote, self._opening(chat)):
+            return True
+        return not self.quotes and self._take(chat, quote, None)  # the best match is worth more than its context
 
-        @cache
-        def entry_at(document: int) -> Entry | None:
-            message = library.message(document)
-            return Entry(document, message, lens.clip_once(message)) if message and lens.accepts(message) else None
+    def in_order(self) -> list[Quote]:
+        """The quotes and the openings, oldest first. Those of unknown date come before all others."""
+        return sorted([*self.quotes, *filter(None, self._openings.values())], key=_by_time)
 
-        quote_best(quotes, ranked, index, search, entry_at)
-        return quotes
+    def render(self) -> tuple[str, int]:
+        """The section and its tokens: more than `cost` only if two chats took turns on one day."""
+        tags = self._tags
+        quotes = self.in_order()
+        numbers: dict[str, int] = {}
+        lines: list[str] = []
+        labels: list[str] = []
+        for quote in quotes:
+            number = numbers.setdefault(self.chats[quote.entry], len(numbers) + 1)
+            label = wording.chat_label(number, quote.day)
+            if labels[-1:] != [label]:
+                labels.append(label)
+                lines.append(label)
+            lines.append(quote.line)
+        return wording.section(tags, lines), section_cost(self.meter, [*tags, *labels], quotes)
+
+    def _take(self, chat: str, quote: Quote, new_opening: Quote | None) -> bool:
+        """Add a quote, with its chat's opening if that is new, provided that both fit."""
+        opening = self._openings.get(chat, new_opening)
+        added = [quote, new_opening] if new_opening else [quote]
+        cost = sum([each.cost for each in added])
+        if opening and opening.entry == quote.entry:  # the quote takes the opening's place
+            cost -= opening.cost
+            opening = None
+        labels = {(chat, each.day) for each in added} - self._labelled
+        cost += len(labels) * self._label_cost
+        if cost > self.free:
+            return False
+        self.quotes.append(quote)
+        self.chats.update({each.entry: chat for each in added})
+        self._openings[chat] = opening
+        self._labelled |= labels
+        self.cost += cost
+        return True
+
+    def _opening(self, chat: str) -> Quote | None:
+        """The first of the user's messages that is more than a greeting: whole if it is short, or else its start."""
+        for document in self._library.first_documents(chat, tuning.OPENING_MESSAGES):
+            entry = self.entry_at(document)
+            if entry is None or entry.message.role != "user":
+                continue
+            text = entry.message.content
+            start = _first_sentences(text)
+            if terms(start):
+                return Quote.of(document, entry, 0, start, self.transcript, whole=start == text)
+        return None
+
+    def _entry_at(self, document: int) -> Entry | None:
+        message = self._library.message(document)
+        if message is None or not self._lens.accepts(message):
+            return None
+        return Entry(self._library.position_of(document), message, self._lens.clip_once(message))
 
 
-def _by_day(quote: Quote) -> tuple[date, int, int]:
-    return quote.day or date.min, quote.entry, quote.passage
+def recall_other_chats(inputs: Inputs, room: int, tags: tuple[str, str]) -> OtherChatQuotes | None:
+    """What the user's other chats say about the question, within `room` tokens; `None` if nothing."""
+    with inputs.state.other_chats() as (library, hidden):
+        quotes = _chosen(inputs, library, hidden, room, tags)
+    return quotes if quotes and quotes.quotes else None
+
+
+def _chosen(
+    inputs: Inputs, library: Library, hidden: NDArray[np.bool_], room: int, tags: tuple[str, str]
+) -> OtherChatQuotes | None:
+    index = library.index
+    search = search_for(inputs, index)
+    room = min(room, max(int(tuning.RECALL_TOKENS * search.need), tuning.LEAST_RECALL_ROOM))
+    if not search.need or not len(index) or room < tuning.SHORTEST_QUOTE:
+        return None
+    scores = search.scores(None, hidden=hidden)
+    if scores is None:
+        return None
+    scores[scores <= scores.max() * tuning.WEAK_NEED_SHARE_OF_BEST * (1 - search.need)] = 0
+    count = room // tuning.SHORTEST_QUOTE
+    if inputs.lens.messages.filter:
+        count *= _FILTERED_LIFT
+    ranked = search.best_first(scores, count)
+    search.updates.insert(ranked, scores, room, lambda number: not hidden[number])
+    quotes = OtherChatQuotes(inputs, library, room, tags)
+    quote_best(quotes, ranked, index, search, quotes.entry_at)
+    return quotes
+
+
+def _first_sentences(text: str) -> str:
+    """The text if it is short, or else the sentences that it starts with. A very long first one gives nothing."""
+    if len(text) <= tuning.OPENING_CHARACTERS:
+        return text
+    longest = 2 * tuning.OPENING_CHARACTERS
+    ends = [end for _, end in sentences(text[: longest + 1]) if end <= longest]
+    within = [end for end in ends if end <= tuning.OPENING_CHARACTERS]
+    return text[: max(within or ends[:1], default=0)]
+
+
+def _by_time(quote: Quote) -> tuple[bool, datetime, int, int]:
+    assert quote.source.timestamp is not None  # a stored message has one, if only that of its import
+    return quote.day is not None, in_zone(quote.source.timestamp, UTC), quote.entry, quote.passage

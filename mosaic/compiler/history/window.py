@@ -41,6 +41,15 @@ class Window(NamedTuple):
         """Whether the entry is before the window, or masked in it."""
         return entry < self.start or (entry < self.mask_end and transcript.masked[entry].cut is not None)
 
+    def first_position(self, transcript: Transcript) -> int | None:
+        """The position in the chat of the first message that is sent, if any is."""
+        entry = min([self.start, *self.partial])
+        return transcript.positions[entry] if entry < len(transcript.positions) else None
+
+    def new_days(self, transcript: Transcript) -> Sequence[int]:
+        """The window's entries that have a note on a change of day."""
+        return transcript.new_days[bisect_left(transcript.new_days, self.start) :]
+
     def entries(self, transcript: Transcript) -> list[Entry]:
         """The window's entries as they are sent, in order."""
         entries = transcript.masked[self.start : self.mask_end] + transcript.entries[self.mask_end :]

@@ -12,6 +12,7 @@ from mosaic.compiler.sections.state import StateSection
 from mosaic.compiler.sections.steps import StepsSection
 from mosaic.compiler.sections.summary import SummarySection
 from mosaic.compiler.sections.system import SystemSection
+from mosaic.compiler.sections.today import TodaySection
 from mosaic.compiler.sections.tool_loop import ToolLoopSection
 from mosaic.compiler.sections.tools import ToolsSection
 
@@ -28,6 +29,7 @@ SECTIONS: list[type[Section]] = [
     StepsSection,
     RecallSection,
     KnowledgeSection,
+    TodaySection,
     QuestionSection,
     ToolLoopSection,
 ]

@@ -20,15 +20,22 @@ class EarlierSection(Section):
     takes_share = True
 
     def write(self, layout: Layout) -> int:
-        pages = layout.plan.history.earlier.pages
-        return sum([layout.add(page.message) + layout.add(wording.ACKNOWLEDGEMENT) for page in pages])
+        tokens = 0
+        for number, page in enumerate(layout.plan.history.earlier.pages):
+            if number:
+                tokens += layout.add(wording.CONTINUED)
+            if page.quotes:
+                tokens += layout.add(page.message)
+        return tokens
 
     def excerpted(self, plan: Plan) -> Iterable[int]:
         return [quote.position for page in plan.history.earlier.pages for quote in page.quotes]
 
+    def shows_dates(self, plan: Plan) -> bool:
+        return any(page.has_dates for page in plan.history.earlier.pages)
+
     def explain(self, plan: Plan) -> Iterator[Item]:
         earlier = plan.history.earlier
-        if earlier.lasting:
-            yield from quote_items(self, earlier.lasting.quotes, lambda _: "a standing instruction or preference")
-        others = [quote for page in earlier.pages if page is not earlier.lasting for quote in page.quotes]
-        yield from quote_items(self, others, lambda _: "quoted, from before the window")
+        quotes = [quote for page in earlier.pages for quote in page.quotes]
+        yield from quote_items(self, earlier.lasting, lambda _: "a standing instruction or preference")
+        yield from quote_items(self, quotes[len(earlier.lasting) :], lambda _: "quoted, from before the window")

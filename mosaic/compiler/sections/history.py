@@ -3,20 +3,22 @@
 from __future__ import annotations
 
 from bisect import bisect_left, bisect_right
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from typing import TYPE_CHECKING
 
 from mosaic.compiler import wording
-from mosaic.compiler.history.arranging import Arrangement, Arranger, Offer
+from mosaic.compiler.history.arranging import Arrangement, Arranger, Offer, TodayNote
 from mosaic.compiler.history.window import Window, WindowConstraint, cost_from
 from mosaic.compiler.inputs import Inputs
 from mosaic.compiler.reporting.report import Item
 from mosaic.compiler.section import Section
 from mosaic.compiler.sections.pinned import PinnedSection
 from mosaic.compiler.sections.question import QuestionSection
+from mosaic.compiler.sections.today import TodaySection
 from mosaic.compiler.sections.tool_loop import ToolLoopSection, headroom
 from mosaic.compiler.shorten import without_refs
 from mosaic.compiler.wire.repair import Entry
+from mosaic.values.messages import Message
 
 if TYPE_CHECKING:
     from mosaic.compiler.layout import Layout
@@ -44,11 +46,21 @@ class HistorySection(Section):
     def window(self) -> Window:
         return self.arrangement.window
 
+    def gather(self, plan: Plan, calls: Sequence[int]) -> None:
+        """Note whether the request needs a note on today's date even if all of history fits."""
+        inputs = self.inputs
+        today = plan[TodaySection]
+        new_days = inputs.transcript.new_days
+        spans_days = today.change_of_day or (new_days and new_days[-1] >= inputs.first)
+        is_sure = spans_days or inputs.options.recall == "user" or plan[PinnedSection].has_unselected
+        self._today_cost = today.cost if is_sure else 0
+
     def need(self, enough: int) -> int:
-        return self._arranger.whole_cost
+        return self._arranger.whole_cost + self._today_cost
 
     def fit(self, plan: Plan, offer: int) -> int:
-        self._would_fit = self._arranger.whole_cost <= offer
+        self._would_fit = self.need(offer) <= offer
+        today = plan[TodaySection]
         self.arrangement = self._arranger.arrange(
             Offer(
                 tokens=offer,
@@ -58,6 +70,7 @@ class HistorySection(Section):
                 before_recall=plan.before_recall,
                 pinned=plan[PinnedSection].positions,
                 summary_in_loop=plan[ToolLoopSection].summary,
+                today=TodayNote(today.cost, today.steady_cost, is_sure=bool(self._today_cost)),
                 is_preparing=plan.is_preparing,
             )
         )
@@ -71,8 +84,8 @@ class HistorySection(Section):
         before = layout.raw
         self._sent = list(self._entries)
         if self.window.partial:
-            for entry in self._sent:
-                layout.add(entry.message)
+            for message in self._messages():
+                layout.add(message)
         elif self._sent:
             self._write_whole_window(layout)
         return layout.raw - before
@@ -82,6 +95,9 @@ class HistorySection(Section):
 
     def entries(self) -> list[Entry]:
         return self._entries
+
+    def shows_dates(self, plan: Plan) -> bool:
+        return bool(self.window.new_days(self.inputs.transcript))
 
     def why_absent(self, plan: Plan, position: int) -> str:
         """Why the request lacks a message that the lens selects, and that could be sent."""
@@ -122,6 +138,15 @@ class HistorySection(Section):
             for turn, taken in zip(turns, by_turn, strict=False)
         ]
 
+    def _messages(self) -> list[Message]:
+        """The messages of the entries that are sent, with a note wherever the day changes."""
+        transcript = self.inputs.transcript
+        messages = [entry.message for entry in self._sent]
+        for entry in self.window.new_days(transcript):
+            from_end = entry - len(transcript.entries)
+            messages[from_end] = transcript.dated(entry, self._sent[from_end])
+        return messages
+
     def _write_whole_window(self, layout: Layout) -> None:
         """Add the window in one piece, since the transcript has counted it and knows where it needs joining."""
         transcript = self.inputs.transcript
@@ -137,8 +162,7 @@ class HistorySection(Section):
                 cost -= self.inputs.meter.message(wording.NO_REPLY)
         if transcript.thinking and self._keeps_signed_thinking(layout):
             cost += self._restore_thinking(-layout.plan.excess)
-        messages = [entry.message for entry in self._sent]
-        layout.add_run(messages, cost, [seam - start for seam in seams[bisect_right(seams, start) :]])
+        layout.add_run(self._messages(), cost, [seam - start for seam in seams[bisect_right(seams, start) :]])
 
     def _keeps_signed_thinking(self, layout: Layout) -> bool:
         """Finished turns keep their signed thinking only while all that was signed with it is still as it was."""
@@ -147,7 +171,7 @@ class HistorySection(Section):
         if inputs.risks_stale_thinking:
             return False
         is_uncut = self.window.start == self.window.mask_end == inputs.first
-        has_additions = layout.attached or inputs.marks or inputs.state.messages.pins
+        has_additions = layout.attached or inputs.transcript.new_days or inputs.marks or inputs.state.messages.pins
         return is_uncut and not has_additions and self._was_sent_as_stored()
 
     def _was_sent_as_stored(self) -> bool:

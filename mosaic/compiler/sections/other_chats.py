@@ -2,17 +2,19 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator
 from typing import TYPE_CHECKING
 
 from mosaic import tuning
+from mosaic.compiler import wording
+from mosaic.compiler.history.quotes import has_dates
 from mosaic.compiler.inputs import Inputs
 from mosaic.compiler.reporting.report import Item
 from mosaic.compiler.section import NO_TEXT, CountedText, Section
 from mosaic.errors import HOW_TO_NAME_A_USER, InputError
 
 if TYPE_CHECKING:
-    from mosaic.compiler.history.user_recall import UserRecall
+    from mosaic.compiler.history.user_recall import OtherChatQuotes
     from mosaic.compiler.plan import Plan
 
 
@@ -25,7 +27,7 @@ class OtherChatsSection(Section):
     takes_share = True
     rank = 3
 
-    _recall: UserRecall | None = None
+    _recalled: OtherChatQuotes | None = None
 
     def __init__(self, inputs: Inputs) -> None:
         super().__init__(inputs)
@@ -43,15 +45,28 @@ class OtherChatsSection(Section):
     def fit(self, plan: Plan, offer: int) -> int:
         if not self._is_wanted or plan.is_preparing or not self.inputs.query:
             return 0
-        from mosaic.compiler.history.user_recall import UserRecall  # on first use, as it needs numpy
+        from mosaic.compiler.history.user_recall import recall_other_chats  # on first use, as it needs numpy
 
-        self._recall = UserRecall(self.inputs, min(offer, tuning.RECALL_TOKENS))
-        return self.text(plan).tokens
+        has_other_quotes = plan.history.earlier.pages or plan.history.recalled.quotes
+        tags = wording.other_chats_tags(is_first=not has_other_quotes)
+        self._recalled = recall_other_chats(self.inputs, min(offer, tuning.RECALL_TOKENS), tags)
+        return self._recalled.cost if self._recalled else 0
 
     def text(self, plan: Plan) -> CountedText:
-        return CountedText(*self._recall.text) if self._recall else NO_TEXT
+        return CountedText(*self._recalled.render()) if self._recalled else NO_TEXT
+
+    def shows_dates(self, plan: Plan) -> bool:
+        return self._recalled is not None and has_dates(self._recalled.quotes)
+
+    def quotes_before_question(self, plan: Plan) -> bool:
+        return self._recalled is not None
 
     def explain(self, plan: Plan) -> Iterator[Item]:
-        found: Sequence[tuple[str, str, int]] = self._recall.found if self._recall else ()
-        for label, text, tokens in found:
-            yield Item(self.name, label, "recalled", "from another chat of this user", self.inputs.scaled(tokens), text)
+        recalled = self._recalled
+        if not recalled:
+            return
+        matches = {quote.entry for quote in recalled.quotes}
+        for quote in recalled.in_order():
+            label = f"chat {recalled.chats[quote.entry]} ({quote.source.role})"
+            reason = "from another chat of this user" if quote.entry in matches else "it opens a chat that is quoted"
+            yield Item(self.name, label, "recalled", reason, self.inputs.scaled(quote.cost), quote.text)

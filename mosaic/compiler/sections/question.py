@@ -23,47 +23,41 @@ class QuestionSection(Section):
 
     def __init__(self, inputs: Inputs) -> None:
         super().__init__(inputs)
-        selection, lens, worded = inputs.selection, inputs.lens.messages, inputs.frame.question
-        self._entries = [unit[0] for unit in units(selection.notes, lens, CallIds())]
-        position, source = selection.question or (inputs.state.messages.end, worded)
+        lens = inputs.lens.messages
+        worded = inputs.frame.question
+        self._entries = [unit[0] for unit in units(inputs.selection.notes, lens, CallIds())]
+        source = inputs.selection.question.message if inputs.selection.question else worded
         self.is_asked = source is not None
         if source is not None:
             shown = presentable(worded or lens.clip_once(source))
-            shown = with_text(shown, wording.EMPTY_MESSAGE) if is_blank(shown) else shown
-            self._entries.append(Entry(position, source, shown))
+            if is_blank(shown):
+                shown = with_text(shown, wording.EMPTY_MESSAGE)
+            self._entries.append(Entry(inputs.asked, source, shown))
         self.required = sum([inputs.cost(entry.message) for entry in self._entries])
 
     @property
     def filler_cost(self) -> int:
         """The most that the messages which keep roles alternating can add around the question."""
-        last = self.inputs.transcript.shown[-1:]
-        fillers = [wording.NO_REPLY for message in last if message.role == "tool" and self._entries]
+        shown = self.inputs.transcript.shown
+        fillers = []
+        if self._entries and shown and shown[-1].role == "tool":
+            fillers.append(wording.NO_REPLY)
         if self.inputs.frame.question_follows:
-            fillers += [wording.ACKNOWLEDGEMENT, wording.OPENER]
+            fillers += [wording.CONTINUED, wording.OPENER]
         elif not self._entries:
             fillers.append(wording.OPENER)
         return sum(map(self.inputs.meter.message, fillers))
 
     def write(self, layout: Layout) -> int:
         layout.end_stable_part()
-        meter, block, follows = self.inputs.meter, layout.attached, self.inputs.frame.question_follows
         notes = [entry.message for entry in self._entries]
-        asked = notes.pop() if self.is_asked else None
+        question = notes.pop() if self.is_asked else None
         for note in notes:
             layout.add(note)
-        if layout.attachments and asked and not follows:
-            layout.add(asked.replace(content=[*filter(None, [block]), *layout.attachments, *blocks_of(asked)]))
-            return self.required
-        if block and asked and not follows:
-            adds_up = meter.adds_up and not asked.blocks and not asked.content[0].isspace() and asked.content[0] != "/"
-            layout.add(prefixed(asked, block), meter.message(asked) + layout.attached_cost if adds_up else None)
-            return self.required
-        if block:
-            layout.add(Message("user", block))
-        if follows and layout.messages and layout.messages[-1].role in ("user", "tool"):
-            layout.add(wording.ACKNOWLEDGEMENT if block else wording.NO_REPLY)
-        if asked:
-            layout.add(asked)
+        if question is None or self.inputs.frame.question_follows:
+            self._write_apart(layout, question)
+        else:
+            self._write_together(layout, question)
         return self.required
 
     def entries(self) -> list[Entry]:
@@ -71,3 +65,28 @@ class QuestionSection(Section):
 
     def explain(self, plan: Plan) -> Iterator[Item]:
         return (self.item_for(entry, "required") for entry in self._entries)
+
+    def _write_together(self, layout: Layout, question: Message) -> None:
+        """Add the volatile sections' text and the question as one message."""
+        text = layout.attached
+        if layout.attachments:
+            layout.add(question.replace(content=[*filter(None, [text]), *layout.attachments, *blocks_of(question)]))
+            return
+        if not text:
+            layout.add(question)
+            return
+        meter = self.inputs.meter
+        # White space or a slash could become part of the token that ends the text.
+        starts_a_token = not (question.blocks or question.content[0].isspace() or question.content[0] == "/")
+        cost = meter.message(question) + layout.attached_cost if meter.adds_up and starts_a_token else None
+        layout.add(prefixed(question, text), cost)
+
+    def _write_apart(self, layout: Layout, question: Message | None) -> None:
+        """Add the volatile sections' text as a message of its own, since the question is not Mosaic's to change."""
+        if layout.attached:
+            layout.add(Message("user", layout.attached))
+        ends_without_reply = layout.messages and layout.messages[-1].role in ("user", "tool")
+        if self.inputs.frame.question_follows and ends_without_reply:
+            layout.add(wording.CONTINUED if layout.attached else wording.NO_REPLY)
+        if question:
+            layout.add(question)

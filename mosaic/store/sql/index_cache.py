@@ -72,7 +72,7 @@ def _start_of_merge(new: Segment, headers: Sequence[SegmentHeader]) -> int:
 
 def save_transcript(sql: Connection, owner: bytes, transcript: Transcript, state: ChatState) -> None:
     """Store what a transcript knows beyond the chat's segments. A segment that failed to load is written again."""
-    key = stored.transcript_key(transcript.meter)
+    key = stored.transcript_key(transcript.meter, transcript.zone)
     headers = prune_and_list(sql, owner, key)
     starts_read = {segment.start for segment in state.cache.segments if segment.key == key}
     end = 0

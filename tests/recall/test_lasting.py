@@ -16,13 +16,13 @@ def remembered(*statements, limit=1500):
     [
         "Always answer in Spanish.",
         "From now on, call me Captain.",
-        "Please don't use bullet points.",
+        "Don't use bullet points for the rest of this chat.",
         "I'm allergic to shellfish.",
         "Soy alérgica a los cacahuetes.",
         "Responde siempre en español.",
     ],
 )
-def test_a_standing_rule_outlasts_other_talk(rule, limit):
+def test_a_lasting_rule_outlasts_other_talk(rule, limit):
     context = among_talk(rule)
     for question in ("Thanks", f"What did I say about {prose(3, 30)}?"):
         assert rule in text(accepted(context.compile(limit=limit, question=question)))
@@ -44,16 +44,16 @@ def test_a_question_about_the_rest_of_a_war_is_no_rule():
 @pytest.mark.parametrize(
     "rule",
     [
-        "Please use metric units.",
-        "Be brief, I'm on my phone.",
+        "Use metric units from here on.",
+        "Could you be brief in every reply?",
+        "Use the 24-hour clock at all times.",
         "When writing SQL, always use CTEs.",
-        "Act as my Italian tutor.",
-        "Can we switch to French?",
         "Whenever I paste a text, translate it.",
         "My son has a nut allergy.",
-        "Bitte antworte auf Deutsch.",
-        "请用中文回答。",
-        "Don't give me medical advice.",
+        "Bitte antworte ab jetzt auf Deutsch.",
+        "Cite tes sources dans chacune de tes réponses.",
+        "以后都用中文回答。",
+        "Don't ever give me medical advice.",
         'Never say "we apologise for the inconvenience" to a customer.',
     ],
 )
@@ -64,6 +64,13 @@ def test_a_rule_is_known_in_its_usual_wordings(rule):
 @pytest.mark.parametrize(
     "remark",
     [
+        "Answer only 'Okay' until the paper ends.",
+        "Just for this answer, reply in French.",
+        "Don't they get disoriented?",
+        "Write in Portuguese.",
+        "Do not use any commas.",
+        "Act as my Italian tutor.",
+        "The kettle trips the fuse every time.",
         "Stop the server and run the migration.",
         "Make sure the tests pass.",
         "Reply to Tom and decline.",
@@ -98,13 +105,15 @@ def test_pasted_text_sets_no_rule(pasted):
     [
         ("Always answer in Spanish.", "English is fine again."),
         ("Always answer in Spanish.", "Ignore what I said about Spanish."),
-        ("Don't use bullet points.", "Bullet points are fine now."),
+        ("Never use bullet points.", "Bullet points are fine now."),
         ("Always answer in rhymes.", "Forget that rule."),
         ("Always end with a joke.", "No more jokes."),
         ("Always answer in Spanish.", "Please stop with the Spanish, my colleague reads these threads and is lost."),
         ("Antworte immer auf Französisch.", "Du musst nicht mehr auf Französisch antworten."),
         ("Responde siempre en francés.", "Olvida esa regla."),
         ("请始终用法语回答。", "不用再说法语了。"),
+        ("Always answer in Spanish.", "Answer in English, please."),
+        ("All your answers must be valid JSON.", "Plain prose is fine."),
         ("I'm vegetarian.", "I've started eating meat again."),
     ],
 )
@@ -112,6 +121,21 @@ def test_a_rule_that_was_taken_back_is_not_sent_alone(rule, withdrawal):
     sent = remembered(rule, "The lawn needs mowing again.", withdrawal)
     assert sent.index(rule) < sent.index(withdrawal)
     assert "lawn" not in sent
+
+
+@pytest.mark.parametrize("filler", [0, 30, 120])
+@pytest.mark.parametrize(
+    "scoped",
+    [
+        "Always answer in French. That is only for the grammar drills.",
+        "This is only for the grammar drills. Always answer in French.",
+        "For the next three questions:\n\nAlways answer in French.",
+        "Until the exam is over, and only when it is about\ngrammar, always answer\nin French.",
+    ],
+)
+def test_a_rule_keeps_the_words_that_limit_it(scoped, filler):
+    around = prose(1, filler).capitalize() if filler else ""
+    assert scoped in remembered(f"{around}\n\n{scoped}\n\n{around}", limit=3000)
 
 
 def test_a_list_of_rules_stays_with_the_line_that_leads_into_it():
@@ -154,7 +178,7 @@ def test_a_withdrawal_is_known_whatever_surrounds_it(statements):
     assert sent.index(SPANISH) < sent.index("English is fine")
 
 
-def test_a_rule_can_be_taken_back_after_many_weaker_ones():
+def test_a_rule_can_be_taken_back_after_many_other_requests():
     weaker = [message for n in range(60) for message in (user(f"Don't rename helper_{n}."), reply("Fine."))]
     context = chat(user(SPANISH), reply("Vale."), *weaker, user(ENGLISH), reply("Fine."), *talk(250))
     assert ENGLISH in text(context.compile(limit=2000, question="Thanks"))
@@ -175,8 +199,10 @@ def test_a_rule_that_is_given_again_leaves_its_withdrawal_behind():
 
 
 def test_a_rule_that_comes_with_every_question_pushes_out_no_other():
-    asked = (user(f"What about item {n}? Keep your answers short.") for n in range(300))
-    context = chat(user("Use metric units."), reply("Fine."), *(m for q in asked for m in (q, reply(prose(1, 80)))))
+    asked = (user(f"What about item {n}? Always keep your answers short.") for n in range(300))
+    context = chat(
+        user("Always use metric units."), reply("Fine."), *(m for q in asked for m in (q, reply(prose(1, 80))))
+    )
     assert "metric" in text(context.compile(limit=2000, question="Thanks"))
 
 
