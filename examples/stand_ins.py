@@ -51,7 +51,7 @@ class QuotingModel(SimpleChatModel):
             for part in re.split(r"(?<=\.)\n\n", block)
         ]
         passages = [passage for passage in passages if "." in passage]
-        passages += [f'You said: "{said}"' for said in re.findall(r"^user: (.*)", material, re.MULTILINE)]
+        passages += [f'You said: "{said}"' for said in re.findall(r"^#\d+ user: (.*)", material, re.MULTILINE)]
         asked = set(keywords(question))
         best = max(passages, key=lambda passage: len(asked.intersection(keywords(passage))), default="")
         return best[:400] if asked.intersection(keywords(best)) else "The documents do not say."

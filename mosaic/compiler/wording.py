@@ -49,8 +49,8 @@ CONDENSING = (
 SAVED = "Saved."
 
 STATE = ("<chat_state>\n", "</chat_state>\n")
-_SELECTION = "Quotes are only a selection: much else was said."
-EARLIER = (f"<chat_earlier>\nOlder messages of this chat, numbered in order. {_SELECTION}\n", "</chat_earlier>\n")
+_SELECTION = "Only a selection of this chat's older messages, numbered in order."
+EARLIER = (f"<chat_earlier>\n{_SELECTION}\n", "</chat_earlier>\n")
 MORE_EARLIER = ("<chat_earlier>\n", "</chat_earlier>\n")
 PINNED = ("<chat_earlier>\nPinned messages, which still apply.\n", "</chat_earlier>\n")
 KEPT_RESULTS = ("<chat_earlier>\nResults of earlier calls.\n", "</chat_earlier>\n")
@@ -124,24 +124,17 @@ def label(name: str) -> str:
 
 
 def recall_tags(window_start: int | None, *, is_first: bool) -> tuple[str, str]:
-    """The tags of recalled quotes, which stand after the later messages of the window. The first quotes say more."""
-    heading = "Older messages of this chat, found by search. A higher number is later."
+    """The tags of recalled quotes. They stand after the window, so the heading says that the window is later."""
+    heading = _SELECTION if is_first else "More older messages. A higher number is later."
     if window_start is not None:
-        heading += f" The unquoted messages above start at #{window_start}."
-    return _search_tags(heading, is_first)
+        heading += f" The unquoted ones above start at #{window_start}."
+    return f"<chat_recall>\n{heading}\n", "</chat_recall>\n"
 
 
 def other_chats_tags(*, is_first: bool) -> tuple[str, str]:
-    """The tags of quotes from the user's other chats."""
-    return _search_tags(
-        "From this user's other chats, oldest first: how each began, and what a search found.", is_first
-    )
-
-
-def _search_tags(heading: str, is_first: bool) -> tuple[str, str]:
-    if is_first:
-        heading += f" {_SELECTION}"
-    return f"<chat_recall>\n{heading}\n", "</chat_recall>\n"
+    """The tags of quotes from the user's other chats. A request says once that its quotes are a selection."""
+    opening = "Only a selection from" if is_first else "From"
+    return f"<chat_recall>\n{opening} this user's other chats, oldest first, with how each began.\n", "</chat_recall>\n"
 
 
 def message_number(position: int) -> str:

@@ -94,8 +94,8 @@ def compare(
         context: The chat to compile. It does not change.
         *lenses: The lenses, or dicts with their keys. `None` stands for the default lens.
         limit: The tokens that each request may use. With none, only the lenses cut.
-        **keywords: `system`, `question`, `tools`, `response_format`, `reserve`, `model`, `counter`, `shares`, `recall`,
-            `embed`, `summarizer` and `keep_results`, which `ContextManager.compile` explains.
+        **keywords: `system`, `question`, `tools`, `response_format`, and options such as `model` and `recall`, which
+            `ContextManager.compile` explains.
 
     Returns:
         The prompts by lens name. A name that repeats gets its lens's number, as in "chat (2)". A lens whose required
@@ -128,8 +128,8 @@ def sweep(
         context: The chat to compile. It does not change.
         limits: The limits to try, in tokens, in any order.
         lens: What the requests may see. The default is everything but internal slots.
-        **keywords: `system`, `question`, `tools`, `response_format`, `reserve`, `model`, `counter`, `shares`, `recall`,
-            `embed`, `summarizer` and `keep_results`, which `ContextManager.compile` explains.
+        **keywords: `system`, `question`, `tools`, `response_format`, and options such as `model` and `recall`, which
+            `ContextManager.compile` explains.
 
     Returns:
         The prompts by limit, from the greatest down. A limit that is too small for the required parts is in `errors`.

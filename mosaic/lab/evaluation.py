@@ -70,8 +70,8 @@ def evaluate(
         judge: What grades the answers: a model of either framework, or a function `(question, expected, answer)` that
             gives a bool or a score from 0 to 1. By default an answer is right if it contains what is expected.
         progress: Whether to show a progress bar.
-        **options: `system`, `tools`, `response_format`, `reserve`, `model`, `counter`, `shares`, `recall`, `embed`,
-            `summarizer` and `keep_results`, which `ContextManager.compile` explains. They hold in every setting.
+        **options: `model`, `recall`, `summarizer` and the other options of `ContextManager.compile`. They hold in
+            every setting.
 
     Returns:
         An `Evaluation`, with a row for each setting. A request that does not fit is counted there as refused.

@@ -46,8 +46,7 @@ def replay(
         prices: A `Prices`, or a dict with its keys. Without them, rows have no cost.
         on_question: A function that gets the chat each time a question is about to be answered, and may add knowledge
             or set slots.
-        **options: `system`, `tools`, `response_format`, `reserve`, `model`, `counter`, `shares`, `recall`, `embed`,
-            `summarizer` and `keep_results`, which `ContextManager.compile` explains.
+        **options: `model`, `recall`, `summarizer` and the other options of `ContextManager.compile`.
 
     Returns:
         A `Replay`, with a row for each model call. A call that does not fit has an `error` there.

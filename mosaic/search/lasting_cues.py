@@ -41,7 +41,7 @@ _EVERY_REPLY = (
     rf"|(?:future|subsequent|further|remaining|upcoming|following|later) {_REPLIES}(?!:)"
     r"|(?:every|all|any) (?:your )?(?:future|subsequent|later|following) |all the remaining "
     r"|(?:(?:every|each|any|all the) (?:\w+ ){1,2}|(?:every|any)thing )(?:that )?"
-    r"(?:(?:you|u) (?:give|write|draft|send|show|suggest|produce|generate|recommend|mention|teach|use)\b"
+    r"(?:(?:you|u) (?:give|write|draft|send|show|suggest|produce|generate|recommend|teach|use)\b"
     r"|i (?:ask|send|paste)\b|we (?:make|write|work on)\b)"
 )
 # "Whenever I paste a text, translate it." "I never want to see a table."
@@ -64,7 +64,7 @@ _AN_ORDER_FOR_GOOD = (
 _OPENING = re.compile(
     rf"{LEAD_IN}(?:{_ASKING}(?:{_AN_ORDER_FOR_GOOD})|in (?:the )?future,? (?!i\b|i'|we\b|the\b)"
     r"|next time\b(?! (?:i|we)\b)|remember(?::| (?:that )?(?:my|i)\b)|(?:when|if) i (?:ask|paste|type|send|say|give)\b"
-    r"|(?:whenever|(?:every|each|any) ?time) (?:[^,]*, (?!(?:i|it|the|my|they|we|he|she|there)\b)|.* (?:me|please)\b))"
+    r"|(?:whenever|(?:every|each|any) ?time) (?:[^,]*, (?!(?:i|it|the|an?|my|they|we|he|she|there)\b)|.* (?:me|please)\b))"
 )
 _ANYWHERE = re.compile(
     rf"\W(?:(?:(?<=[,;:] )|(?=(?:please|pls|can|could|would) ))(?:(?:so|and|but|please|pls|just) )*{_ASKING}"

@@ -214,7 +214,7 @@ def _end_of_request(history: History, given: Sequence[Message]) -> int:
         message = given[index]
         if wording.is_own_wording(message.content) and Said.of(message) not in _said_backwards(history):
             following = [later.content for later in given[index + 1 : index + 2]]
-            return index + 2 if following == [wording.ACKNOWLEDGEMENT.content] else index + 1
+            return index + 2 if following == [wording.CONTINUED.content] else index + 1
     return 0
 
 

@@ -112,7 +112,7 @@ def test_the_users_words_outlast_the_replies():
     prompt = accepted(chat(*messages).compile(limit=8000, question="Thanks"))
     asked, told = (sum(message.content in text(prompt) for message in messages[side::2]) for side in (0, 1))
     assert asked > 3 * told > 0
-    assert "Older messages of this chat" in prompt.messages[0].content
+    assert "this chat's older messages" in prompt.messages[0].content
 
 
 def test_earlier_lines_change_only_when_the_window_moves():

@@ -150,7 +150,7 @@ def test_an_old_value_in_recall_has_a_lower_number_than_its_update_in_the_earlie
     prompt = accepted(context.compile(limit=4000, question="What is my locker code?"))
     sent = text(prompt)
     assert sent.index(new) < sent.index(old)
-    start = int(re.search(r"unquoted messages above start at #(\d+)", sent)[1])
+    start = int(re.search(r"unquoted ones above start at #(\d+)", sent)[1])
     assert number_of(old, sent) < number_of(new, sent) < start
     assert prompt.messages[-1].content.endswith("The new message follows.\n</chat_time>\nWhat is my locker code?")
     assert context.all_messages()[start].content in sent
@@ -168,7 +168,7 @@ def test_it_is_said_once_that_quotes_are_a_selection_and_nothing_is_said_to_appl
     context = among_talk("Always answer in Spanish.", "I went kayaking.")
     sent = text(accepted(context.compile(limit=limit, question="How many times did I go kayaking?")))
     assert "I went kayaking." in sent
-    assert sent.count("only a selection") == 1
+    assert sent.count("Only a selection") == 1
     assert not re.search("appl|wins", sent)
 
 
@@ -214,7 +214,7 @@ def test_each_other_chat_has_its_label_and_its_opening_and_they_stand_in_order_o
         "[Chat 1, Tue 2025-03-04]",
         "#6 user: The budget is now 700.",
     ]
-    assert (text(prompt).count("only a selection"), text(prompt).count("Today is")) == (1, 1)
+    assert (text(prompt).count("Only a selection"), text(prompt).count("Today is")) == (1, 1)
 
 
 def test_the_summarizer_is_given_the_dates():

@@ -62,7 +62,7 @@ class Recall:
         """Quote the best matches that neither the window nor the `quoted` entries show, within `room` tokens.
 
         Each of the best statements comes with what the user later said about it. Quotes that are the
-        request's first, by `is_first`, have a longer heading.
+        request's first, by `is_first`, say that they are a selection.
         """
         if self._filled_for != (window, quoted, room, is_first):
             self._filled = self._fill(window, quoted, room, is_first)
@@ -84,7 +84,9 @@ class Recall:
 
     def _fill(self, window: Window, quoted: Collection[int], room: int, is_first: bool) -> RecalledQuotes | None:
         transcript = self._transcript
-        tags = wording.recall_tags(window.first_position(transcript), is_first=is_first)
+        # In a very small room, one more quote is worth more than a longer heading.
+        window_start = window.first_position(transcript) if room >= tuning.LEAST_RECALL_ROOM else None
+        tags = wording.recall_tags(window_start, is_first=is_first)
         recalled = RecalledQuotes(transcript, room, tags)
         if self._task is not None and self._is_unshown(self._task, window, quoted):
             entry = transcript.entries[self._task]
