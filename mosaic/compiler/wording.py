@@ -81,7 +81,8 @@ _ATTACHMENTS = {
 }
 _FILLERS = (OPENER.content, NO_REPLY.content, NO_RESULT, EMPTY_RESULT)
 _OWN_WORDING = re.compile(
-    r"^</chat_(?:state|steps|earlier|recall|knowledge|summary|time|note)>$|\[\.\.\. \d+ characters omitted(?: here|, ref \d)"
+    r"^</chat_(?:state|steps|earlier|recall|knowledge|summary|time|note)>$"
+    r"|\[\.\.\. \d+ characters omitted(?: here|, ref \d)"
     r"|\A\[Result omitted[:.] .*\.\]$|\A\[The user got this reply in full\. |^\[Attachment omitted\.\]\Z",
     re.MULTILINE,
 )

@@ -64,7 +64,8 @@ _AN_ORDER_FOR_GOOD = (
 _OPENING = re.compile(
     rf"{LEAD_IN}(?:{_ASKING}(?:{_AN_ORDER_FOR_GOOD})|in (?:the )?future,? (?!i\b|i'|we\b|the\b)"
     r"|next time\b(?! (?:i|we)\b)|remember(?::| (?:that )?(?:my|i)\b)|(?:when|if) i (?:ask|paste|type|send|say|give)\b"
-    r"|(?:whenever|(?:every|each|any) ?time) (?:[^,]*, (?!(?:i|it|the|an?|my|they|we|he|she|there)\b)|.* (?:me|please)\b))"
+    r"|(?:whenever|(?:every|each|any) ?time) (?:[^,]*, (?!(?:i|it|the|an?|my|they|we|he|she"
+    r"|there)\b)|.* (?:me|please)\b))"
 )
 _ANYWHERE = re.compile(
     rf"\W(?:(?:(?<=[,;:] )|(?=(?:please|pls|can|could|would) ))(?:(?:so|and|but|please|pls|just) )*{_ASKING}"
