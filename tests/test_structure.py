@@ -24,8 +24,8 @@ EXPORTS = {
     "mosaic.lab": "Evaluation Prices Probe Replay evaluate replay",
     "mosaic.loading": "load_transcript load_transcripts",
     "langchain_mosaic": """
-        MosaicMiddleware MosaicPromptTemplate MosaicRetriever SentRequest feed_knowledge from_langchain record_requests
-        save_to slot_tool to_langchain with_limit with_memory
+        MosaicMiddleware MosaicPromptTemplate MosaicRetriever SentRequest feed_knowledge from_langchain history_tools
+        record_requests save_to slot_tool to_langchain with_limit with_memory
     """,
     "llama_index_mosaic": """
         KnowledgeFeed MosaicAgent MosaicChatEngine MosaicMemory MosaicPromptTemplate MosaicRetriever MosaicSynthesizer

@@ -1,5 +1,6 @@
 """Mosaic for LangChain: chains, prompt templates, retrievers and agents."""
 
+from importlib import import_module
 from importlib.util import find_spec
 from typing import TYPE_CHECKING, Any
 
@@ -15,6 +16,7 @@ from langchain_mosaic.prompts.templates import MosaicPromptTemplate
 from langchain_mosaic.steps import MosaicRetriever, feed_knowledge, save_to
 
 if TYPE_CHECKING:
+    from langchain_mosaic.agent.history_tools import history_tools
     from langchain_mosaic.agent.middleware import MosaicMiddleware
 
 __all__ = [
@@ -24,6 +26,7 @@ __all__ = [
     "SentRequest",
     "feed_knowledge",
     "from_langchain",
+    "history_tools",
     "record_requests",
     "save_to",
     "slot_tool",
@@ -32,14 +35,15 @@ __all__ = [
     "with_memory",
 ]
 
+# The modules of the names that need `langchain` or `langgraph`. All else needs only langchain-core.
+_IMPORTED_ON_FIRST_USE = {"MosaicMiddleware": "middleware", "history_tools": "history_tools"}
+
 if not TYPE_CHECKING:
 
     def __getattr__(name: str) -> Any:
-        """Import the middleware on first use: it needs `langchain`, and all else only langchain-core."""
-        if name != "MosaicMiddleware":
+        if name not in _IMPORTED_ON_FIRST_USE:
             raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
-        if find_spec("langchain") is None:
-            raise ImportError("MosaicMiddleware needs `langchain`. Run: pip install 'mosaic-context[langchain]'")
-        from langchain_mosaic.agent.middleware import MosaicMiddleware
-
-        return MosaicMiddleware
+        package = "langchain" if name == "MosaicMiddleware" else "langgraph"
+        if find_spec(package) is None:
+            raise ImportError(f"{name} needs `{package}`. Run: pip install 'mosaic-context[langchain]'")
+        return getattr(import_module(f"langchain_mosaic.agent.{_IMPORTED_ON_FIRST_USE[name]}"), name)

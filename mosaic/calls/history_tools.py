@@ -11,6 +11,7 @@ from itertools import chain, islice, zip_longest
 from typing import TYPE_CHECKING, Any, ClassVar
 
 from mosaic import tuning
+from mosaic.calls.lists.fit import MessageLike, chat_of_plain
 from mosaic.compiler import wording
 from mosaic.compiler.request import Options, Request
 from mosaic.context.manager import ContextManager
@@ -18,6 +19,7 @@ from mosaic.errors import InputError
 from mosaic.lenses import LensLike
 from mosaic.values import checks
 from mosaic.values.messages import Message, plain_text
+from mosaic.values.refs import has_own_refs, positions_of, ref_of
 from mosaic.values.text import characters_for, split
 
 if TYPE_CHECKING:
@@ -44,7 +46,7 @@ class HistoryTools:
     Send `schemas` with your own tools, and give each call whose name is in `names` to `run`.
 
     Args:
-        context: The chat to search and read.
+        context: The chat to search and read, or the list of messages that is given to `fit`.
         lens: What the tools may see of the chat. By default, all of it.
         limit: The limit of the model's requests, in tokens. A page of a result is a small share of it.
 
@@ -59,11 +61,15 @@ class HistoryTools:
         _schema(READ, "Read an omitted or shortened message in full, by its ref.", ref="integer", page="integer"),
     )
 
-    def __init__(self, context: ContextManager, lens: LensLike | None = None, *, limit: int | None = None) -> None:
+    def __init__(
+        self, context: ContextManager | Iterable[MessageLike], lens: LensLike | None = None, *, limit: int | None = None
+    ) -> None:
         least, most = tuning.PAGE_TOKENS
         tokens: float = most // 2
         if limit is not None:
             tokens = checks.whole_number("limit", limit) * tuning.PAGE_SHARE
+        if not isinstance(context, ContextManager):
+            context = chat_of_plain(context, Options()).context
         self._context = context
         self._page_tokens = min(max(tokens, least), most)
         self._request = Request(context._declare_lens(lens), Options(most))
@@ -106,15 +112,20 @@ class HistoryTools:
             A heading that says how many pages there are, and the page. For an unknown ref, a text that says so.
         """
         with self._context._state.cache.lock:
-            message = _selected(self._inputs(), ref)
-        if message is None:
-            return wording.BAD_REF
+            inputs = self._inputs()
+            position = _position_of(inputs, ref)
+            message = None if position is None else _selected(inputs, position)
+            if position is None or message is None:
+                return wording.BAD_REF
+            following = _ref_after(inputs, position)
         text = plain_text(message)
         pages = self._pages(text)
         heading = wording.page_heading(ref, message, page, len(pages))
         if not 0 < page <= len(pages):
             return heading
         start, end = pages[page - 1]
+        if following and page == len(pages):
+            heading += wording.next_message(following)
         return heading + text[start:end]
 
     def search(self, query: str) -> str:
@@ -137,18 +148,18 @@ class HistoryTools:
             for position, passage in chain(islice(_exact(inputs, query), _MOST_MATCHES), _ranked(inputs, query)):
                 message = _selected(inputs, position)
                 if message and not _is_echo(position, passage, lines):
-                    line = self._match(position, message, passage)
+                    line = self._match(ref_of(inputs.state.messages[position], position), message, passage)
                     room -= inputs.meter.text(line)
                     if lines and (room < 0 or len(lines) == _MOST_MATCHES):
                         break
                     lines[position, passage] = line
         return "".join(lines.values()) or wording.NO_MATCH
 
-    def _match(self, position: int, message: Message, passage: str) -> str:
+    def _match(self, ref: int, message: Message, passage: str) -> str:
         text = plain_text(message)
         middle = max(text.find(passage), 0) + len(passage) // 2
         page = next((number for number, (_, end) in enumerate(self._pages(text), 1) if middle < end), 1)
-        return wording.entry(f"ref {position}, page {page}, {wording.speaker(message)}", passage.strip())
+        return wording.entry(f"ref {ref}, page {page}, {wording.speaker(message)}", passage.strip())
 
     def _pages(self, text: str) -> list[tuple[int, int]]:
         return list(split(text, max(characters_for(self._page_tokens, text), 2), by_lines=True))
@@ -157,6 +168,24 @@ class HistoryTools:
         from mosaic.compiler.inputs import Inputs
 
         return Inputs(self._context._state, self._request)
+
+
+def _position_of(inputs: Inputs, ref: int) -> int | None:
+    """The position that a ref stands for. In a caller's list, it is `None` unless the lens shows such a message."""
+    history = inputs.state.messages
+    if not has_own_refs(history.newest()):
+        return ref
+    named = positions_of(ref, history.at(range(history.first, history.end)))
+    return next((position for position in named if _selected(inputs, position)), None)
+
+
+def _ref_after(inputs: Inputs, position: int) -> int | None:
+    """The ref of the next message of a caller's list, where counting on from one ref does not give the next."""
+    history = inputs.state.messages
+    if not has_own_refs(history.newest()):
+        return None
+    later = (at for at in range(position + 1, history.end) if _selected(inputs, at))
+    return next((ref_of(history[at], at) for at in later), None)
 
 
 def _selected(inputs: Inputs, position: int) -> Message | None:

@@ -37,9 +37,9 @@ def masked(entry: Entry, meter: Meter, task: str) -> Entry:
         return _marker(entry, gist(message.content, tuning.GIST_TOKENS, focus_on(task)))
 
     if message.role == "tool" and meter.message(message) > tuning.GIST_TOKENS + tuning.LEAST_SAVING:
-        small = memoized(message, ("masked", entry.position, task), masked_result)
+        small = memoized(message, ("masked", entry.ref, task), masked_result)
     elif any(len(call.arguments) > tuning.LONG_ARGUMENTS for call in message.tool_calls):
-        small = memoized(message, ("masked", entry.position), lambda _: _with_short_calls(entry, tuning.GIST_TOKENS))
+        small = memoized(message, ("masked", entry.ref), lambda _: _with_short_calls(entry, tuning.GIST_TOKENS))
     else:
         return entry
     if not _is_worth_it(message, small, meter):
@@ -53,7 +53,7 @@ def shortened(entry: Entry, room: int, meter: Meter, task: str = "") -> Entry:
     if tokens <= room:
         return entry
     room = max(min(room, tokens - tuning.LEAST_SAVING), 0)
-    key = ("shortened", entry.position, meter, room, task)
+    key = ("shortened", entry.ref, meter, room, task)
     message = memoized(entry.message, key, lambda _: _shortened(entry, room, meter, task))
     if not _is_worth_it(entry.message, message, meter):
         return entry
@@ -78,7 +78,7 @@ def without_refs(entry: Entry) -> Entry:
     """The entry with no ref in its markers."""
     if not entry.cut:
         return entry
-    message = memoized(entry.message, without_refs, partial(_without_refs, ref=entry.position))
+    message = memoized(entry.message, without_refs, partial(_without_refs, ref=entry.ref))
     return entry._replace(message=message)
 
 
@@ -129,7 +129,7 @@ def _shortened(entry: Entry, room: int, meter: Meter, task: str) -> Message:
     if not text_only.content:
         return text_only
     marker = wording.omitted_reply if message.role == "assistant" else wording.gap
-    bare = with_text(text_only, marker(len(text_only.content), ref=entry.position))
+    bare = with_text(text_only, marker(len(text_only.content), ref=entry.ref))
     return bare if _is_worth_it(text_only, bare, meter) else text_only
 
 
@@ -141,16 +141,16 @@ def _cut_text(entry: Entry, room: int, meter: Meter, task: str) -> str | None:
         form = _reply_form(entry)
     else:
         cutter = Cutter.of_message(message.content, rules_of(message))
-        form = partial(cutter.within, gap=partial(wording.gap, ref=entry.position))
+        form = partial(cutter.within, gap=partial(wording.gap, ref=entry.ref))
     return _fitted(form, len(message.content), lambda text: meter.message(with_text(message, text)), room)
 
 
 def _result_form(entry: Entry, room: int, task: str) -> Form:
     text = entry.message.content
     if room < tuning.SMALLEST_STRUCTURE and parsed(text):
-        return lambda size: wording.omitted_result(entry.message, entry.position, gist(text, size // 4, None))
+        return lambda size: wording.omitted_result(entry.message, entry.ref, gist(text, size // 4, None))
     cutter = cutter_for(text, focus_on(task, text))
-    gap = partial(wording.gap, ref=entry.position)
+    gap = partial(wording.gap, ref=entry.ref)
     return lambda size: wording.escape_tags(cutter.within(size, gap))
 
 
@@ -158,18 +158,18 @@ def _reply_form(entry: Entry) -> Form:
     """A model imitates its own replies. So excerpts of one are set off as a quote, and its code is whole or absent."""
     text = entry.message.content
     cutter = Cutter.of_message(text, keeps_code_whole=True)
-    return lambda size: wording.omitted_reply(len(text), cutter.excerpt(size), ref=entry.position)
+    return lambda size: wording.omitted_reply(len(text), cutter.excerpt(size), ref=entry.ref)
 
 
 def _marker(entry: Entry, gist: str) -> Message:
-    return entry.message.replace(content=wording.omitted_result(entry.message, entry.position, gist))
+    return entry.message.replace(content=wording.omitted_result(entry.message, entry.ref, gist))
 
 
 def _with_short_calls(entry: Entry, tokens: int) -> Message:
     """The entry's message, with about so many tokens of arguments for each call."""
 
     def note(value: str) -> str:
-        return wording.omitted_argument(len(value), entry.position)
+        return wording.omitted_argument(len(value), entry.ref)
 
     calls = []
     for call in entry.message.tool_calls:

@@ -270,6 +270,10 @@ def mention_line(ref: int | None, origin: str, identifiers: str) -> str:
     return escape_tags(f"{source}: {identifiers}\n")
 
 
+def next_message(ref: int) -> str:
+    return f"[The next message is ref {ref}.]\n"
+
+
 def page_heading(ref: int, message: Message, page: int, pages: int) -> str:
     if not 0 < page <= pages:
         return f"Error: ref {ref} has {counted(pages, 'page')}."

@@ -100,6 +100,7 @@ class Message:
     pinned: bool
     undated: bool
     _memo: list[Any] = field(compare=False)  # keys and values in turn: a third the size of a dict
+    _ref: int | None = field(compare=False)  # see `refs.py`
 
     def __init__(
         self,
@@ -155,6 +156,7 @@ class Message:
         _set(self, "pinned", pinned)
         _set(self, "undated", bool(undated))
         _set(self, "_memo", [])
+        _set(self, "_ref", None)
 
     @property
     def day(self) -> date | None:
@@ -211,6 +213,7 @@ def stamped(message: Message, turn: int | None, *, is_old: bool = False, new_id:
     _set(copy, "timestamp", message.timestamp or datetime.now(UTC))
     _set(copy, "undated", message.undated or (is_old and not message.timestamp))
     _set(copy, "turn", turn)
+    _set(copy, "_ref", None)
     _set(copy, "id", message.id or new_id or f"{_OWN_ID_PREFIX}{os.urandom(6).hex()}")
     return copy
 

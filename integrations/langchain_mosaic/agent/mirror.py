@@ -23,7 +23,7 @@ from mosaic.chat.snapshot import Record, load_derived, load_embeddings
 from mosaic.chat.state import ChatState, Derived, Summary
 from mosaic.turns.working_copies import state_of
 from mosaic.values.checks import thaw
-from mosaic.values.messages import stamped
+from mosaic.values.refs import listed
 
 _MIRRORED_MESSAGES = 200_000
 _LEAST_MIRROR_WEIGHT = 200
@@ -107,7 +107,7 @@ class Mirror(Guarded):
                 if has_question:
                     turn += 1
                 has_question = True
-            new.append(stamped(message, turn, is_old=True))
+            new.append(listed(message, turn, index))
 
         if unchanged < len(self._seen):
             self._verified_summaries = {}

@@ -23,7 +23,8 @@ from mosaic.context.manager import ContextManager, context_from
 from mosaic.counting.meter import Identity
 from mosaic.errors import InputError
 from mosaic.values.checks import thaw
-from mosaic.values.messages import Message, id_by_position, stamped
+from mosaic.values.messages import Message
+from mosaic.values.refs import listed
 
 T = TypeVar("T")
 
@@ -220,7 +221,7 @@ def _extended(state: ChatState, messages: Sequence[Message]) -> ChatState:
             if has_question:
                 turn += 1
             has_question = True
-        new.append(stamped(message, turn, is_old=True, new_id=id_by_position(position)))
+        new.append(listed(message, turn, position))
     return state._replace(messages=history.extended(new), turn=turn)
 
 

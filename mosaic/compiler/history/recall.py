@@ -20,6 +20,7 @@ from mosaic.search.ranking import Search, best_first
 from mosaic.search.terms import terms
 from mosaic.search.vectors import Vectors
 from mosaic.values.messages import Message, plain_text
+from mosaic.values.refs import ref_of
 from mosaic.values.times import day_sent
 
 
@@ -172,7 +173,8 @@ def recall_in_loop(inputs: Inputs, end: int, shown: Sequence[Message], room: int
         entry, passage = index.document[number], index.passage(number)
         if loop.shown[entry].role == "tool" and passage.strip() not in text:
             quote = Quote.of(entry, loop.entries[entry], number, index.quotable(number), loop, whole=False)
-            line = wording.entry(f"ref {quote.position}" if inputs.shows_refs else "An earlier result", quote.text)
+            ref = ref_of(quote.source, quote.position)
+            line = wording.entry(f"ref {ref}" if inputs.shows_refs else "An earlier result", quote.text)
             text += passage
             misses += not recalled.offer(quote._replace(day=None, line=line, cost=inputs.meter.text(line)))
         if misses > tuning.RECALL_MISSES:

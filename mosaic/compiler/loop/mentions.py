@@ -40,9 +40,9 @@ def mentions(
 
     @cache
     def origin(entry: int) -> tuple[int | None, str]:
-        position, _, message, _ = transcript.entries[entry]
+        message = transcript.entries[entry].message
         name = one_line(transcript.call_of(entry, message).name, 64) if message.role == "tool" else message.role
-        return (position if shows_refs else None), name
+        return (transcript.entries[entry].ref if shows_refs else None), name
 
     @cache
     def section(count: int) -> tuple[str, int]:

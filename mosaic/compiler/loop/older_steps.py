@@ -161,7 +161,8 @@ class OlderStepsFitter:
         """Set aside what it takes to tell of each run of dropped steps."""
         gaps = sum([step > 0 and step - 1 not in self._forms for step in self._forms])
         large = 10 * (self._newest + 1)  # as many digits as any figure in the note
-        refs = (large, large) if self._inputs.shows_refs else None
+        large_ref = max(large, self._inputs.loop.entries[0].ref)
+        refs = (large_ref, large_ref) if self._inputs.shows_refs else None
         self._free -= gaps * (self._inputs.count(wording.omitted_steps(large, refs)) + 2)
         self._has_room_for_gaps = self._free >= 0
         self._free -= gaps * tags
@@ -181,7 +182,7 @@ class OlderStepsFitter:
             return None
         markers = []
         for call, result in answers:
-            refs = (result.position, later_calls[call.name, call.arguments]) if self._inputs.shows_refs else None
+            refs = (result.ref, later_calls[call.name, call.arguments]) if self._inputs.shows_refs else None
             marker = result.message.replace(content=wording.superseded_result(refs))
             markers.append(result._replace(message=marker, cut="masked"))
         form = self._reduced(step)
@@ -189,9 +190,9 @@ class OlderStepsFitter:
         return small if self._cost(small) < self._cost(form) else None
 
     def _note_calls(self, step: int, calls: dict[tuple[str, str], int]) -> None:
-        """Add the step's calls to `calls`, which has the position of each result by its tool and arguments."""
+        """Add the step's calls to `calls`, which has the ref of each result by its tool and arguments."""
         for call, result in self._steps.answers(step):
-            calls[call.name, call.arguments] = result.position
+            calls[call.name, call.arguments] = result.ref
 
     def _reduced(self, step: int) -> Unit:
         return self._steps.reduced(step, self._bulk, self._inputs.query)

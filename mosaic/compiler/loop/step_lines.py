@@ -22,9 +22,9 @@ _MOST_VALUES = 8
 
 
 class CallLine(NamedTuple):
-    """The words on one call, and the position of its result."""
+    """The words on one call, and the ref of its result."""
 
-    position: int
+    ref: int
     words: str
 
 
@@ -35,20 +35,18 @@ def call_lines(said: str, answers: Iterable[tuple[ToolCall, Entry]], task: str) 
     for call, result in answers:
         outcome = gist(result.message.content, tuning.OUTCOME_TOKENS, focus_on(task), call.arguments)
         called = f"{one_line(call.name, 64)}({_in_brief(call.arguments)})"
-        lines.append(CallLine(result.position, wording.step(note, called, outcome)))
+        lines.append(CallLine(result.ref, wording.step(note, called, outcome)))
         note = ""
     return tuple(lines)
 
 
 def whole_call_lines(answers: Iterable[tuple[ToolCall, Entry]]) -> tuple[CallLine, ...]:
     """A line for each call, with the whole of its arguments."""
-    return tuple(
-        CallLine(result.position, " ".join(f"{call.name}({call.arguments})".split())) for call, result in answers
-    )
+    return tuple(CallLine(result.ref, " ".join(f"{call.name}({call.arguments})".split())) for call, result in answers)
 
 
 def written(lines: Iterable[CallLine], *, shows_refs: bool) -> str:
-    return "".join([wording.step_line(line.position if shows_refs else None, line.words) for line in lines])
+    return "".join([wording.step_line(line.ref if shows_refs else None, line.words) for line in lines])
 
 
 def _in_brief(arguments: str) -> str:

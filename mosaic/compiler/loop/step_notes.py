@@ -92,7 +92,7 @@ def _gap_note(inputs: Inputs, lines: Mapping[int, str], dropped: range) -> str:
     lined = sorted(step for step in lines if step in dropped)
     told = []
     if unlined := len(dropped) - len(lined):
-        refs = (steps.whole(dropped[0])[0].position, steps.whole(dropped[unlined - 1])[-1].position)
+        refs = (steps.whole(dropped[0])[0].ref, steps.whole(dropped[unlined - 1])[-1].ref)
         told.append(wording.omitted_steps(unlined, refs if inputs.shows_refs else None))
     if not lined:
         return told[0]

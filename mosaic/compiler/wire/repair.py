@@ -16,6 +16,7 @@ from mosaic.compiler.request import KNOWLEDGE_MARK
 from mosaic.lenses import MessageFilter
 from mosaic.values.blocks import Block, is_signed, kind_of, text_block
 from mosaic.values.messages import Message, ToolCall, is_blank, memoized, with_substitution, with_text
+from mosaic.values.refs import ref_of
 
 Cut = Literal["masked", "shortened"]
 """How the budget made a message smaller: to a marker alone, or to a part of it."""
@@ -35,6 +36,11 @@ class Entry(NamedTuple):
     source: Message | None
     message: Message
     cut: Cut | None = None
+
+    @property
+    def ref(self) -> int:
+        """The number by which a marker names the message."""
+        return ref_of(self.source, self.position)
 
 
 Unit = list[Entry]
