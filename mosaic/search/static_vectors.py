@@ -1,0 +1,81 @@
+"""Mosaic's built-in vectors, which need no model call and no download: a text's vector is the sum of its tokens' rows.
+
+The table is WordLlama's (MIT), and knows English. Its two files are read without importing that package, which would
+configure the root logger.
+"""
+
+from __future__ import annotations
+
+import json
+from collections.abc import Sequence
+from functools import cache
+from importlib.metadata import distribution
+from typing import TYPE_CHECKING, NamedTuple
+
+import numpy as np
+from numpy.typing import NDArray
+
+if TYPE_CHECKING:
+    from tiktoken import Encoding
+
+Vector = NDArray[np.float32]
+
+DIMENSIONS = 128
+"""The table was trained so that its first columns can stand alone."""
+
+_WEIGHTS = "wordllama/weights/l2_supercat_256.safetensors"
+_VOCABULARY = "wordllama/tokenizers/l2_supercat_tokenizer_config.json"
+_WORDS = r" ?\p{Latin}{1,40}"  # figures, punctuation and other scripts mean nothing to the table
+_LONGEST_TEXT = 4000  # characters; the sum of a longer text's rows says little
+# English has about five characters to a token. Words that the table does not know fall into far shorter pieces.
+_LEAST_CHARACTERS_PER_TOKEN = 2.8
+
+
+class _Table(NamedTuple):
+    encoding: Encoding
+    rows: NDArray[np.float32]
+
+
+def embed(texts: Sequence[str]) -> NDArray[np.float32]:
+    """A unit vector for each text, as the rows of one array. A text that the table does not know gets zeros."""
+    vectors = np.zeros((len(texts), DIMENSIONS), np.float32)
+    for number, text in enumerate(texts):
+        vectors[number] = vector_of(text)
+    return vectors
+
+
+def vector_of(text: str) -> Vector:
+    """The text's unit vector, or zeros if the table does not know its language."""
+    encoding, rows = _table()
+    tokens = encoding.encode_ordinary(" " + text[:_LONGEST_TEXT])
+    known = len(encoding.decode_bytes(tokens))
+    is_mostly_other_script = not text.isascii() and 2 * known < min(len(text), _LONGEST_TEXT)
+    if not tokens or known < len(tokens) * _LEAST_CHARACTERS_PER_TOKEN or is_mostly_other_script:
+        return np.zeros(DIMENSIONS, np.float32)
+    return unit(rows.take(tokens, axis=0).sum(axis=0))
+
+
+def unit(vector: Vector) -> Vector:
+    """The vector at length 1. Zeros stay zeros."""
+    length = float(vector @ vector) ** 0.5
+    return vector / length if length else vector
+
+
+def is_loaded() -> bool:
+    """Whether the table has been read, which takes about a tenth of a second."""
+    return bool(_table.cache_info().currsize)
+
+
+@cache
+def _table() -> _Table:
+    import tiktoken
+    from safetensors.numpy import load_file
+
+    package = distribution("wordllama")
+    vocabulary = json.loads(package.locate_file(_VOCABULARY).read_bytes())["model"]["vocab"]
+    # The vocabulary is SentencePiece's, whose ids are in the order of its merges, as tiktoken's are.
+    ranks = {bytes([byte]): vocabulary[f"<0x{byte:02X}>"] for byte in range(256)}
+    ranks |= {piece.replace("▁", " ").encode(): rank for piece, rank in vocabulary.items() if piece[0] != "<"}
+    encoding = tiktoken.Encoding("wordllama", pat_str=_WORDS, mergeable_ranks=ranks, special_tokens={})
+    weights = load_file(str(package.locate_file(_WEIGHTS)))["embedding.weight"]
+    return _Table(encoding, weights[:, :DIMENSIONS].astype(np.float32))
