@@ -8,6 +8,7 @@ from __future__ import annotations
 
 import re
 import string
+from typing import NamedTuple
 
 from mosaic.search.cues import LEAD_IN, folded
 
@@ -105,8 +106,19 @@ _A_FAVOUR = re.compile(r"\W(?:(?:can|could|would|will|shall|for|if) (?:you|u|we)
 # Other languages, as parts of a text whose punctuation has become spaces. An underscore stands for a space.
 
 
-def _phrases(listed: str) -> tuple[str, ...]:
-    return tuple(phrase.replace("_", " ") for phrase in listed.split())
+class _Phrases(NamedTuple):
+    """Phrases to look for. A pattern that starts with one fixed character is searched for several times faster."""
+
+    after_a_space: re.Pattern[str]
+    anywhere: tuple[str, ...]
+    anywhere_in_ascii: tuple[str, ...]
+
+
+def _phrases(listed: str) -> _Phrases:
+    phrases = [phrase.replace("_", " ") for phrase in listed.split()]
+    words = "|".join(re.escape(phrase[1:]) for phrase in phrases if phrase.startswith(" "))
+    others = tuple(phrase for phrase in phrases if not phrase.startswith(" "))
+    return _Phrases(re.compile(f" (?:{words})"), others, tuple(filter(str.isascii, others)))
 
 
 _SPANS_OF_TIME = _phrases("""
@@ -237,5 +249,6 @@ def is_plain_question(sentence: str) -> bool:
     return sentence.rstrip().endswith(_QUESTION_MARKS) and not _A_FAVOUR.search(folded(sentence))
 
 
-def _has_any(words: str, phrases: tuple[str, ...]) -> bool:
-    return any(map(words.__contains__, phrases))
+def _has_any(words: str, phrases: _Phrases) -> bool:
+    others = phrases.anywhere_in_ascii if words.isascii() else phrases.anywhere
+    return bool(phrases.after_a_space.search(words)) or any(map(words.__contains__, others))

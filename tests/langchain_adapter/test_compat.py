@@ -3,9 +3,12 @@
 import inspect
 
 import pytest
+from langchain.agents import create_agent
+from langchain.agents.middleware import SummarizationMiddleware
 from langchain.chat_models import init_chat_model
 from langchain_anthropic import ChatAnthropic
 from langchain_core.embeddings import DeterministicFakeEmbedding
+from langchain_core.language_models import FakeListChatModel
 from langchain_core.prompts import BasePromptTemplate, PromptTemplate
 from langchain_core.runnables import Runnable
 from langchain_core.vectorstores import InMemoryVectorStore
@@ -66,3 +69,23 @@ def test_a_template_checks_its_variables_and_has_a_traced_form():
 )
 def test_the_hooks_that_subclasses_use_are_there(base, hook, parameters):
     assert " ".join(inspect.signature(getattr(base, hook)).parameters).startswith(f"self {parameters}".strip())
+
+
+def test_the_outputs_of_several_requests_are_combined():
+    outputs = [{"token_usage": {"prompt_tokens": tokens}} for tokens in (3, 4)]
+    model = ChatOpenAI(model="gpt-4o", base_url="http://127.0.0.1:1", api_key="none")
+    assert _compat.combined_output(model, outputs)["token_usage"] == {"prompt_tokens": 7}
+
+
+def test_a_summarizing_middlewares_call_is_told_from_the_agents():
+    verdicts = []
+
+    class Model(FakeListChatModel):
+        def invoke(self, input, config=None, **keywords):
+            verdicts.append(_compat.asks_for_a_summary(config))
+            return super().invoke(input, config, **keywords)
+
+    model = Model(responses=["Ok"])
+    summarizing = SummarizationMiddleware(model, trigger=("messages", 2), keep=("messages", 1))
+    create_agent(model, middleware=[summarizing]).invoke({"messages": ["Hi", ("ai", "Hello"), "Why?"]})
+    assert verdicts == [True, False]
