@@ -189,13 +189,14 @@ def _ref_after(inputs: Inputs, position: int) -> int | None:
 
 
 def _selected(inputs: Inputs, position: int) -> Message | None:
-    """The message at a position as the lens shows it, or `None` if the lens hides it."""
+    """The message at a position as the lens shows it, or `None` if the lens hides it or it is forgotten."""
     history = inputs.state.messages
     selection = inputs.selection
     lens = inputs.lens.messages
     is_pinned = history.pins.get(position) and lens.accepts(history[position])
     if is_pinned or any(position in run for run in (selection.history, selection.loop, _others(inputs))):
-        return lens.clip_once(history[position])
+        message = history[position]
+        return None if inputs.forgotten.has(message) else lens.clip_once(message)
     return None
 
 

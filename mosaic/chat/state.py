@@ -8,6 +8,7 @@ from typing import TYPE_CHECKING, Any, NamedTuple
 
 from mosaic.chat.cache import ChatCache
 from mosaic.chat.history import DIGEST_MODULUS, History, Log
+from mosaic.chat.memories import TurnMemories
 from mosaic.values.knowledge import KnowledgeChunk
 from mosaic.values.messages import digest_of
 from mosaic.values.slots import Scope, SlotEntry
@@ -127,6 +128,8 @@ class ChatState(NamedTuple):
     cache: ChatCache
     changes: Log[Change] | None = None
     """In a working copy, what has been applied since it was opened."""
+    memories: TurnMemories | None = None
+    """In a store's turn or copy of a chat that has a user, that user's memories."""
     user: str | None = None
     """Whose chat it is: empty if nobody's, and `None` until a turn has said."""
     other_chats: Any = None

@@ -8,6 +8,7 @@ from typing import Any
 
 from mosaic import tuning
 from mosaic.basics.caching import BoundedCache
+from mosaic.chat.memories import NO_MEMORIES
 from mosaic.chat.state import ChatState
 from mosaic.compiler import wording
 from mosaic.compiler.history.transcript import loop_for, transcript_for
@@ -40,6 +41,9 @@ class Inputs:
         self.options = request.options
         self.frame = request.frame
         self.rules = request.rules
+        self.memories = state.memories.current if state.memories else NO_MEMORIES
+        self.forgotten = self.memories.forgotten_messages
+        """The messages, of any of the user's chats, that must not be quoted: ask `forgotten.has(message)`."""
         self.meter = meter = meter_for(self.options.model, self.options.counter)
         self.selection = select(state, self.lens.messages, request.question)
         self.asked = self.selection.question.position if self.selection.question else state.messages.end

@@ -9,6 +9,7 @@ from itertools import compress, islice
 from typing import NamedTuple
 
 from mosaic.chat.history import History, Placed
+from mosaic.chat.memories import ForgottenMessages
 from mosaic.chat.state import ChatState
 from mosaic.lenses import MessageFilter
 from mosaic.values.messages import Message
@@ -105,6 +106,13 @@ def select(state: ChatState, lens: MessageFilter, question: Message | None) -> S
         open_question,
         _loop(history, range(asked + 1, history.end), chosen, lens),
     )
+
+
+def forgotten_positions(state: ChatState, forgotten: ForgottenMessages) -> Sequence[int]:
+    """The positions of the chat's messages that forgotten memories came from, in order."""
+    if not forgotten:
+        return ()
+    return state.cache.shared(forgotten_positions, _Accepted).newest(state.messages, forgotten.has, None)
 
 
 def _chosen(state: ChatState, lens: MessageFilter, *, has_unstored_question: bool) -> Sequence[int]:

@@ -97,11 +97,12 @@ def _uncovered(plan: Plan, summary: Summary | None, stop: int) -> list[Entry]:
     start = summary.end if summary else 0
     history = inputs.transcript
     loop = inputs.loop
-    return [
+    entries = [
         *history.entries[max(inputs.first, history.index_of(start)) : history.index_of(stop)],
         *(entry for entry in plan[QuestionSection].entries() if start <= entry.position < stop),
         *loop.entries[loop.index_of(start) : loop.index_of(stop)],
     ]
+    return [entry for entry in entries if not inputs.forgotten.has(entry.source)]
 
 
 async def _summarize(

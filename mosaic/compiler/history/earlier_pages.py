@@ -108,10 +108,12 @@ class EarlierPages:
 
     def _page(self, lasting: Sequence[Quote], start: int, end: int, tags: tuple[str, str]) -> Page:
         def made() -> Page:
-            lines = [line_of(self._inputs.transcript, entry) for entry in range(start, end)]
+            lines = [
+                line_of(self._inputs.transcript, entry) for entry in range(start, end) if not self._is_forgotten(entry)
+            ]
             return self._page_of([*lasting, *filter(None, lines)], tags)
 
-        key = (start, end, tags, *[quote.entry for quote in lasting])
+        key = (start, end, tags, self._inputs.forgotten, *[quote.entry for quote in lasting])
         return self._lines(end).pages.setdefault(key, made)
 
     def _page_of(self, quotes: list[Quote], tags: tuple[str, str]) -> Page:
@@ -146,7 +148,7 @@ class EarlierPages:
             )
 
         pins = frozenset(inputs.state.messages.pins.items())
-        return lines.lasting.setdefault((low, high, cap, pins), chosen)
+        return lines.lasting.setdefault((low, high, cap, pins, inputs.forgotten), chosen)
 
     def _lasting_cost(self, quotes: Sequence[Quote]) -> int:
         further_dates = quoted_lines(quotes).labels[1:]
@@ -173,11 +175,13 @@ class EarlierPages:
             return True
 
         for note, needed, others in statements:
+            if any(self._is_forgotten(each.entry) for each in (note, *needed)):
+                continue
             if (note.speaker, note.text) in stated:
                 continue
             stated.add((note.speaker, note.text))
             if take([note, *needed]):
-                further += others
+                further += [other for other in others if not self._is_forgotten(other.entry)]
                 continue
             misses += 1
             if misses > tuning.RECALL_MISSES:
@@ -185,6 +189,9 @@ class EarlierPages:
         for note in further:
             take([note])
         return chosen.values()
+
+    def _is_forgotten(self, entry: int) -> bool:
+        return self._inputs.forgotten.has(self._inputs.transcript.entries[entry].source)
 
     def _is_pinned(self, entry: int) -> bool:
         return self._inputs.state.messages.pins.get(self._inputs.transcript.positions[entry], False)

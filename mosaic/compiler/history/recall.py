@@ -14,6 +14,7 @@ from mosaic.compiler.history.recalled_quotes import RecalledQuotes, quote_best
 from mosaic.compiler.history.transcript import Transcript
 from mosaic.compiler.history.window import Window
 from mosaic.compiler.inputs import Inputs
+from mosaic.compiler.wire.repair import Entry
 from mosaic.search import cues
 from mosaic.search.index import Index, Scores, picked
 from mosaic.search.ranking import Search, best_first
@@ -89,13 +90,17 @@ class Recall:
         window_start = window.first_position(transcript) if room >= tuning.LEAST_RECALL_ROOM else None
         tags = wording.recall_tags(window_start, is_first=is_first)
         recalled = RecalledQuotes(transcript, room, tags)
-        if self._task is not None and self._is_unshown(self._task, window, quoted):
+        if self._task is not None and self._is_unshown(self._task, window, quoted) and self._quotable_entry(self._task):
             entry = transcript.entries[self._task]
             recalled.offer(Quote.of(self._task, entry, 0, plain_text(entry.message), transcript, whole=True))
         elif self._scores is not None and room >= tuning.SHORTEST_QUOTE:
             ranked = self._ranked(self._scores, window, quoted, room)
-            quote_best(recalled, ranked, self._index, self._search, transcript.entries.__getitem__)
+            quote_best(recalled, ranked, self._index, self._search, self._quotable_entry)
         return recalled if recalled.quotes else None
+
+    def _quotable_entry(self, number: int) -> Entry | None:
+        entry = self._transcript.entries[number]
+        return None if self._inputs.forgotten.has(entry.source) else entry
 
     def _ranked(self, all_scores: Scores, window: Window, quoted: Collection[int], room: int) -> list[int]:
         """The passages to quote, best first, with those that may correct a statement beside it."""
@@ -139,7 +144,7 @@ def recall_for(inputs: Inputs) -> Recall:
     """The ranking for a request. Every step of a tool loop has the same question and history, and so shares one."""
     transcript = inputs.transcript
     newest = transcript.entries[-1]
-    key = (inputs.query, inputs.first, id(newest), inputs.state.embeddings.end)
+    key = (inputs.query, inputs.first, id(newest), inputs.state.embeddings.end, inputs.forgotten)
     if transcript.recall and inputs.loop.calls and inputs.options.embed is None:
         known_key, _, known = transcript.recall
         if known_key == key:

@@ -13,6 +13,7 @@ from mosaic.basics.caching import BoundedCache
 from mosaic.chat.state import Summary
 from mosaic.compiler import wording
 from mosaic.compiler.inputs import Inputs
+from mosaic.compiler.selection import forgotten_positions
 from mosaic.compiler.shorten import cut_to_fit
 from mosaic.lenses import Lens
 from mosaic.values.messages import Message
@@ -80,6 +81,7 @@ def selection_digest(inputs: Inputs, first: int, end: int) -> str:
     """A digest of the positions from `first` up to `end` that the lens selects; empty if it selects them all.
 
     Messages that `max_messages` has discarded are not held against a summary: it is all that is left of them.
+    The sources of forgotten memories count as not selected.
     """
     history = inputs.state.messages
     selection = inputs.selection
@@ -88,9 +90,17 @@ def selection_digest(inputs: Inputs, first: int, end: int) -> str:
     if selection.question:
         asked.append(inputs.asked)
     runs = [run[bisect_left(run, start) : bisect_left(run, end)] for run in (selection.history, asked, selection.loop)]
-    if sum(map(len, runs)) >= end - start:
+    forgotten = [
+        position for position in forgotten_positions(inputs.state, inputs.forgotten) if start <= position < end
+    ]
+    described = ""
+    if sum(map(len, runs)) < end - start:
+        described = str(list(chain(*runs)))
+    if forgotten:
+        described += f" without {forgotten}"
+    if not described:
         return ""
-    return hashlib.sha256(str(list(chain(*runs))).encode()).hexdigest()[:16]
+    return hashlib.sha256(described.encode()).hexdigest()[:16]
 
 
 def _message_within(inputs: Inputs, text: str, room: int) -> Message | None:

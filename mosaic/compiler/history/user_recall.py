@@ -31,6 +31,7 @@ class OtherChatQuotes(RecalledQuotes):
         super().__init__(inputs.transcript, room, tags)
         self._library = library
         self._lens = inputs.lens.messages
+        self._forgotten = inputs.forgotten
         self._label_cost = label_cost(self.meter, wording.chat_label(10, date.max))
         self._labelled: set[tuple[str, date | None]] = set()
         self._openings: dict[str, Quote | None] = {}
@@ -99,7 +100,7 @@ class OtherChatQuotes(RecalledQuotes):
 
     def _entry_at(self, document: int) -> Entry | None:
         message = self._library.message(document)
-        if message is None or not self._lens.accepts(message):
+        if message is None or not self._lens.accepts(message) or self._forgotten.has(message):
             return None
         return Entry(self._library.position_of(document), message, self._lens.clip_once(message))
 

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from bisect import bisect_left
 from collections.abc import Mapping
+from itertools import filterfalse
 from types import MappingProxyType
 from typing import NamedTuple
 
@@ -45,7 +46,7 @@ def choose_past_steps(inputs: Inputs, window: Window, room: int) -> PastSteps:
     steps = Steps.of(inputs.transcript)
     entries = len(inputs.transcript.entries)
     key = (window.start, window.mask_end, *window.partial, entries, inputs.first, room, inputs.query, inputs.shows_refs)
-    return steps.remembered(key, entries, lambda: _chosen(inputs, window, room))
+    return steps.remembered((key, inputs.forgotten), entries, lambda: _chosen(inputs, window, room))
 
 
 def _chosen(inputs: Inputs, window: Window, room: int) -> PastSteps:
@@ -57,22 +58,25 @@ def _chosen(inputs: Inputs, window: Window, room: int) -> PastSteps:
     known = _text_shown(inputs, window)
     room -= sum(map(count, wording.STEPS_BEFORE))
 
+    def is_forgotten(entry: int) -> bool:
+        return inputs.forgotten.has(transcript.entries[entry].source)
+
     lines = {}
     for step in steps.plans(end) if end else ():
         line = steps.plan_line(step, shows_refs=inputs.shows_refs)
-        if step >= first and count(line) <= room:
+        if step >= first and count(line) <= room and not is_forgotten(transcript.calls[step]):
             lines[step] = line
             known += line
             room -= count(line)
 
-    cut = range(window.mask_end - 1, inputs.first - 1, -1)
+    cut = filterfalse(is_forgotten, range(window.mask_end - 1, inputs.first - 1, -1))
     mentions_room = int(room * tuning.PAST_MENTIONS_SHARE)
     identifiers, tokens = mentions(transcript, cut, known, mentions_room, shows_refs=inputs.shows_refs)
     room -= tokens
 
     for step in reversed(range(first, end)):
         call = transcript.calls[step]
-        if step in lines or call in window.partial:
+        if step in lines or call in window.partial or is_forgotten(call):
             continue
         line = steps.line(step, transcript.task_at(call), shows_refs=inputs.shows_refs)
         room -= count(line)

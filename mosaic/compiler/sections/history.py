@@ -106,6 +106,8 @@ class HistorySection(Section):
             return "an earlier step of a turn that is too long"
         if self._would_fit:
             return "it gave way to an earlier turn's knowledge or state, and the window never goes back"
+        if self.inputs.forgotten.has(self.inputs.state.messages[position]):
+            return "older than the window, and not quoted, since a memory that it told of was forgotten"
         summary = plan.summary
         if summary.message and summary.stored and position < summary.stored.end:
             return "older than the window; the summary covers it"
