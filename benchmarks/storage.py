@@ -12,14 +12,15 @@ import string
 import time
 import tracemalloc
 from collections.abc import Callable
-from contextlib import nullcontext
+from contextlib import ExitStack, nullcontext
 from functools import partial
 from pathlib import Path
 from statistics import median
 
 from benchmarks.databases import KINDS, empty_database
-from mosaic.store.store import Store
+from mosaic import Slot, Store
 
+STEP = Slot("step", str)
 chance = random.Random(0)
 WORDS = ["".join(chance.choices(string.ascii_lowercase, k=chance.randint(2, 7))) for _ in range(5000)]
 
@@ -86,6 +87,47 @@ def growth(kind: str) -> None:
         print(f"{kind}: an async turn at 20,000 messages {asyncio.run(async_turn_time(store)):.3f} ms")
 
 
+def regenerate(store: Store, chat: str) -> None:
+    with store.turn(chat, again=True) as ctx:
+        ctx.add_message("user", text())
+        ctx.set(STEP, text(3))
+        ctx.compile(limit=8000)
+        ctx.add_message("assistant", text())
+
+
+def edit_question(store: Store, chat: str) -> None:
+    """Replace the question before last, get its new reply, and go on to the same length."""
+    with store.turn(chat, again=store.load(chat).recent(4)[0].id) as ctx:
+        ctx.add_message("user", text())
+        ctx.compile(limit=8000)
+        ctx.add_message("assistant", text())
+    turn(store, chat)
+
+
+def redact(store: Store, chat: str) -> None:
+    with store.turn(chat, advance=False) as ctx:
+        ctx.edit_message(ctx.recent(4)[0].id or "", text())
+        ctx.compile(limit=8000)
+
+
+def changes(kind: str) -> None:
+    """What changing a chat's end costs in two stores, of which one has ten times the messages and versions."""
+    with ExitStack() as stack:
+        stores = []
+        for turns in (200, 2000):
+            url = None if kind == "memory" else stack.enter_context(empty_database(kind))
+            stores.append(stack.enter_context(Store(url)))
+            for number in range(turns):
+                turn(stores[-1], "chat", limit=8000)
+                if number % 10 == 0:
+                    regenerate(stores[-1], "chat")
+        for change in (regenerate, edit_question, redact):
+            short, long = medians(15, *(partial(change, store, "chat") for store in stores))
+            print(
+                f"{kind}: {change.__name__} at 400 messages {short:.2f} ms, at 4,000 {long:.2f} ms: {long / short:.2f}x"
+            )
+
+
 def disk(words: int) -> None:
     with empty_database("sqlite") as url, Store(url) as store:
         characters = sum(turn(store, "chat", words) for _ in range(600))
@@ -133,6 +175,7 @@ def memory() -> None:
 def main() -> None:
     for kind in ("memory", *KINDS):
         growth(kind)
+        changes(kind)
     disk(words=55)
     disk(words=15)
     against_langgraph()

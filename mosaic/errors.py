@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Mapping, Sequence
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Literal
 
 if TYPE_CHECKING:
     from mosaic.values.messages import Message
@@ -85,16 +85,31 @@ class StoreError(MosaicError):
     """The database could not be used."""
 
 
+class CorruptChatError(StoreError):
+    """A stored chat's rows are damaged. The database, and its other chats, can still be used."""
+
+
 class ConflictError(MosaicError):
-    """An overlapping turn got there first, so this turn stored nothing. Run it again, or add its messages anew.
+    """An overlapping turn or an erasure got there first, so this turn stored nothing.
+
+    Run the turn again. Unless something was `erased`, you may add its `messages` in a new turn instead.
 
     Args:
         message: What happened, and the remedy.
-        messages: The messages that this turn had added. It is also an attribute.
+        messages: The messages that this turn had added, or none if their user was erased. It is also an attribute.
         slots: The names of the slots that both turns wrote, if any. It is also an attribute.
+        erased: "chat" if the chat, or a message of it, was erased during the turn, "user" if its user was, and
+            otherwise `None`. It is also an attribute.
     """
 
-    def __init__(self, message: str, messages: Sequence[Message] = (), slots: Sequence[str] = ()) -> None:
+    def __init__(
+        self,
+        message: str,
+        messages: Sequence[Message] = (),
+        slots: Sequence[str] = (),
+        erased: Literal["chat", "user"] | None = None,
+    ) -> None:
         super().__init__(message)
         self.messages = list(messages)
         self.slots = list(slots)
+        self.erased = erased

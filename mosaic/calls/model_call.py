@@ -73,10 +73,10 @@ class ModelCall:
         counted_as = self._options.model
         if not counted_as and not self._options.counter:
             counted_as = model.name
-        await self.context._warm_up(io, counted_as, lambda: self._request_to(model))
+        is_slow = await self.context._warm_up(io, counted_as, lambda: self._request_to(model))
         request = self._request_to(model)
         await self.context._prepare(io, request)
-        if request.options.recall == "user":  # it reads the database
+        if is_slow or request.options.recall == "user":  # that may wait for a thread which is indexing for the user
             return await io(self._fit, in_thread(self._fit), request)
         return self._fit(request)
 

@@ -18,7 +18,7 @@ from mosaic.context.current import (
 )
 from mosaic.context.manager import ContextManager
 from mosaic.errors import InputError, TransactionError
-from mosaic.store.backend import check_user
+from mosaic.store.checkout import check_user
 from mosaic.store.store import Store
 from mosaic.turns.checkout import ContextCheckout
 from mosaic.turns.syncing import add_in_turns
@@ -114,7 +114,7 @@ class Session:
         *,
         user: ChatId | None = None,
         advance: bool = True,
-        again: bool = False,
+        again: bool | str = False,
         by_user: bool = False,
     ) -> Turn:
         """Make a call's turn. Inside a turn of the same chat, it commits into that turn.
@@ -123,7 +123,8 @@ class Session:
             chat_id: The chat that the call names, if it names one.
             user: The user that the call names, if it names one.
             advance: Whether this is the chat's next turn, and not more of the current one.
-            again: Whether it takes the place of the chat's last turn.
+            again: True to take the place of the chat's last turn, or a message's id to take the place of that message's
+                turn and all later ones.
             by_user: Whether the application holds it in a `with` block of its own, which may span a `yield`.
 
         Returns:

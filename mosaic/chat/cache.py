@@ -23,6 +23,10 @@ class ChatCache(BoundedCache[Hashable, Any]):
         """The token counts and indexes that were read from a database with the chat."""
         self.compiled_to = 0
         """How many messages the chat had when it was last compiled."""
+        self.compiled_turn_from = 0
+        """The position of the question of the turn that was open then."""
+        self.compile_seconds = 0.0
+        """How much processor time compiling it took then."""
 
     @property
     def lock(self) -> AbstractContextManager[object]:
@@ -30,8 +34,16 @@ class ChatCache(BoundedCache[Hashable, Any]):
         return self._lock
 
     def before(self, position: int) -> ChatCache:
-        """A new cache, for a chat that shares only the messages before `position` with this cache's chat."""
-        return ChatCache(segment for segment in self.segments if segment.end <= position)
+        """The cache for a chat that shares only the messages before `position` with this cache's chat.
+
+        That is this cache, whose values follow a history back as they do after a rollback. But what was loaded from a
+        segment cannot be cut short, so a chat that has lost part of one starts a new cache.
+        """
+        kept = [segment for segment in self.segments if segment.end <= position]
+        if position == 0 or len(kept) < len(self.segments):
+            return ChatCache(kept)
+        self.compiled_to = min(self.compiled_to, position)
+        return self
 
     def shared(self, key: Hashable, create: Callable[[], T]) -> T:
         """The value under a key, which `create` makes if there is none yet."""

@@ -11,7 +11,8 @@ from itertools import repeat
 from typing import Any, Literal, NamedTuple
 
 from mosaic.chat.history import History, Log
-from mosaic.chat.state import ChatState, Embedding, Retrieved, Summary, valid_embeddings
+from mosaic.chat.retries import without_retries
+from mosaic.chat.state import ChatState, Embedding, Retrieved, Summary, embeddings_without
 from mosaic.errors import ConflictError
 from mosaic.values.knowledge import KnowledgeChunk
 from mosaic.values.messages import Content, Message, exchange_numbers, stamped
@@ -28,11 +29,13 @@ class Append(NamedTuple):
 
     messages: Sequence[Message]
     keep: int = 0
+    skips_retries: bool = False
+    """Whether to leave out messages that the chat has just been given under the same ids."""
 
     def apply(self, state: ChatState) -> ChatState:
-        if not self.messages:
-            return state
         new = self.stamped_for(state)
+        if not new:
+            return state
         turn = new[-1].turn or state.turn
         return state._replace(messages=state.messages.extended(new), turn=turn).keeping(self.keep)
 
@@ -41,12 +44,15 @@ class Append(NamedTuple):
 
         Several exchanges at once are an import: each is a turn, and only the last is known to be of today.
         """
-        if len(self.messages) < 3:  # too few for two exchanges
-            return [stamped(message, state.turn) for message in self.messages]
-        exchanges = exchange_numbers(self.messages)
+        messages = self.messages
+        if self.skips_retries:
+            messages = without_retries(messages, state)
+        if len(messages) < 3:  # too few for two exchanges
+            return [stamped(message, state.turn) for message in messages]
+        exchanges = exchange_numbers(messages)
         last = exchanges[-1]
         turns = list(range(state.turn, state.turn + last + 1))  # so that a turn's messages share one integer object
-        numbered = zip(self.messages, exchanges, strict=True)
+        numbered = zip(messages, exchanges, strict=True)
         return [stamped(message, turns[exchange], is_old=exchange < last) for message, exchange in numbered]
 
 
@@ -57,7 +63,7 @@ class ClearMessages(NamedTuple):
     """The chat's `progress` when the change was decided. The change conflicts if the chat has moved on."""
 
     def apply(self, state: ChatState) -> ChatState:
-        return _with_history(state, History(), 0)
+        return _with_history(state, History(), 0, Log())
 
 
 class Rewind(NamedTuple):
@@ -72,29 +78,32 @@ class Rewind(NamedTuple):
 
     def apply(self, state: ChatState) -> ChatState:
         history = History()
+        embeddings: Log[Embedding] = Log()
         if self.end >= state.messages.first:
             history = state.messages.up_to(self.end).detached()
-        earlier = _with_history(state, history, self.end)._replace(turn=max(self.turn, 0), is_unstarted=self.turn < 0)
+            embeddings = embeddings_without(state.embeddings, state.messages.since(self.end))
+        earlier = _with_history(state, history, self.end, embeddings)
+        earlier = earlier._replace(turn=max(self.turn, 0), is_unstarted=self.turn < 0)
         if self.slots is None:
             return earlier
         return earlier._replace(slots={**self.slots, **state.slots_of("user")}, knowledge=Log())
 
 
 class Erase(NamedTuple):
-    """Remove a message, or give it other content, and forget all that was made from it."""
+    """Remove each message with this id, or give it other content, and forget all that was made from it."""
 
     message_id: str
     content: Content | None = None
     seen: tuple[int, ...] = ()
 
     def apply(self, state: ChatState) -> ChatState:
-        position = state.messages.position_of(self.message_id)
-        if position is None:
-            return state
-        if position < state.messages.first:  # no digest says whether a summary has it
-            state = state._replace(derived=replace(state.derived, summaries={}))
-        history = state.messages.with_message(position, self.of(state.messages[position]))
-        return _with_history(state, history, position)
+        for position in state.messages.positions_of(self.message_id):  # newest first, so the others stay in place
+            if position < state.messages.first:  # no digest says whether a summary has it
+                state = state._replace(derived=replace(state.derived, summaries={}))
+            old = state.messages[position]
+            history = state.messages.with_message(position, self.of(old))
+            state = _with_history(state, history, position, embeddings_without(state.embeddings, [old]))
+        return state
 
     def of(self, message: Message) -> Message | None:
         """What is left of a message after the erasure, or `None` if it is removed."""
@@ -257,14 +266,14 @@ class StoreSummary(NamedTuple):
 
 
 class StoreEmbeddings(NamedTuple):
-    """Keep vectors, but not those that others have stored since the chat had `seen` of them."""
+    """Keep the vectors whose keys the chat does not have yet. Stored records hold each key once."""
 
     embeddings: Sequence[Embedding]
-    seen: int
 
     def apply(self, state: ChatState) -> ChatState:
-        theirs = {embedding.key for embedding in state.embeddings.since(self.seen)}
-        new = [embedding for embedding in self.embeddings if embedding.key not in theirs]
+        known = {embedding.key for embedding in state.embeddings}
+        by_key = {embedding.key: embedding for embedding in self.embeddings}
+        new = [embedding for key, embedding in by_key.items() if key not in known]
         if not new:
             return state
         return state._replace(embeddings=state.embeddings.extended(new))
@@ -320,6 +329,18 @@ def apply_changes(
     return state
 
 
+def erasure_conflict(erased: Literal["chat", "user"]) -> ConflictError:
+    """The error for work that began before its chat, a message of its chat, or its user was erased."""
+    cause = "The chat was edited, deleted or replaced"
+    if erased == "user":
+        cause = "The chat's user was deleted"
+    return ConflictError(
+        f"{cause} during this turn, so the turn can neither send nor store anything. "
+        "If it is still wanted, run it again.",
+        erased=erased,
+    )
+
+
 def added_messages(changes: Iterable[Change]) -> list[Message]:
     """The messages that these changes add, without those that a later one of them clears or replaces."""
     added: list[Message] = []
@@ -345,7 +366,7 @@ def _apply_and_record(change: Change, before: ChatState) -> ChatState:
     return after._replace(changes=before.changes.extended([change]))
 
 
-def _with_history(state: ChatState, history: History, shared: int) -> ChatState:
+def _with_history(state: ChatState, history: History, shared: int, embeddings: Log[Embedding]) -> ChatState:
     """The chat with other messages from position `shared` on, and without what was made from the old ones."""
     # What was set after the last reply is for the next request, so it moves to the new end.
     answered = state.past_reply()
@@ -361,8 +382,9 @@ def _with_history(state: ChatState, history: History, shared: int) -> ChatState:
         slots=slots,
         knowledge=knowledge,
         derived=replace(state.derived, past_turns=past_turns, summaries=summaries),
-        embeddings=valid_embeddings(state.embeddings, history, trusting=False),
-        cache=state.cache.before(shared),
+        embeddings=embeddings,
+        cache=state.cache.before(0 if state.messages.first else shared),
+        last_rewrite=object(),
     )
 
 

@@ -11,7 +11,7 @@ from types import MappingProxyType
 from typing import Generic, TypeVar
 
 from mosaic.chat.lazy import copy_of, lazy_list
-from mosaic.values.messages import Message, digest_of, is_blank, leading_system, stamped
+from mosaic.values.messages import Message, digest_of, given_id, is_blank, leading_system, stamped
 
 T = TypeVar("T")
 
@@ -232,6 +232,16 @@ class History:
         """The position of the newest message with this id, if there is one."""
         matches = (message.id == message_id for message in reversed(self))
         return next(compress(self.positions_backwards(), matches), None)
+
+    def positions_of(self, message_id: str) -> list[int]:
+        """The position of every message with this id, newest first. Only an id that a caller gave can repeat."""
+        newest = self.position_of(message_id)
+        if newest is None:
+            return []
+        if given_id(self[newest]) is None:
+            return [newest]
+        matches = (message.id == message_id for message in reversed(self))
+        return list(compress(self.positions_backwards(), matches))
 
     def pinned(self) -> list[Placed]:
         """The pinned messages with their positions, oldest first."""

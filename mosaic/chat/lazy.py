@@ -27,6 +27,9 @@ class _LazyList:
             self._items[index] = found
         return found
 
+    def __setitem__(self, index: int, item: Any) -> None:
+        self._items[index] = item
+
     def __delitem__(self, tail: slice) -> None:
         del self._items[tail]
 

@@ -10,7 +10,7 @@ from typing import Any, NamedTuple
 
 from mosaic.chat import snapshot
 from mosaic.chat.records import MessageRecord, check
-from mosaic.errors import StoreError
+from mosaic.errors import CorruptChatError
 from mosaic.values.messages import Message
 
 PACK_MESSAGES = 16  # few, since recall reads single messages from all over a chat
@@ -46,9 +46,13 @@ def packed(messages: Sequence[Message], first: int) -> Iterator[Pack]:
 
 
 class Packs:
-    """Reads single messages from packs, given the number of each pack's first message and each pack's record."""
+    """Reads single messages from packs, given the number of each pack's first message and each pack's record.
 
-    def __init__(self, starts: Sequence[int], records: Sequence[bytes]) -> None:
+    `subject` says in an error whose messages they are, as for `corrupt`.
+    """
+
+    def __init__(self, starts: Sequence[int], records: Sequence[bytes], subject: str) -> None:
+        self._subject = subject
         self._starts = starts
         self._records = records
         # The pack that was read last, and its lines. They are one value, so that threads never see half a change.
@@ -66,7 +70,7 @@ class Packs:
             check(MessageRecord, record)
             return self._read.setdefault(number, snapshot.load_message(record))
         except (*snapshot.FAULTS, zlib.error) as error:
-            raise corrupt(error) from error
+            raise corrupt(self._subject, error) from error
 
     def _lines_of(self, pack: int) -> list[bytes]:
         last_pack, lines = self._last
@@ -76,7 +80,7 @@ class Packs:
         return lines
 
 
-def corrupt(error: Exception) -> StoreError:
-    """The error for a stored chat whose reading raised `error`."""
+def corrupt(subject: str, error: Exception) -> CorruptChatError:
+    """The error for stored data whose reading raised `error`. `subject` names the data, as in "Chat 'monday'"."""
     cause = snapshot.cause_of(error)
-    return StoreError(f"This chat is corrupt in the database: {cause} Restore it from a backup, or delete it.")
+    return CorruptChatError(f"{subject} is corrupt in the database: {cause} Restore it from a snapshot, or delete it.")

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping
 from dataclasses import dataclass, field, replace
 from typing import TYPE_CHECKING, Any, NamedTuple
 
@@ -10,7 +10,7 @@ from mosaic.chat.cache import ChatCache
 from mosaic.chat.history import DIGEST_MODULUS, History, Log
 from mosaic.chat.memories import TurnMemories
 from mosaic.values.knowledge import KnowledgeChunk
-from mosaic.values.messages import digest_of
+from mosaic.values.messages import Message, digest_of
 from mosaic.values.slots import Scope, SlotEntry
 from mosaic.values.text import rough_tokens
 
@@ -98,14 +98,21 @@ class Derived:
         )
 
 
-def valid_embeddings(embeddings: Log[Embedding], history: History, *, trusting: bool = True) -> Log[Embedding]:
-    """The vectors of the history's messages. With `trusting`, vectors whose source is unknown stay too."""
+def valid_embeddings(embeddings: Log[Embedding], history: History) -> Log[Embedding]:
+    """The vectors of the history's messages, and those whose source is unknown."""
     if not embeddings:
         return embeddings
-    sources: set[int | None] = set(map(digest_of, history))
-    if trusting:
-        sources.add(None)
+    sources = {None, *map(digest_of, history)}
     kept = [embedding for embedding in embeddings if embedding.source in sources]
+    return embeddings if len(kept) == embeddings.end else Log.of(kept)
+
+
+def embeddings_without(embeddings: Log[Embedding], gone: Iterable[Message]) -> Log[Embedding]:
+    """The vectors that are known not to be of these messages."""
+    if not embeddings:
+        return embeddings
+    sources = {None, *map(digest_of, gone)}
+    kept = [embedding for embedding in embeddings if embedding.source not in sources]
     return embeddings if len(kept) == embeddings.end else Log.of(kept)
 
 
@@ -136,6 +143,8 @@ class ChatState(NamedTuple):
     """In a store's turn or copy, the way to search the user's other chats."""
     is_unstarted: bool = False
     """Whether it has been rewound to before its first turn."""
+    last_rewrite: object = None
+    """An object that is new whenever messages are edited, removed or rewound."""
 
     @classmethod
     def empty(cls) -> ChatState:
@@ -157,8 +166,8 @@ class ChatState(NamedTuple):
         return {name: entry for name, entry in self.slots.items() if entry.scope == scope}
 
     def continues(self, earlier: ChatState) -> bool:
-        """Whether this grew out of `earlier`. Whatever replaces a chat's messages starts a new cache."""
-        return self.cache is earlier.cache
+        """Whether this grew out of `earlier`. Each chat that is read or restored has its own cache."""
+        return self.cache is earlier.cache and self.last_rewrite is earlier.last_rewrite
 
     def write_count(self, slot: str) -> int:
         """How often a slot was written. Expiry and declarations do not count, so they conflict with nothing."""

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import math
+import time
 from collections.abc import Iterable, Mapping
 from functools import cached_property
 
@@ -33,8 +34,11 @@ _ROUNDING_TOKENS = 12
 def compile_prompt(state: ChatState, request: Request) -> Prompt:
     """Build the request from the chat, or raise `BudgetError` if its required parts do not fit."""
     with state.cache.lock:
+        began = time.thread_time()
         prompt = Prompt(_fitted(Plan(Inputs(state, request))))
         state.cache.compiled_to = state.messages.end
+        state.cache.compiled_turn_from = max(state.messages.asked, 0)
+        state.cache.compile_seconds = time.thread_time() - began
         return prompt
 
 

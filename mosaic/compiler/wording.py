@@ -72,6 +72,7 @@ _OWN_TAG = re.compile(
     r"<(?=\s{0,9}/?\s{0,9}chat_(?:state|steps|earlier|recall|knowledge|summary|time|note|quote)\b)", re.IGNORECASE
 )
 _LONGEST_TAG = 48
+_LONGEST_TITLE = 80
 _WEEKDAYS = ("Mon", "Tue", "Wed", "Thu", "Fri", "Sat", "Sun")  # `strftime` would follow the locale
 _ATTACHMENTS = {
     "image": "attached image",
@@ -160,9 +161,14 @@ def day(sent: date | None) -> str:
     return f"[{_date(sent)}]\n"
 
 
-def chat_label(number: int, sent: date | None) -> str:
-    """The label above the quotes of one day of another chat."""
-    return f"[Chat {number}, {_date(sent)}]\n"
+def chat_label(number: int, sent: date | None, title: str | None = None) -> str:
+    """The label above the quotes of one day of another chat. A title is put on one line, in quotation marks."""
+    if title is None:
+        return f"[Chat {number}, {_date(sent)}]\n"
+    line = " ".join(title.split())
+    if len(line) > _LONGEST_TITLE:
+        line = line[:_LONGEST_TITLE] + "..."
+    return f"[Chat {number}, {escape_tags(json.dumps(line, ensure_ascii=False))}, {_date(sent)}]\n"
 
 
 def today(day: date, zone: Zone) -> str:

@@ -301,6 +301,7 @@ class ContextManager(MessageMethods, RequestMethods, SlotAccess, Drawable):
         copy = context_from(self._with_declarations(state))
         copy._max_messages = self._max_messages
         copy._warn = self._warn
+        copy._store_link = self._store_link
         copy._declared = dict(self._declared)
         return copy
 

@@ -9,6 +9,7 @@ from typing import Any
 
 from mosaic.chat.changes import Append, Erase, Pin
 from mosaic.chat.history import History
+from mosaic.chat.retries import stored_copy
 from mosaic.context.state_holder import StateHolder
 from mosaic.errors import InputError
 from mosaic.values import checks
@@ -43,7 +44,8 @@ class MessageMethods(StateHolder):
             tool_calls: The calls that an assistant message asks for.
             tool_call_id: For a tool message, the id of the call that it answers.
             name: The name of the speaker or tool.
-            id: Your own id for the message. By default Mosaic makes one.
+            id: Your own id for the message. By default Mosaic makes one. If a recent message has the same id and
+                content, this one is taken for a retry, and is not stored again.
             timestamp: When the message was written. The default is now.
             pinned: Whether to keep the message in every request, as `pin` does.
 
@@ -65,13 +67,16 @@ class MessageMethods(StateHolder):
             timestamp=timestamp,
             pinned=pinned,
         )
-        history = self._apply(Append([message], self._max_messages)).messages
-        return history[history.end - 1]
+        with self._lock:
+            earlier = stored_copy(message, self._state)
+            history = self._apply(Append([message], self._max_messages, skips_retries=True)).messages
+        return earlier or history[history.end - 1]
 
     def add_messages(self, messages: Iterable[Message | Mapping[str, Any] | SupportsModelDump]) -> None:
         """Store several messages: all of them, or none if one is faulty.
 
-        A list that holds several exchanges is an import, and each exchange becomes a turn of its own.
+        A list that holds several exchanges is an import, and each exchange becomes a turn of its own. Messages
+        at its start that repeat recent ones, with the same ids, are taken for a retry, and are not stored again.
 
         Args:
             messages: `Message` objects, Chat Completions dicts, or the OpenAI SDK's message objects.
@@ -79,7 +84,7 @@ class MessageMethods(StateHolder):
         Raises:
             InputError: A message is faulty. The error gives its index.
         """
-        self._apply(Append(from_openai(messages), self._max_messages))
+        self._apply(Append(from_openai(messages), self._max_messages, skips_retries=True))
 
     def pin(self, message_id: str) -> None:
         """Make a message a required part of every request, unless the lens's `roles`, `tags` or `filter` hide it.
@@ -124,7 +129,7 @@ class MessageMethods(StateHolder):
         """Delete a message, with the summaries and vectors that were made from it.
 
         Args:
-            message_id: The `id` of a stored message.
+            message_id: The `id` of a stored message. If several messages have it, all of them are deleted.
 
         Raises:
             InputError: The chat has no such message.

@@ -6,13 +6,17 @@ The compiler and preparation are imported on first use, to keep `import mosaic` 
 from __future__ import annotations
 
 from collections.abc import Callable, Mapping, Sequence
-from typing import Any, Unpack
+from contextlib import suppress
+from copy import deepcopy
+from typing import Any, NamedTuple, Unpack
 
-from mosaic.basics.flows import Io, awaiting, blocking, finish
+from mosaic.basics.flows import Io, awaiting, blocking, finish, in_thread
+from mosaic.chat.state import ChatState
 from mosaic.compiler.prompt import Prompt
 from mosaic.compiler.reporting.report import Report
 from mosaic.compiler.request import OptionKeywords, Options, Request
 from mosaic.context.state_holder import StateHolder
+from mosaic.errors import MosaicError
 from mosaic.lenses import LensLike
 from mosaic.values import checks
 from mosaic.values.messages import Content, Message
@@ -29,8 +33,20 @@ class CompileKeywords(OptionKeywords, total=False):
     response_format: Any
 
 
+class _Prepared(NamedTuple):
+    """A prompt that was compiled ahead, and what it was compiled from."""
+
+    state: ChatState
+    request: Request
+    prompt: Prompt
+    other_chats: object
+    """The version of the user's other chats, if it quotes them."""
+
+
 class RequestMethods(StateHolder):
     """Compiling and preparing a context's requests."""
+
+    _prepared: _Prepared | None = None
 
     def compile(
         self, lens: LensLike | None = None, *, limit: int | None = None, **keywords: Unpack[CompileKeywords]
@@ -83,9 +99,11 @@ class RequestMethods(StateHolder):
 
         Raises:
             BudgetError: The required parts alone do not fit.
+            ConflictError: This is a store's open turn, and its chat or user has been erased since it began.
             InputError: `limit` is missing, or an argument is unknown or not usable.
         """
-        return self._compile(self._request(lens, limit, keywords))
+        request = self._request(lens, limit, keywords)
+        return self._take_prepared(request) or self._compile(request)
 
     def prepare(
         self, lens: LensLike | None = None, *, limit: int | None = None, **keywords: Unpack[CompileKeywords]
@@ -112,8 +130,8 @@ class RequestMethods(StateHolder):
     ) -> None:
         """The async form of `prepare`: call `embed` and `summarizer` as far as the same `compile` call needs them.
 
-        It also counts and indexes a chat that is new to this process, in a thread, so that `compile` does not stall
-        the event loop.
+        It also does in threads whatever would stall the event loop in `compile`: reading a store, and counting,
+        indexing and cutting much text. Call it straight before each `compile` in async code.
 
         Args:
             lens: The lens that `compile` will get.
@@ -126,8 +144,11 @@ class RequestMethods(StateHolder):
             InputError: An argument is unknown or not usable.
         """
         request = self._request(lens, limit, keywords)
-        await self._warm_up(awaiting, request.options.model, lambda: request)
+        is_slow = await self._warm_up(awaiting, request.options.model, lambda: request, request.question)
         await self._prepare(awaiting, request)
+        if is_slow:
+            await in_thread(self._compile_ahead)(request)
+            await self._read_ahead(request)  # compiling may have taken longer than the last read is trusted
 
     def record_usage(self, prompt: Prompt, input_tokens: int) -> None:
         """Correct this chat's token estimates for a model, from what its provider reported. Adapters do this for you.
@@ -169,17 +190,65 @@ class RequestMethods(StateHolder):
     def _compile(self, request: Request) -> Prompt:
         from mosaic.compiler.layout import compile_prompt
 
+        if self._store_link:
+            self._store_link.check()
         return compile_prompt(self._state, request)
 
-    async def _warm_up(self, io: Io, model: str | None, request: Callable[[], Request]) -> None:
-        """Do in a thread what would stall the event loop: loading a vocabulary, and counting much that is new."""
-        if io is awaiting:
-            from mosaic.compiler.warming import warm_up
+    def _compile_ahead(self, request: Request) -> None:
+        """Compile for the `compile` call that is about to follow, which raises any error itself."""
+        state = self._state
+        version = self._version_of_other_chats(request)
+        with suppress(MosaicError):
+            prompt = self._compile(request)
+            self._prepared = _Prepared(state, request._replace(tools=deepcopy(request.tools)), prompt, version)
 
-            await warm_up(self._state, model, request)
+    def _take_prepared(self, request: Request) -> Prompt | None:
+        """The prompt that `aprepare` has compiled, if nothing that it depends on has changed since."""
+        prepared = self._prepared
+        self._prepared = None
+        if prepared is None or prepared.state is not self._state or prepared.request != request:
+            return None
+        if prepared.other_chats != self._version_of_other_chats(request):
+            return None
+        if self._store_link:
+            self._store_link.check()
+        return prepared.prompt
+
+    def _version_of_other_chats(self, request: Request) -> object:
+        other_chats = self._state.other_chats
+        return other_chats.version() if other_chats and request.options.recall == "user" else None
+
+    async def _warm_up(
+        self, io: Io, model: str | None, request: Callable[[], Request], question: Message | None = None
+    ) -> bool:
+        """For an async caller, count and index much new text in a thread. Return whether to compile in one too.
+
+        `request` is a function, since making the request may load the model's vocabulary, which is slow too.
+        """
+        if io is not awaiting:
+            return False
+        from mosaic.compiler.warming import fill_caches, is_quick
+
+        if is_quick(self._state, model, question):
+            return False
+        await in_thread(lambda: fill_caches(self._state, request()))()
+        return True
 
     async def _prepare(self, io: Io, request: Request) -> None:
+        """Call the models that the request needs. An async caller also reads ahead what compiling needs of a store."""
+        link = self._store_link
         if request.options.calls_models:
             from mosaic.preparation.prepare import prepare
 
+            if link:
+                await io(link.check, link.acheck)
             await prepare(io, self._state, request, self._apply)
+        if io is awaiting:
+            await self._read_ahead(request)
+
+    async def _read_ahead(self, request: Request) -> None:
+        other_chats = self._state.other_chats
+        if other_chats and request.options.recall == "user":
+            await other_chats.read_ahead()
+        if self._store_link:
+            await self._store_link.acheck()

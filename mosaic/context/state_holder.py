@@ -8,6 +8,7 @@ from typing import Any
 from mosaic.basics.caching import Guarded
 from mosaic.chat.changes import Change, DeclareSlot, apply_changes
 from mosaic.chat.state import ChatState
+from mosaic.chat.store_link import StoreLink
 from mosaic.errors import InputError, TransactionError
 from mosaic.lenses import Lens, LensLike, as_lens
 from mosaic.values.slots import Slot, checked_slot
@@ -21,6 +22,7 @@ class StateHolder(Guarded):
         self._state = state
         self._max_messages = max_messages
         self._declared: dict[str, Slot[Any]] = {}
+        self._store_link: StoreLink | None = None  # in the working copy of a store's turn
         self._ended = False  # true for a working copy whose turn is over
 
     def _apply(self, *changes: Change) -> ChatState:

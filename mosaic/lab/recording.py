@@ -6,7 +6,7 @@ from collections import defaultdict
 from collections.abc import Callable
 from typing import NamedTuple
 
-from mosaic.chat.changes import AddKnowledge, NextTurn, WriteSlot
+from mosaic.chat.changes import AddKnowledge, Append, NextTurn, WriteSlot
 from mosaic.chat.state import ChatState, Derived
 from mosaic.context.manager import ContextManager
 from mosaic.errors import InputError
@@ -73,7 +73,7 @@ class Recording:
                 is_asked = False
             elif message.role == "user":
                 is_asked = True
-            context.add_messages([message])
+            context._apply(Append([message]))  # even one that repeats an earlier message's id
         _go_to_turn(context, source.turn)
         return context._apply(*(change for changes in late.values() for change in changes))
 

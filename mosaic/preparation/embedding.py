@@ -62,7 +62,7 @@ async def embed_passages(io: Io, inputs: Inputs, apply: Callable[[Change], objec
         with state.cache.lock:
             new = _unstored_embeddings(inputs, vectors, asked)
         if new:
-            apply(StoreEmbeddings(new, state.embeddings.end))
+            apply(StoreEmbeddings(new))
 
 
 def _refreshed(inputs: Inputs) -> tuple[Inputs, Index]:

@@ -9,7 +9,7 @@ from collections.abc import Callable, Collection, Iterable, Iterator, Mapping, S
 from datetime import UTC
 from functools import reduce
 from itertools import chain
-from typing import Any
+from typing import Any, Protocol, Self
 
 import numpy as np
 from numpy.typing import NDArray
@@ -83,10 +83,11 @@ class Index:
         return Dump(arrays, {"speakers": speakers}) | self._postings.dump(first_passage, stop_passage)
 
     @classmethod
-    def load(cls, dumps: Sequence[Dump], text_of: Callable[[int], str]) -> Index:
+    def load(cls, dumps: Sequence[Dump], text_of: Callable[[int], str], postings: Sequence[Dump] = ()) -> Self:
         """The index of adjacent dumps. `text_of` is asked for a document's text when that is first needed.
 
-        More documents can be added, but the loaded ones cannot be truncated.
+        More documents can be added, but the loaded ones cannot be truncated. `postings` may give the dumps'
+        postings in merged form.
         """
         index = cls()
         for name, values in index._passage_arrays().items():
@@ -96,7 +97,7 @@ class Index:
         index._language_codes = joined_array(dumps, "language_codes", "B")
         index.texts = lazy_list(len(index._language_codes), text_of)
         index._speakers = dict(joined_list(dumps, "speakers"))
-        index._stored_postings = StoredPostings.load(dumps)
+        index._stored_postings = StoredPostings.load(postings or dumps)
         index._is_loaded = bool(dumps)
         index._total_length = int(np.array(index._lengths).sum(dtype=np.float64))
         counts = np.bincount(np.array(index._language_codes, np.intp)).tolist()
@@ -115,18 +116,19 @@ class Index:
         start, stop = self._starts[number], self._stops[number]
         return text if stop - start == len(text) else with_context(text, start, stop)
 
-    def add(self, text: str, *, speaker: str = "", role: str = "", day: int = 0) -> None:
-        """Add a message. Its speaker counts among the terms of each passage, and `day` is an ordinal."""
-        language = language_of(text, self.language)
+    def add(self, text: str, *, speaker: str = "", role: str = "", day: int = 0, after_language: str = "") -> None:
+        """Add a message. Its speaker counts among the terms of each passage, and `day` is an ordinal.
+
+        `after_language` is the language of the message that it follows, if that is not the index's newest.
+        """
+        language = language_of(text, after_language or self.language)
         speaker_terms = terms_of_speaker(speaker, text, language)
         for start, end in passages(text):
             passage = text[start:end]
             found = terms(passage, language) + speaker_terms
-            new_terms = self._postings.add(len(self.document), found)
-            if self._is_loaded:
-                new_terms = [term for term in new_terms if not self._stored_postings.of(term)]
+            new_terms = self._count_new(found, self._postings.add(len(self.document), found))
             size = rough_tokens(passage) + _LABEL_TOKENS
-            novelty = (1 + min(len(new_terms), tuning.MOST_NEW_TERMS)) ** tuning.NEW_TERMS_EXPONENT
+            novelty = (1 + min(new_terms, tuning.MOST_NEW_TERMS)) ** tuning.NEW_TERMS_EXPONENT
             self.document.append(len(self.texts))
             self.sizes.append(size)
             self.worth.append(novelty * size**-tuning.LENGTH_PENALTY_EXPONENT)
@@ -144,20 +146,30 @@ class Index:
         self.languages[language] += 1
         self.first_passage.append(len(self.document))
 
-    def add_message(self, text: str, message: Message, zone: Zone = UTC) -> None:
+    def _count_new(self, found: list[str], new_here: list[str]) -> int:
+        """How many of a passage's terms no earlier one has. `new_here` are those that this process had not indexed."""
+        if self._is_loaded:
+            return len([term for term in new_here if not self._stored_postings.of(term)])
+        return len(new_here)
+
+    def add_message(self, text: str, message: Message, zone: Zone = UTC, after_language: str = "") -> None:
         """Add a text, with the speaker, the role and the day, in this zone, of the message that it is from."""
         day = day_sent(message, zone)
-        self.add(text, speaker=message.name or "", role=message.role, day=day.toordinal() if day else 0)
+        ordinal = day.toordinal() if day else 0
+        self.add(text, speaker=message.name or "", role=message.role, day=ordinal, after_language=after_language)
 
     @property
     def language(self) -> str:
         """The language of the newest message. A short message that follows is taken to be in it too."""
         return LANGUAGES[self._language_codes[-1]] if self._language_codes else ENGLISH
 
+    def language_of(self, document: int) -> str:
+        return LANGUAGES[self._language_codes[document]]
+
     def terms_of(self, number: int) -> list[str]:
         """The terms that a passage is indexed by."""
         document = self.document[number]
-        language = LANGUAGES[self._language_codes[document]]
+        language = self.language_of(document)
         speaker = self._speakers.get(document, "")
         return terms(self.passage(number), language) + terms_of_speaker(speaker, self.texts[document], language)
 
@@ -193,8 +205,13 @@ class Index:
         return bool(len(reduce(np.intersect1d, numbers)))
 
     def is_only_in_long_replies(self, term: str) -> bool:
-        stored = self._stored_postings.of(term) if self._is_loaded else ()
-        return all(self.in_long_reply[posting >> COUNT_BITS] for posting in chain(self._postings.of(term), stored))
+        return all(self.in_long_reply[posting >> COUNT_BITS] for posting in chain(*self.posting_lists(term)))
+
+    def posting_lists(self, term: str) -> list[array[int]]:
+        """A term's postings, in the pieces in which they are held, so that none is copied."""
+        if self._is_loaded:
+            return [self._postings.of(term), self._stored_postings.of(term)]
+        return [self._postings.of(term)]
 
     @property
     def common(self) -> float:
@@ -270,9 +287,24 @@ class Index:
         return list(map(self._postings.of, wanted))
 
 
-def picked(values: array[Any], numbers: Numbers) -> NDArray[Any]:
+class Column(Protocol):
+    """What stands in for one of the arrays in a view of an index."""
+
+    def take(self, numbers: Numbers) -> NDArray[Any]: ...
+
+
+def picked(values: array[Any] | Column, numbers: Numbers) -> NDArray[Any]:
     """A copy of the items at these places. It is no view, since an array cannot grow while numpy has a view of it."""
-    return np.frombuffer(values, values.typecode).take(numbers)
+    if isinstance(values, array):
+        return np.frombuffer(values, values.typecode).take(numbers)
+    return values.take(numbers)
+
+
+def ranges(firsts: Numbers, sizes: Numbers) -> Numbers:
+    """So many numbers from each of `firsts` on, end to end, with no loop in Python."""
+    starts_in_result = sizes.cumsum() - sizes
+    numbers: Numbers = np.arange(sizes.sum()) + (firsts - starts_in_result).repeat(sizes)
+    return numbers
 
 
 def _sizes(postings: list[array[int]]) -> NDArray[np.intp]:

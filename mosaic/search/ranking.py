@@ -15,7 +15,7 @@ from mosaic.search import cues, shortlist
 from mosaic.search.dates import Period, periods_in
 from mosaic.search.focus import focus_on
 from mosaic.search.index import Index, Numbers, Scores, picked
-from mosaic.search.shortlist import LONG_MESSAGE_DAMPING, REACH, Flags, best_places, is_ranked_whole, reply_weights
+from mosaic.search.shortlist import LONG_MESSAGE_DAMPING, REACH, best_places, is_ranked_whole, reply_weights
 from mosaic.search.spelling import other_spellings
 from mosaic.search.terms import language_of, refers_back, said_by, stop_words, terms
 from mosaic.search.updates import Updates
@@ -54,7 +54,6 @@ class Search:
         self._language = language_of(question, index.language)
         self._question_terms = set(terms(self._question, self._language))
         self.passages: Numbers = np.arange(0)
-        self._hidden: Flags | None = None
         self._asking_sentences = [sentence for sentence in cues.sentences(self._question) if cues.asks(sentence)]
         self._periods: list[Period] = []
         if self._asking_sentences:
@@ -65,11 +64,11 @@ class Search:
         self.need = self._need()
         self.query = self._query() if self.need else {}
 
-    def scores(self, similarity: Scores | None, start: int = 0, hidden: Flags | None = None) -> Scores | None:
+    def scores(self, similarity: Scores | None, start: int = 0) -> Scores | None:
         """Choose the `passages` to rank, and give each one's relevance for its size, or `None` if nothing matches.
 
         `similarity` is each passage's cosine with the question, if there is an embedder. Passages before number
-        `start`, and the `hidden` ones, score 0.
+        `start` score 0.
         """
         index = self._index
         query = self.query
@@ -78,9 +77,8 @@ class Search:
         by_date = self._date_scores()
         if not rare_terms and similarity is None and by_date is None:
             return None
-        self._hidden = hidden
         if similarity is None and by_date is None and not is_ranked_whole(index):
-            among = shortlist.around_best_matches(index, rare_terms, start, hidden, self._reply_weight)
+            among = shortlist.around_best_matches(index, rare_terms, start, self._reply_weight)
         else:
             among = np.arange(len(index))
         self.passages = among
@@ -108,8 +106,6 @@ class Search:
         scores *= picked(index.worth, among)
         scores *= reply_weights(index, among, self._reply_weight)
         scores[: among.searchsorted(start)] = 0
-        if hidden is not None:
-            scores[hidden[among]] = 0
         return scores
 
     def best_first(self, scores: Scores, count: int) -> list[int]:
@@ -121,9 +117,7 @@ class Search:
     def updates(self) -> Updates:
         """The finder of later corrections for this question. Call `scores` first, since that chooses the passages."""
         is_asking = bool(self._asking_sentences)
-        return Updates(
-            self._index, self.passages, self._hidden, self._question_terms, self._language, self.need, is_asking
-        )
+        return Updates(self._index, self.passages, self._question_terms, self._language, self.need, is_asking)
 
     def best_part(self, text: str, size: int) -> str:
         """The whole sentences, of at most `size` characters, that bear most on the question; or else all."""

@@ -9,9 +9,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from mosaic import tuning
-from mosaic.search.index import Index, Numbers, picked
-
-Flags = NDArray[np.bool_]
+from mosaic.search.index import Index, Numbers, picked, ranges
 
 REACH = len(tuning.NEIGHBOUR_LIFT) // 2
 """How many messages on each side a match lifts."""
@@ -26,32 +24,26 @@ def is_ranked_whole(index: Index) -> bool:
     return len(index) <= tuning.FULLY_RANKED_PASSAGES
 
 
-def around_best_matches(
-    index: Index, query: Mapping[str, float], start: int, hidden: Flags | None, reply_weight: float
-) -> Numbers:
+def around_best_matches(index: Index, query: Mapping[str, float], start: int, reply_weight: float) -> Numbers:
     """The passages of the messages that match best at a first look from number `start` on, and of their neighbours."""
     numbers, scores = index.first_look(query, start, tuning.FIRST_LOOK_MATCHES)
     documents = picked(index.document, numbers).astype(np.intp)
     matching = _distinct(documents)
     best_of = np.empty(len(index.texts))  # by message; only the matching ones are set, so that the cost stays flat
     best_of[matching] = 0
-    worth = _unhidden(np.square(scores) * reply_weights(index, numbers, reply_weight), numbers, hidden)
+    worth = np.square(scores) * reply_weights(index, numbers, reply_weight)
     np.maximum.at(best_of, documents, worth)
     _, passage_counts = _extents(index, matching)
     damping = LONG_MESSAGE_DAMPING.take(passage_counts, mode="clip")
     best = matching[best_places(best_of[matching] / damping, tuning.PROMISING_MESSAGES)]
     around = np.add.outer(best, range(-REACH, REACH + 1)).clip(0, len(index.texts) - 1)
-    firsts, sizes = _extents(index, _distinct(around))
-    # Each message's range of passages, end to end, with no loop in Python.
-    starts_in_result = sizes.cumsum() - sizes
-    passages: Numbers = np.arange(sizes.sum()) + (firsts - starts_in_result).repeat(sizes)
-    return passages
+    return ranges(*_extents(index, _distinct(around)))
 
 
-def best_statements(index: Index, query: Mapping[str, float], start: int, hidden: Flags | None) -> Numbers:
+def best_statements(index: Index, query: Mapping[str, float], start: int) -> Numbers:
     """The user's passages that match best at a first look from number `start` on."""
     numbers, scores = index.first_look(query, start, tuning.FIRST_LOOK_CORRECTIONS)
-    worth = _unhidden(scores * picked(index.from_user, numbers), numbers, hidden)
+    worth = scores * picked(index.from_user, numbers)
     return _distinct(numbers[best_places(worth, tuning.PROMISING_CORRECTIONS)])
 
 
@@ -75,13 +67,6 @@ def _extents(index: Index, documents: Numbers) -> tuple[Numbers, Numbers]:
     """For each of the documents, the number of its first passage, and how many passages it has."""
     firsts = picked(index.first_passage, documents).astype(np.intp)
     return firsts, picked(index.first_passage, documents + 1) - firsts
-
-
-def _unhidden(scores: NDArray[np.float64], numbers: Numbers, hidden: Flags | None) -> NDArray[np.float64]:
-    """The scores of the numbered passages, with 0 for the hidden ones."""
-    if hidden is None:
-        return scores
-    return scores * ~hidden[numbers]
 
 
 def _distinct(numbers: Numbers) -> Numbers:

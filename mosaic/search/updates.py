@@ -14,7 +14,7 @@ import numpy as np
 from mosaic import tuning
 from mosaic.search import cues, shortlist
 from mosaic.search.index import Index, Numbers, Scores, picked
-from mosaic.search.shortlist import Flags, best_places, is_ranked_whole
+from mosaic.search.shortlist import best_places, is_ranked_whole
 from mosaic.search.terms import terms
 
 _DIGIT = re.compile(r"\d")
@@ -29,7 +29,6 @@ class Updates:
     Attributes:
         index: The index that was searched.
         passages: The numbers of the passages that the search ranked.
-        hidden: For each passage of the index, whether it may not be shown.
         asked: The question's terms.
         language: The question's language.
         need: From 0 to 1, how far the question asks about the past.
@@ -38,7 +37,6 @@ class Updates:
 
     index: Index
     passages: Numbers
-    hidden: Flags | None
     asked: set[str]
     language: str
     need: float
@@ -93,7 +91,7 @@ class Updates:
         if is_ranked_whole(index):
             among, has_change = self.passages, self._has_change_anywhere
         else:
-            among = shortlist.best_statements(index, rare | related, start, self.hidden)
+            among = shortlist.best_statements(index, rare | related, start)
             has_change = self._has_change(among)
         shared, kindred = (index.match(query, among) if query else 0 for query in (rare, related))
         scores = shared + has_change * (shared + kindred + tuning.ONE_RARE_MATCH / 2)

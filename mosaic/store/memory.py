@@ -2,40 +2,68 @@
 
 from __future__ import annotations
 
-import itertools
 import os
 import time
+from collections import Counter
+from collections.abc import Sequence
 from dataclasses import dataclass, field
 from datetime import UTC, datetime
 from heapq import nlargest
+from itertools import islice, takewhile
 from typing import TYPE_CHECKING
 
 from mosaic.basics.caching import Guarded
 from mosaic.chat.changes import Restore, Rewind, WriteSlot
+from mosaic.chat.extents import ChatExtent, Cut, UserChanges, with_cut
 from mosaic.chat.state import ChatState
 from mosaic.errors import StoreError
-from mosaic.store.backend import Backend, ChatInfo, Listed, ListPlace, Slots, StoreCheckout
+from mosaic.store.backend import Backend, ChatInfo, Listed, ListPlace
+from mosaic.store.checkout import Slots, StoreCheckout, StoredChat, check_user
+from mosaic.store.erasures import ErasureCounts, Subjects, chat_subject, user_subject
 from mosaic.turns.checkout import Commit, MakeCommit
 
 if TYPE_CHECKING:
-    from mosaic.search.library import ChatExtent
-    from mosaic.store.past import SlotWrite
-
-_generations = itertools.count()
+    from mosaic.store.slot_history import WriteRow
 
 
 @dataclass
 class _Chat:
     """A chat's state, and what the store keeps beside it."""
 
+    id: str
     state: ChatState
     created_at: float = field(default_factory=time.time)
     written_at: float = 0
-    generation: int = field(default_factory=_generations.__next__)
-    writes: list[tuple[str, bytes]] = field(default_factory=list)
-    """The slot's name and the record of each write, oldest first."""
+    title: str | None = None
+    ordinal: int = 0
+    """The chat's number among its user's chats, or 0 while it has no user."""
+    revision: int = 0
+    cuts: Sequence[Cut] = ()
+    writes: dict[str, list[WriteRow]] = field(default_factory=dict)
+    """Each slot's history, oldest first."""
     versions: list[bytes] = field(default_factory=list)
-    """The records of displaced versions, newest first."""
+    """The records of displaced versions, oldest first."""
+
+    @property
+    def extent(self) -> ChatExtent:
+        return ChatExtent(self.id, self.ordinal, self.revision, self.state.messages.end, self.cuts, self.title)
+
+
+@dataclass
+class _User:
+    """A user's slots and chats, and the order in which the chats last changed."""
+
+    slots: Slots = field(default_factory=dict)
+    chats: dict[int, _Chat] = field(default_factory=dict)
+    """By ordinal."""
+    last_changes: dict[int, int] = field(default_factory=dict)
+    """By each chat's ordinal, the number of its last change, lowest first. Deleted chats stay in it."""
+    latest_change: int = 0
+
+    def note_change(self, chat: _Chat) -> None:
+        self.latest_change += 1
+        self.last_changes.pop(chat.ordinal, None)
+        self.last_changes[chat.ordinal] = self.latest_change
 
 
 class MemoryBackend(Backend, Guarded):
@@ -43,42 +71,65 @@ class MemoryBackend(Backend, Guarded):
 
     _held_across_forks = True
 
-    def __init__(self) -> None:
+    def __init__(self, cache_bytes: int) -> None:
         super().__init__()
         self.key = f"memory:{os.urandom(16).hex()}"
+        self.cache_bytes = cache_bytes
         self._chats_unless_closed: dict[str, _Chat] | None = {}
-        self._slots_by_user: dict[str, Slots] = {}
-        self._chats_by_user: dict[str, dict[str, _Chat]] = {}
+        self._users: dict[str, _User] = {}
+        self._erasures: Counter[bytes] = Counter()
 
     @property
     def _chats(self) -> dict[str, _Chat]:
+        self._check_open()
+        assert self._chats_unless_closed is not None
+        return self._chats_unless_closed
+
+    def _check_open(self) -> None:
         if self._chats_unless_closed is None:
             raise StoreError("This store is closed. Create another.")
-        return self._chats_unless_closed
 
     def checkout(self, chat_id: str) -> StoreCheckout:
         return _MemoryCheckout(self, chat_id)
 
     def chats(self, user: str | None) -> list[str]:
-        return list(self._chats_of(user))
+        return [chat.id for chat in self._chats_of(user)]
 
     def listing(self, user: str | None, count: int, before: ListPlace | None) -> list[Listed]:
-        rows = [_listed(chat_id, chat) for chat_id, chat in self._chats_of(user).items()]
+        rows = map(_listed, self._chats_of(user))
         return nlargest(count, [row for row in rows if before is None or row.place < before])
+
+    def set_title(self, chat_id: str, title: str | None, user: str | None) -> bool:
+        with self._lock:
+            chat = self._chats.get(chat_id)
+            if chat is None:
+                return False
+            check_user(chat_id, chat.state.user, user)
+            chat.title = title
+            if chat.state.user:
+                self._users[chat.state.user].note_change(chat)
+            return True
+
+    def user_slots(self, user: str) -> Slots:
+        return self._user(user).slots
+
+    def erasure_counts(self, subjects: Subjects) -> ErasureCounts:
+        return subjects.counts_in(self._erasures)
 
     def delete(self, chat_id: str) -> bool:
         with self._lock:
             chat = self._chats.pop(chat_id, None)
-            if chat is None:
-                return False
-            if user := chat.state.user:
-                self._chats_by_user.get(user, {}).pop(chat_id, None)
-                self._forget_library(user)
-            return True
+            self._erasures[chat_subject(chat_id)] += 1
+            self._note_erasure()
+            if chat and chat.state.user:
+                user = self._users[chat.state.user]
+                del user.chats[chat.ordinal]
+                user.note_change(chat)
+            return chat is not None
 
     def expire(self, before: float) -> list[str]:
         with self._lock:
-            idle = [chat_id for chat_id, chat in self._chats.items() if chat.written_at < before]
+            idle = [chat.id for chat in self._chats.values() if chat.written_at < before]
             for chat_id in idle:
                 self.delete(chat_id)
             return idle
@@ -88,112 +139,159 @@ class MemoryBackend(Backend, Guarded):
             deleted = self.chats(user)
             for chat_id in deleted:
                 self.delete(chat_id)
-            self._slots_by_user.pop(user, None)
-            self._chats_by_user.pop(user, None)
+            self._users.pop(user, None)
+            self._erasures[user_subject(user)] += 1
+            self._note_erasure(user)
             return deleted
 
-    def history(self, chat_id: str, slot: str) -> list[SlotWrite]:
-        from mosaic.store.past import slot_writes
-
+    def slot_rows(self, chat_id: str, slot: str, count: int) -> Sequence[WriteRow]:
         with self._lock:
             chat = self._chats.get(chat_id)
             if chat is None:
                 return []
-            return slot_writes(slot, [record for name, record in chat.writes if name == slot])
+            return _newest(chat.writes.get(slot, []), count)
 
     def versions(self, chat_id: str) -> list[ChatState]:
-        from mosaic.store.past import earlier_versions
+        from mosaic.store.versions import earlier_versions
 
         with self._lock:
             chat = self._chats.get(chat_id)
             if chat is None:
                 return []
-            return earlier_versions(chat.state, chat.versions)
+            return earlier_versions(chat.state, reversed(chat.versions))
 
-    def extents(self, user: str) -> dict[str, ChatExtent]:
-        from mosaic.search.library import ChatExtent
-
+    def changes(self, user: str, after: int) -> UserChanges:
         with self._lock:
-            return {
-                chat_id: ChatExtent(chat.generation, chat.state.messages.end)
-                for chat_id, chat in self._chats_of(user).items()
-            }
+            known = self._user(user)
+            last_changes = known.last_changes
+            ordinals = list(takewhile(lambda ordinal: last_changes[ordinal] > after, reversed(last_changes)))
+            return UserChanges(
+                erasures=self._erasures[user_subject(user)],
+                latest=known.latest_change,
+                changed=[known.chats[ordinal].extent for ordinal in ordinals if ordinal in known.chats],
+                deleted=[ordinal for ordinal in ordinals if ordinal not in known.chats],
+            )
 
-    def peek(self, chat_id: str, user: str) -> tuple[int, ChatState] | None:
+    def peek(self, chat_id: str, user: str) -> tuple[ChatExtent, ChatState] | None:
         with self._lock:
             chat = self._chats.get(chat_id)
             if chat is None or chat.state.user != user:
                 return None
-            return chat.generation, chat.state
+            return chat.extent, chat.state
 
     def close(self) -> None:
         self._chats_unless_closed = None
-        self._slots_by_user = {}
-        self._chats_by_user = {}
+        self._users = {}
         self._forget_all_libraries()
 
-    def _chats_of(self, user: str | None) -> dict[str, _Chat]:
-        """A copy of the dict of a user's chats, or of all chats."""
+    def _user(self, user: str) -> _User:
+        """What is kept of a user, to read. A user with no chat has nothing."""
+        self._check_open()
+        return self._users.get(user) or _User()
+
+    def _chats_of(self, user: str | None) -> list[_Chat]:
+        """A user's chats, or all chats."""
         with self._lock:
-            chats = self._chats  # which raises if the store is closed
-            if user is not None:
-                chats = self._chats_by_user.get(user, {})
-            return dict(chats)
+            if user is None:
+                return list(self._chats.values())
+            return list(self._user(user).chats.values())
 
 
-def _listed(chat_id: str, chat: _Chat) -> Listed:
+def _listed(chat: _Chat) -> Listed:
     info = ChatInfo(
-        id=chat_id,
+        id=chat.id,
         user=chat.state.user or None,
         created_at=datetime.fromtimestamp(chat.created_at, UTC),
         updated_at=datetime.fromtimestamp(chat.written_at, UTC),
         messages=len(chat.state.messages),
         turns=chat.state.turn + 1,
+        title=chat.title,
     )
-    return Listed(ListPlace(chat.written_at, chat_id.encode(errors="surrogatepass").hex()), info)
+    return Listed(ListPlace(chat.written_at, chat.id.encode(errors="surrogatepass").hex()), info)
+
+
+def _newest(rows: list[WriteRow], count: int) -> list[WriteRow]:
+    return list(islice(reversed(rows), count))
 
 
 class _MemoryCheckout(StoreCheckout):
     _backend: MemoryBackend
 
-    def _read(self) -> ChatState | None:
-        chat = self._backend._chats.get(self.chat_id)
-        return chat.state if chat else None
+    def _read(self) -> StoredChat:
+        with self._backend._lock:
+            chat = self._backend._chats.get(self.chat_id)
+            state = chat.state if chat else None
+            subjects = Subjects.of(self.chat_id, self._user_of(state))
+            return StoredChat(state, subjects, self._backend.erasure_counts(subjects))
 
     def write(self, make_commit: MakeCommit) -> None:
         backend = self._backend
         with backend._lock:
-            head = self._read()
+            chat = backend._chats.get(self.chat_id)
+            head = chat.state if chat else None
+            if self.watch:
+                self.watch.compare(backend.erasure_counts(self.watch.subjects))
             commit, user_slots = self._split_commit(head, make_commit(head))
-            chat = backend._chats.get(self.chat_id) or _Chat(commit.state)
-            writes_slots = any(isinstance(change, WriteSlot | Restore) for change in commit.changes)
-            if writes_slots or not commit.state.continues(chat.state):
-                self._record_past(chat, head, commit)
+            chat = chat or _Chat(self.chat_id, commit.state)
+            chat.revision += 1
+            if head and not commit.state.continues(head):
+                self._record_rewrite(chat, head, commit)
+            if any(isinstance(change, WriteSlot | Restore | Rewind) for change in commit.changes):
+                _record_writes(chat, head, commit)
             chat.state = commit.state
             chat.written_at = time.time()
             backend._chats[self.chat_id] = chat
-            if user := commit.state.user:
-                backend._chats_by_user.setdefault(user, {})[self.chat_id] = chat
-                backend._slots_by_user[user] = {**self._user_slots(user), **user_slots}
+            if commit.state.user:
+                self._record_for_user(chat, commit.state.user, user_slots)
 
     def _user_slots(self, user: str) -> Slots:
-        return self._backend._slots_by_user.get(user, {})
+        return self._backend.user_slots(user)
 
-    def _record_past(self, chat: _Chat, head: ChatState | None, commit: Commit) -> None:
-        """Bring the chat's versions and slot history up to date with a commit."""
-        from mosaic.store import past  # on first use, as it needs pydantic
+    def _record_for_user(self, chat: _Chat, name: str, slots: Slots) -> None:
+        user = self._backend._users.setdefault(name, _User())
+        if not chat.ordinal:
+            chat.ordinal = len(user.last_changes) + 1
+            user.chats[chat.ordinal] = chat
+        user.note_change(chat)
+        if slots:
+            user.slots = {**user.slots, **slots}
 
-        if head and not commit.state.continues(head):
-            records, replaces_all = past.versions_after(head, commit, lambda: chat.versions)
-            chat.generation = next(_generations)
-            if replaces_all:
-                chat.versions = records
-                self._backend._forget_library(head.user)
-            else:
-                chat.versions = records + chat.versions
-        for rewind in commit.of_kind(Rewind):
-            rewound = [(name, past.rewound_record(record, rewind)) for name, record in chat.writes]
-            chat.writes = [(name, record) for name, record in rewound if record is not None]
-        if commit.of_kind(Restore):
-            chat.writes = []
-        chat.writes.extend(past.write_records(head, commit))
+    def _record_rewrite(self, chat: _Chat, head: ChatState, commit: Commit) -> None:
+        """Keep what a commit that rewrites the chat's messages displaces, and count it if it erases any."""
+        from mosaic.store.versions import version_changes  # on first use, as it needs pydantic
+
+        changes = version_changes(head, commit, lambda: reversed(list(enumerate(chat.versions))))
+        if changes.deletes_all:
+            chat.versions = []
+        for number, record in changes.replaced.items():
+            chat.versions[number] = record
+        if changes.added:
+            chat.versions.append(changes.added)
+        new = commit.state.messages
+        staying = 0 if new.first else head.messages.shared_with(new)
+        chat.cuts = with_cut(chat.cuts, Cut(chat.revision, staying))
+        if erased := Subjects.of(self.chat_id, None).erased_by(head, commit):
+            self._backend._erasures[erased] += 1
+            self._backend._note_erasure()
+
+
+def _record_writes(chat: _Chat, head: ChatState | None, commit: Commit) -> None:
+    """Bring the chat's slot history up to date with a commit."""
+    from mosaic.store.slot_history import WriteRow, write_records  # on first use, as it needs pydantic
+
+    if commit.of_kind(Restore):
+        chat.writes = {}
+    for rewind in commit.of_kind(Rewind):
+        for rows in chat.writes.values():
+            _rewind_rows(rows, rewind)
+    for ordinal, (slot, record) in enumerate(write_records(head, commit)):
+        chat.writes.setdefault(slot, []).append(WriteRow(chat.revision, ordinal, record))
+
+
+def _rewind_rows(rows: list[WriteRow], rewind: Rewind) -> None:
+    """Change one slot's history in place. Its turns are in order, so a rewind changes only its last rows."""
+    from mosaic.store.slot_history import rewound_rows
+
+    changed = list(rewound_rows(lambda count: _newest(rows, count), rewind))
+    del rows[len(rows) - len(changed) :]
+    rows.extend(row._replace(record=record) for row, record in reversed(changed) if record is not None)

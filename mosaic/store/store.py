@@ -3,13 +3,10 @@
 from __future__ import annotations
 
 import itertools
-import re
-import time
 from collections.abc import Mapping, Sequence
 from dataclasses import replace
-from datetime import timedelta
 from functools import partial
-from typing import TYPE_CHECKING, Any, NamedTuple, NoReturn, Self
+from typing import TYPE_CHECKING, Any, NoReturn, Self
 from weakref import WeakValueDictionary
 
 from mosaic.chat.cache import ChatCache
@@ -17,8 +14,12 @@ from mosaic.chat.changes import Change, Restore, WriteSlot, apply_changes
 from mosaic.chat.state import ChatState
 from mosaic.context.manager import ContextManager, context_from
 from mosaic.errors import InputError, StoreError
-from mosaic.store.backend import Backend, ChatInfo, ListPlace, StoreCheckout
+from mosaic.store.arguments import checked_id, in_seconds, optional_user
+from mosaic.store.backend import Backend, key_of_any_role
+from mosaic.store.checkout import StoreCheckout
+from mosaic.store.erasing import ErasingMethods
 from mosaic.store.memory import MemoryBackend
+from mosaic.store.sidebar import SidebarMethods
 from mosaic.turns.checkout import Commit
 from mosaic.turns.turn import Turn
 from mosaic.values import checks
@@ -27,26 +28,13 @@ from mosaic.values.slots import Slot
 if TYPE_CHECKING:
     from sqlalchemy import URL, Engine
 
-    from mosaic.store.past import SlotWrite
+    from mosaic.store.slot_history import SlotWrite
 
 _open_stores: WeakValueDictionary[int, Store] = WeakValueDictionary()
 _serials = itertools.count()
-_CURSOR = re.compile(r"(?P<written_at>\d+\.\d+)_(?P<tiebreak>(?:[0-9a-f]{2})+)")
 
 
-class ChatPage(NamedTuple):
-    """One page of `Store.list_chats`.
-
-    Attributes:
-        chats: The page's chats, the one that was written last first.
-        cursor: What to pass to `list_chats` for the next page, or `None` if this page is the last.
-    """
-
-    chats: list[ChatInfo]
-    cursor: str | None
-
-
-class Store:
+class Store(SidebarMethods, ErasingMethods):
     """Many chats by id, in memory or in a SQLite or PostgreSQL database.
 
     Threads, tasks and forked processes may share a store. It connects, and creates its tables, on first use. A chat's
@@ -57,7 +45,8 @@ class Store:
         database: A URL such as "sqlite:///chats.db" or "postgresql://user:password@host/db", or a synchronous
             SQLAlchemy engine. With `None`, chats live in this process's memory.
         timeout: How many seconds to wait for a database that is locked or unreachable.
-        cache_bytes: Roughly the most memory that a database's recently used chats may take. 0 turns the cache off.
+        cache_bytes: Roughly the most memory that a database's recently used chats may take. The indexes of
+            users' chats may take as much again. 0 turns both caches off.
 
     Raises:
         InputError: `database` names no SQLite or PostgreSQL database, or a number is negative.
@@ -67,11 +56,11 @@ class Store:
     def __init__(
         self, database: str | URL | Engine | None = None, *, timeout: float = 30, cache_bytes: int = 256_000_000
     ) -> None:
-        seconds = _seconds("timeout", timeout)
+        seconds = in_seconds("timeout", timeout)
         checks.whole_number("cache_bytes", cache_bytes)
         self._backend: Backend
         if database is None:
-            self._backend = MemoryBackend()
+            self._backend = MemoryBackend(cache_bytes)
         else:
             from mosaic.store.sql.backend import SqlBackend  # on first use, as it needs SQLAlchemy
 
@@ -81,7 +70,7 @@ class Store:
 
     @property
     def key(self) -> str:
-        """A name for `Store.find`, free of credentials. A database has the same one in every process."""
+        """A name for `Store.find`, free of credentials. A database and role have the same one in every process."""
         return self._backend.key
 
     @staticmethod
@@ -97,16 +86,24 @@ class Store:
         Raises:
             StoreError: No such store is open in this process.
         """
-        for reference in reversed(_open_stores.valuerefs()):
-            store = reference()
-            if store is not None and store.key == key:
-                return store
+        stores = [store for reference in _open_stores.valuerefs() if (store := reference()) is not None]
+        by_key = {store.key: store for store in stores}
+        if key in by_key:
+            return by_key[key]
+        of_any_role = [store for store in by_key.values() if key_of_any_role(store.key) == key]
+        if len(of_any_role) == 1:
+            return of_any_role[0]
+        if of_any_role:
+            raise StoreError(
+                f"The key {key!r} was saved by a release that did not record the role, and stores of several roles are "
+                "open on that database. Restore it in a process that has only its own store open."
+            )
         raise StoreError(
             f"No store with the key {key!r} is open in this process. Create the Store first, and keep a reference to "
             "it. One that is in memory cannot be reached from another process."
         )
 
-    def turn(self, chat_id: str, *, user: str | None = None, advance: bool = True, again: bool = False) -> Turn:
+    def turn(self, chat_id: str, *, user: str | None = None, advance: bool = True, again: bool | str = False) -> Turn:
         """Make the chat's next turn, for `with` or `async with`. All its changes are stored together, at its end.
 
         Args:
@@ -114,16 +111,18 @@ class Store:
             user: Whose chat it is. The first turn fixes that. With `None`, any user's chat opens.
             advance: If False, continue the current turn instead: the counter, knowledge and turn-scoped values stay,
                 and nothing is written unless something changed.
-            again: If True, take the place of the chat's last turn, which stays in `versions`.
+            again: True takes the place of the chat's last turn, to regenerate a reply. A message's id takes the place
+                of that message's turn and all later ones, to edit a question. What is displaced stays in `versions`.
 
         Returns:
             A turn that is not open yet. Entering it reads the chat, and gives a `ContextManager` to change.
 
         Raises:
-            InputError: When the turn opens, the chat does not belong to `user`, or `again` finds no chat.
-            ConflictError: When the turn ends, an overlapping turn has made a change that it cannot go on top of.
+            InputError: When the turn opens, the chat does not belong to `user`, or `again` finds nothing.
+            ConflictError: When the turn ends, an overlapping turn has made a change that it cannot go on top of. When
+                it compiles or ends, its chat or its user has been erased.
         """
-        return Turn(self._checkout(chat_id, user, again=again), advance=advance or again, by_user=True)
+        return Turn(self._checkout(chat_id, user, again=again), advance=advance or bool(again), by_user=True)
 
     def load(self, chat_id: str, *, user: str | None = None) -> ContextManager:
         """Read a chat.
@@ -141,41 +140,6 @@ class Store:
         checkout = self._checkout(chat_id, user)
         state = checkout.read()
         return context_from(apply_changes(state or ChatState.empty(), checkout.opening(state)))
-
-    def chats(self, *, user: str | None = None) -> list[str]:
-        """List the ids of the stored chats.
-
-        Args:
-            user: If given, only this user's chats are listed.
-
-        Returns:
-            The ids, sorted.
-        """
-        return sorted(self._backend.chats(_optional_user(user)))
-
-    def list_chats(self, *, user: str | None = None, limit: int = 20, cursor: str | None = None) -> ChatPage:
-        """List chats a page at a time, beginning with the one that was written last.
-
-        Args:
-            user: If given, only this user's chats are listed.
-            limit: The most chats on the page.
-            cursor: The `cursor` of the page before, or `None` for the first page.
-
-        Returns:
-            A page with `chats` and `cursor`. Each chat has `id`, `user`, `created_at`, `updated_at`, `messages` and
-            `turns`. The cursor is `None` on the last page.
-
-        Raises:
-            InputError: `limit` is less than 1, or `cursor` did not come from this method.
-        """
-        if checks.whole_number("limit", limit) == 0:
-            raise InputError("limit must be at least 1.")
-        # One more than the limit shows whether another page follows.
-        found = self._backend.listing(_optional_user(user), limit + 1, _place_of(cursor))
-        chats = [row.chat for row in found[:limit]]
-        if len(found) <= limit:
-            return ChatPage(chats, None)
-        return ChatPage(chats, _cursor_of(found[limit - 1].place))
 
     def rewind(self, chat_id: str, turn: int) -> None:
         """Take a chat and its slots back to before a turn. What that displaces stays in `versions`.
@@ -197,7 +161,7 @@ class Store:
             checkout.write(partial(_commit_of, state, checkout.opening(state)))
 
     def fork(self, chat_id: str, new_id: str, *, turn: int | None = None) -> None:
-        """Copy a chat, with its slots and their history, to a new chat of the same user.
+        """Copy a chat, with its slots and their history but not its title, to a new chat of the same user.
 
         Args:
             chat_id: The chat to copy.
@@ -207,6 +171,7 @@ class Store:
         Raises:
             InputError: There is no chat `chat_id`, `new_id` is in use, or `turn` is negative or later than the chat's
                 next turn.
+            ConflictError: The chat or its user was erased meanwhile.
         """
         source = self._checkout(chat_id)
         if turn is not None:
@@ -226,7 +191,9 @@ class Store:
                 )
             return Commit(copy, changes)
 
-        self._checkout(new_id).write(create)
+        target = self._checkout(new_id, copy.user or None)
+        target.watch = source.watch
+        target.write(create)
 
     def versions(self, chat_id: str) -> list[ContextManager]:
         """Read what rewinds and `turn(again=True)` have displaced from a chat.
@@ -238,43 +205,7 @@ class Store:
             Copies of the chat's messages and slots as they were before each rewind, newest first. The list is empty
             for an unknown id.
         """
-        return [context_from(state) for state in self._backend.versions(_checked_id(chat_id))]
-
-    def delete_user(self, user: str) -> list[str]:
-        """Delete all of a user's chats, and the user's slots.
-
-        Args:
-            user: The user's id.
-
-        Returns:
-            The ids of the deleted chats, sorted.
-        """
-        return sorted(self._backend.delete_user(_checked_user(user)))
-
-    def delete(self, chat_id: str) -> bool:
-        """Delete a chat, with its slot history and versions. A turn that is running on it gets `ConflictError`.
-
-        Args:
-            chat_id: The chat.
-
-        Returns:
-            Whether the chat existed.
-        """
-        return self._backend.delete(_checked_id(chat_id))
-
-    def expire(self, idle: timedelta | float) -> list[str]:
-        """Delete the chats that have been idle for some time.
-
-        Args:
-            idle: How long ago a chat must have last been written, as a `timedelta` or in seconds.
-
-        Returns:
-            The ids of the deleted chats, sorted.
-
-        Raises:
-            InputError: `idle` is negative, or is no duration.
-        """
-        return sorted(self._backend.expire(time.time() - _seconds("idle", idle)))
+        return [context_from(state) for state in self._backend.versions(checked_id(chat_id))]
 
     def snapshot(self, chat_id: str) -> dict[str, Any]:
         """Export a chat, without its slot history and versions.
@@ -303,7 +234,9 @@ class Store:
 
         checkout = self._checkout(chat_id, user)
         chat = load_state(snapshot)
+        checkout.ignores_content = True  # so that a corrupt chat can be restored
         checkout.write(lambda _: Commit(chat, [Restore(chat)]))
+        checkout.close()
 
     def slot_history(self, chat_id: str, slot: Slot[Any] | str) -> list[SlotWrite]:
         """Read the writes to a slot that a chat's turns have committed.
@@ -317,7 +250,7 @@ class Store:
             empty for an unknown chat or slot.
         """
         name = slot.name if isinstance(slot, Slot) else checks.name("A slot's name", slot)
-        return self._backend.history(_checked_id(chat_id), name)
+        return self._backend.history(checked_id(chat_id), name)
 
     async def aload(self, chat_id: str, *, user: str | None = None) -> ContextManager:
         """Read a chat without blocking the event loop.
@@ -334,38 +267,47 @@ class Store:
         """
         return await self._backend.runner.run(lambda: self.load(chat_id, user=user))
 
-    async def achats(self, *, user: str | None = None) -> list[str]:
-        """List the ids of the stored chats without blocking the event loop.
-
-        Args:
-            user: If given, only this user's chats are listed.
-
-        Returns:
-            The ids, sorted.
-        """
-        return await self._backend.runner.run(lambda: self.chats(user=user))
-
-    async def adelete(self, chat_id: str) -> bool:
-        """Delete a chat, as `delete` does, without blocking the event loop.
+    async def arewind(self, chat_id: str, turn: int) -> None:
+        """Take a chat back to before a turn, as `rewind` does, without blocking the event loop.
 
         Args:
             chat_id: The chat.
+            turn: The first turn to undo, counted from 0.
 
-        Returns:
-            Whether the chat existed.
+        Raises:
+            InputError: There is no such chat, or `turn` is negative or later than the chat's next turn.
+            ConflictError: Another turn changed the chat meanwhile.
         """
-        return await self._backend.runner.run(lambda: self.delete(chat_id))
+        await self._backend.runner.run(lambda: self.rewind(chat_id, turn))
+
+    async def afork(self, chat_id: str, new_id: str, *, turn: int | None = None) -> None:
+        """Copy a chat, as `fork` does, without blocking the event loop.
+
+        Args:
+            chat_id: The chat to copy.
+            new_id: An id that no chat has.
+            turn: If given, the copy is of the chat as it was before this turn, counted from 0.
+
+        Raises:
+            InputError: There is no chat `chat_id`, `new_id` is in use, or `turn` is out of range.
+            ConflictError: The chat or its user was erased meanwhile.
+        """
+        await self._backend.runner.run(lambda: self.fork(chat_id, new_id, turn=turn))
 
     def close(self) -> None:
         """Release the store's memory and connections. Chats in memory are lost. An engine it was given stays open."""
         _open_stores.pop(self._serial, None)
         self._backend.close()
 
-    def _checkout(self, chat_id: object, user: object = None, *, again: bool = False) -> StoreCheckout:
-        checkout = self._backend.checkout(_checked_id(chat_id))
-        checkout.user = _optional_user(user)
-        if again:
+    def _checkout(self, chat_id: object, user: object = None, *, again: bool | str = False) -> StoreCheckout:
+        checkout = self._backend.checkout(checked_id(chat_id))
+        checkout.user = optional_user(user)
+        if isinstance(again, str):
+            checkout.before_message = again
+        elif again is True:
             checkout.before_turn = -1
+        elif again:
+            raise InputError(f"again must be True, False or the id of a stored message. Got {checks.brief(again)}.")
         return checkout
 
     def __enter__(self) -> Self:
@@ -399,35 +341,3 @@ def _as_change(write: SlotWrite, chat: ChatState) -> WriteSlot:
         chat.slots[write.slot], data=write.value, present=write.present, writer=write.writer, turn=write.turn
     )
     return WriteSlot(write.slot, entry)
-
-
-def _cursor_of(place: ListPlace) -> str:
-    return f"{place.written_at!r}_{place.tiebreak}"
-
-
-def _place_of(cursor: str | None) -> ListPlace | None:
-    if cursor is None:
-        return None
-    parts = _CURSOR.fullmatch(checks.text("cursor", cursor))
-    if parts is None:
-        raise InputError(f"cursor must be one that list_chats gave. Got {checks.brief(cursor)}.")
-    return ListPlace(float(parts["written_at"]), parts["tiebreak"])
-
-
-def _optional_user(user: object) -> str | None:
-    return None if user is None else _checked_user(user)
-
-
-def _checked_user(user: object) -> str:
-    return checks.text("A user's id", checks.name("A user's id", user))
-
-
-def _checked_id(chat_id: object) -> str:
-    return checks.text("A chat's id", checks.name("A chat's id", chat_id))
-
-
-def _seconds(what: str, duration: timedelta | float) -> float:
-    seconds = duration.total_seconds() if isinstance(duration, timedelta) else checks.finite_number(what, duration)
-    if seconds < 0:
-        raise InputError(f"{what} must not be negative. Got {duration!r}.")
-    return seconds

@@ -36,6 +36,12 @@ class Runner:
         """Do `work` without blocking the event loop. This default is for work with no I/O, which needs no thread."""
         return work()
 
+    async def run_slow(self, work: Callable[[], T]) -> T:
+        """Do `work` in a thread even if it has no I/O, since it may take long, as indexing does."""
+        import asyncio
+
+        return await asyncio.to_thread(work)
+
 
 class Checkout(ABC):
     """One turn's access to one chat: a `read`, then at most one `write` that succeeds. It locks nothing between."""
@@ -50,6 +56,10 @@ class Checkout(ABC):
     @abstractmethod
     def write(self, make_commit: MakeCommit) -> None:
         """Commit with no other write in between. An unchanged chat is passed as the object that was read."""
+
+    def close(self) -> None:
+        """Finish, once the turn has been stored or given up. Raises `StoreError` if erased text cannot be wiped."""
+        return
 
     def opening(self, state: ChatState | None) -> list[Change]:
         """Return the changes with which any turn on the chat begins."""

@@ -8,7 +8,7 @@ from functools import partial
 from types import FrameType
 from typing import NamedTuple
 
-from mosaic.chat.changes import Change, OnConflict, WriteSlot, apply_changes
+from mosaic.chat.changes import Change, OnConflict, WriteSlot, added_messages, apply_changes
 from mosaic.chat.history import Log
 from mosaic.chat.state import ChatState
 from mosaic.context.current import Scope, enter, leave
@@ -80,7 +80,8 @@ class Turn:
         """Store what the working copy has changed, and end the turn.
 
         Raises:
-            ConflictError: An overlapping turn made a change that this one cannot go on top of. Nothing is stored.
+            ConflictError: An overlapping turn made a change that this one cannot go on top of, or the chat or its user
+                was erased. Nothing is stored.
             StoreError: The database failed. `commit` may be called again, and never stores the turn twice.
             TransactionError: The turn is not open, or a transaction from `begin_turn` still is.
         """
@@ -100,6 +101,7 @@ class Turn:
         self._open = None
         if turn:
             turn.context._end()
+            turn.checkout.close()
 
     def __enter__(self) -> ContextManager:
         return self._make_current(self.open(), sys._getframe(1))
@@ -158,11 +160,14 @@ class Turn:
         try:
             if self._advance or changes_of(turn.context):
                 turn.checkout.write(partial(self._commit_onto, turn))
-        except ConflictError:
-            self._open = None
+        except ConflictError as conflict:
+            if conflict.erased == "chat":
+                conflict.messages = added_messages(changes_of(turn.context))
+            self.abandon()
             raise
         self._open = None
         self.committed = True
+        turn.checkout.close()
 
     def _commit_onto(self, turn: _OpenTurn, head: ChatState | None) -> Commit:
         """Return the chat's next state. `head` is its stored state now, which other turns may have changed."""

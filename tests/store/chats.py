@@ -44,8 +44,7 @@ def derive(ctx, key, end=1):
     """Store a summary, a usage ratio and an embedding, as preparing a prompt would."""
     state = ctx._state
     summary = Summary(0, end, "print", state.messages.digest(0, end), f"about {key}")
-    known = any(embedding.key == key for embedding in state.embeddings)
-    embeddings = StoreEmbeddings([] if known else [Embedding(key, b"\0<\0\0")], state.embeddings.end)
+    embeddings = StoreEmbeddings([Embedding(key, b"\0<\0\0")])
     ctx._apply(StoreSummary(key, summary), StoreUsageRatio(key, 1.25), embeddings)
 
 
@@ -83,12 +82,24 @@ def use_format_2(store):
     store.rewind("long", 19)
 
 
+def use_format_3(store):
+    """A title, a message that was erased, and a chat and a user that were deleted."""
+    for chat, user in [("boat", "ana"), ("deleted", "ana"), ("his", "bob")]:
+        say(store, chat, "My kayak is called Puffin.", "Erase this.", user=user)
+    store.set_title("boat", "Boat repair")
+    with store.turn("boat", advance=False) as ctx:
+        ctx.remove_message(ctx.all_messages()[-1].id)
+    store.delete("deleted")
+    store.delete_user("bob")
+
+
 def write_fixtures():
     database = FIXTURES / f"chats-v{FORMAT_VERSION}.sqlite"
     database.unlink(missing_ok=True)
     with Store(f"sqlite:///{database}") as store:
         fill(store, "alice", "Çaydanlık \0 \ud800 😀")
         use_format_2(store)
+        use_format_3(store)
         snapshot = json.dumps(store.snapshot("alice"), indent=1)
     (FIXTURES / f"snapshot-v{FORMAT_VERSION}.json").write_text(snapshot + "\n")
 

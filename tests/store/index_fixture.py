@@ -17,6 +17,7 @@ from types import ModuleType
 import Stemmer
 
 from mosaic import Message, ToolCall, tuning
+from mosaic.chat.extents import ChatExtent
 from mosaic.chat.history import History
 from mosaic.chat.segments import Dump, Segment
 from mosaic.compiler import wording
@@ -158,10 +159,8 @@ def of_transcript(history, model):
 
 def of_library(messages):
     library = Library()
-    library.add("first", 1, History.of(messages[:30]))
-    library.add("second", 7, History.of(messages[60:]))
-    library.add("first", 1, History.of(messages[:60]))
-    library.add("second", 8, History.of(messages[60:70]))
+    for ordinal, part in [(1, messages[:30]), (2, messages[60:]), (1, messages[:60])]:
+        library.add(ChatExtent("chat", ordinal, len(part), len(part), (), None), History.of(part))
     dump = library.dump(0)
     # Compressed bytes depend on zlib's build, so the packs are compared by what they hold.
     arrays = dict(dump.arrays)

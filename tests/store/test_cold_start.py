@@ -1,24 +1,18 @@
-"""What a new process reads of a stored chat, and databases of the earlier format."""
+"""What a new process reads of a stored chat."""
 
 import asyncio
 import itertools
-import json
 import random
-import shutil
-import sqlite3
 import threading
-from concurrent.futures import ThreadPoolExecutor
-from contextlib import closing
 
 import pytest
-from sqlalchemy import event, text
+from sqlalchemy import text
 
 from mosaic import ContextManager, Message, Store, StoreError
 from mosaic.chat import snapshot
-from mosaic.store.sql import migration
 from tests.compiler.chats import call, prose, reply, result, user
-from tests.store.chats import FIXTURES, LANGUAGE, PLAN, say, texts
-from tests.store.test_databases import engine_for, execute
+from tests.store.chats import say
+from tests.store.test_databases import execute
 
 THINKING = {"type": "thinking", "thinking": "Hm.", "signature": "sig"}
 
@@ -108,78 +102,6 @@ async def test_the_async_path_counts_a_new_chat_in_a_thread():
     }
     await asyncio.wait_for(context.aprepare(**options), 30)
     assert len(threads - {threading.get_ident()}) == 1
-
-
-_VERSION_1 = {
-    "format": "version integer",
-    "chats": "id bigserial PRIMARY KEY, digest bytea UNIQUE, revision bigint, token bigint, written_at float8",
-    "names": "chat bigint PRIMARY KEY, name bytea",
-    "commits": "chat bigint, revision bigint, token bigint, record bytea, PRIMARY KEY (chat, revision)",
-    "parts": "chat bigint, digest bytea, revision bigint, record bytea, PRIMARY KEY (chat, digest)",
-    "writes": "chat bigint, revision bigint, ordinal integer, slot bytea, record bytea",
-}
-
-
-@pytest.fixture
-def old_url(url):
-    """The fixture of format 1, in either database."""
-    if url.startswith("sqlite"):
-        shutil.copy(FIXTURES / "chats-v1.sqlite", url[10:])
-        return url
-    fixture = sqlite3.connect(f"file:{FIXTURES / 'chats-v1.sqlite'}?immutable=1", uri=True)
-    with closing(fixture), engine_for(url) as engine, engine.begin() as sql:
-        for table, columns in _VERSION_1.items():
-            sql.exec_driver_sql(f"CREATE TABLE mosaic_{table} ({columns})")
-            for row in fixture.execute(f"SELECT * FROM mosaic_{table}"):
-                sql.exec_driver_sql(f"INSERT INTO mosaic_{table} VALUES ({', '.join(['%s'] * len(row))})", row)
-        sql.exec_driver_sql("SELECT nextval('mosaic_chats_id_seq')")
-    return url
-
-
-def test_workers_that_start_at_once_upgrade_a_database_once(old_url):
-    def opened(_):
-        with Store(old_url) as store:
-            return store.snapshot("alice")
-
-    (restored := ContextManager()).restore(json.loads((FIXTURES / "snapshot-v1.json").read_text()))
-    with ThreadPoolExecutor(4) as pool:
-        assert list(pool.map(opened, range(4))) == [restored.snapshot()] * 4
-    with Store(old_url) as store:
-        assert store.list_chats().chats[0].messages == 5
-        say(store, "alice", *"x" * 40, user="ana")
-        say(store, "new", "hi")
-    with Store(old_url) as store:
-        assert store.load("alice").all_messages()[:5] == restored.all_messages()
-    assert execute(old_url, "SELECT chat_id, user_id, messages FROM mosaic_directory ORDER BY id")[0] == (
-        "alice",
-        "ana",
-        45,
-    )
-    with pytest.raises(Exception, match="Upgrade mosaic-context"):  # what a running worker of 0.1.0 asks first
-        execute(old_url, "SELECT * FROM mosaic_chats WHERE digest = (SELECT name FROM mosaic_names WHERE chat = 1)")
-
-
-def test_an_upgrade_that_is_cut_short_leaves_the_old_format_whole(old_url):
-    def die(connection, cursor, statement, *_):
-        if statement.startswith("CREATE VIEW"):
-            raise KeyboardInterrupt
-
-    with engine_for(old_url) as engine:
-        event.listen(engine, "before_cursor_execute", die)
-        with pytest.raises(KeyboardInterrupt):
-            Store(engine).chats()
-        with engine.connect() as sql:
-            assert (migration.stored_version(sql), sql.scalar(text("SELECT count(digest) FROM mosaic_chats"))) == (1, 1)
-    with Store(old_url) as store:
-        assert store.chats() == ["alice"]
-
-
-def test_what_format_2_added_still_opens(tmp_path):
-    with Store(f"sqlite:///{shutil.copy(FIXTURES / 'chats-v2.sqlite', tmp_path)}") as store:
-        chat, (version,) = store.load("long"), store.versions("long")
-        assert (chat.user, chat.get(LANGUAGE), chat.all_messages()[0].pinned) == ("ana", "es", True)
-        assert (texts(chat)[-1], texts(version)[-1]) == ("Answer 18", "Answer 19")
-        assert store.slot_history("long", PLAN)[-1].value == "step " * 78
 
 
 def test_sqlite_never_checkpoints_by_itself_and_its_log_stays_short(sqlite_url, tmp_path):

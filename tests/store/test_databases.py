@@ -16,7 +16,8 @@ import pytest
 from sqlalchemy import create_engine, event, make_url, text
 
 from benchmarks import crashes, storage
-from mosaic import ContextManager, InputError, Slot, StoreError
+from benchmarks.databases import empty_database
+from mosaic import ContextManager, InputError, Message, Slot, StoreError, ToolCall
 from mosaic.chat.snapshot import FORMAT_VERSION
 from mosaic.store.store import Store
 from tests.store.chats import COUNT, FIXTURES, PLAN, derive, fill, say, texts
@@ -241,3 +242,52 @@ def test_the_fixtures_of_every_format_still_open(version, tmp_path):
         assert texts(store.load("alice"))[-2:] == ["Çaydanlık \0 \ud800 😀", "Still there?"]
         assert [write.value for write in store.slot_history("alice", PLAN)] == ["first", "second"]
     assert (restored.get(PLAN), restored.get(COUNT), len(restored.get_knowledge())) == ("second", 2, 1)
+
+
+@pytest.mark.parametrize(
+    "large",
+    [
+        lambda data: Message("user", [{"type": "image_url", "image_url": {"url": f"data:image/png;base64,{data}"}}]),
+        lambda data: Message("assistant", tool_calls=[ToolCall("c1", "write", data)]),
+        lambda data: Message("user", "hi", metadata={"raw": data}),
+    ],
+    ids=["image", "arguments", "metadata"],
+)
+def test_the_cache_counts_all_that_a_message_holds(sqlite_url, large):
+    with Store(sqlite_url, cache_bytes=1_000_000) as writer, Store(sqlite_url, cache_bytes=1_000_000) as reader:
+        for store in (writer, reader):
+            held = []
+            for chat in map(str, range(20)):
+                if store is writer:
+                    with store.turn(chat) as ctx:
+                        ctx.add_messages([large("A" * 200_000), *[Message("user", "so that it is packed")] * 16])
+                    del ctx
+                held.append(weakref.ref(store.load(chat)._state.cache))
+            gc.collect()
+            assert 1 <= len([cache for cache in held if cache()]) <= 5
+
+
+def test_roles_have_keys_of_their_own_and_an_old_key_opens_only_one():
+    with Store("postgresql://ana@127.0.0.1/chats") as hers:
+        saved_by_release = "postgresql://127.0.0.1:5432/chats"
+        assert Store.find(saved_by_release) is hers
+        with Store("postgresql://127.0.0.1/chats?user=bob") as his:
+            assert (Store.find(hers.key), Store.find(his.key)) == (hers, his)
+            with pytest.raises(StoreError, match="several roles"):
+                Store.find(saved_by_release)
+
+
+def test_a_tenant_does_not_share_tables_further_along_its_search_path(postgres_url):
+    def path_of(url):
+        return make_url(url).query["application_name"]
+
+    def with_path(*schemas):
+        return make_url(postgres_url).update_query_dict({"options": f"-csearch_path={','.join(schemas)}"})
+
+    with Store(postgres_url) as shared, empty_database("postgres") as tenant_url:
+        say(shared, "a", "not the tenant's")
+        with Store(with_path(path_of(tenant_url), path_of(postgres_url))) as tenant:
+            say(tenant, "b", "one")
+            assert (tenant.chats(), shared.chats()) == (["b"], ["a"])
+        with Store(with_path("misspelt", path_of(postgres_url))) as tenant, pytest.raises(StoreError, match="misspelt"):
+            tenant.chats()

@@ -90,7 +90,7 @@ def test_an_open_turn_holds_no_connection(url):
 
 def test_a_full_disk_stores_nothing_of_the_turn(sqlite_url):
     with engine_for(sqlite_url) as engine, Store(engine) as store:
-        event.listen(engine, "connect", lambda connection, _: connection.execute("PRAGMA max_page_count = 20"))
+        event.listen(engine, "connect", lambda connection, _: connection.execute("PRAGMA max_page_count = 40"))
         say(store, "a", "one")
         with pytest.raises(StoreError, match="disk is full"):
             say(store, "a", "small", "large" * 100_000)
@@ -161,3 +161,24 @@ def test_a_commit_in_doubt_says_so_and_is_safe_to_repeat(postgres_url):
         relay.down, relay.on_commit = False, None
         turn.commit()
     assert stored(postgres_url) == ["one", "two"]
+
+
+@pytest.mark.parametrize("erases", [False, True])
+async def test_cancelling_twice_during_sqlites_commit_or_its_checkpoint(sqlite_url, erases):
+    committing, release = threading.Event(), threading.Event()
+    with Store(sqlite_url) as store:
+        turn = pending(store)
+        ctx = turn._open.context
+        ctx.add_message("user", "long enough for a checkpoint " * 10_000)
+        if erases:
+            ctx.remove_message(ctx.all_messages()[0].id)
+        event.listen(store._backend._database._engine, "commit", lambda _: (committing.set(), release.wait(10)))
+        commit = asyncio.create_task(turn.acommit())
+        await asyncio.to_thread(committing.wait, 10)
+        for _ in range(2):
+            commit.cancel()
+            await asyncio.sleep(0.01)
+        release.set()
+        with pytest.raises(asyncio.CancelledError):
+            await commit
+        assert (turn.committed, len(stored(sqlite_url))) == (True, 2 if erases else 3)

@@ -8,6 +8,7 @@ from typing import Any
 
 from langchain_mosaic.agent.ledger import Ledger
 from mosaic import Message, Store
+from mosaic.store.backend import key_of_any_role
 
 _ERASED = -1  # in the place of a checksum, none of which is negative
 
@@ -19,7 +20,7 @@ class Receipts:
     """
 
     def __init__(self, ledger: Ledger, store: Store) -> None:
-        self._store_checksum = zlib.crc32(store.key.encode())
+        self._store_checksum = zlib.crc32(key_of_any_role(store.key).encode())  # as release 0.2.0 wrote it
         store_checksum, text = ledger.record.get("kept") or (None, "")
         self._by_id: dict[str | None, list[int]] = json.loads(text) if store_checksum == self._store_checksum else {}
 

@@ -154,11 +154,12 @@ class MosaicMemory(BaseMemory):
             return None
         return prompt.report if prompt else None
 
-    def turn(self, *, again: bool = False) -> Turn:
+    def turn(self, *, again: bool | str = False) -> Turn:
         """Make one atomic turn. What an engine or agent puts into the memory meanwhile is part of it.
 
         Args:
-            again: Whether it takes the place of the last turn.
+            again: True to take the place of the last turn, or a message's id to take the place of that message's turn
+                and all later ones.
 
         Returns:
             The turn, for `with` or `async with`, which gives its context.

@@ -70,6 +70,7 @@ class Transcript:
         self.new_days = array("I")  # the openings that have a note on the change of day, which the totals include
         self.thinking: dict[int, Callable[[], Message]] = {}
         self.ids = CallIds()
+        self._earlier_extent: object = None  # of the history whose call ids a loop's were made to avoid
         self.joiner = Joiner()
         self.index: Index | None = None
         self.earlier: EarlierLines | None = None
@@ -134,6 +135,14 @@ class Transcript:
         for position, message in new:
             self.seen_at.append(position)
             self.seen.append(message)
+
+    def come_after(self, history: Transcript) -> None:
+        """Keep this loop's call ids apart from a history's, and start afresh if a lens has moved that history."""
+        extent = (history.ids, tuple(history.seen_at[:1]), tuple(history.seen_at[-1:]))
+        if extent != self._earlier_extent:
+            self._rewind(0)
+        self._earlier_extent = extent
+        self.ids.earlier = (history.ids,)
 
     def _common_prefix(self, history: History, positions: Sequence[int]) -> int:
         """How many of the messages seen so far are also the first messages at these positions."""
@@ -389,7 +398,7 @@ def loop_for(
     create = partial(Transcript, history.meter, history.zone, is_open=True)
     is_reusable = bool(positions) and not after
     loop = state.cache.shared((loop_for, history.meter, history.zone, lens.key), create) if is_reusable else create()
-    loop.ids.earlier = (history.ids,)
+    loop.come_after(history)
     loop.follow(state.messages, positions, lens)
     loop.extend(list(enumerate(after, state.messages.end + 1)), EVERYTHING.messages)
     return loop

@@ -6,18 +6,16 @@ from collections.abc import Callable
 from datetime import UTC, date, datetime
 from functools import cache
 
-import numpy as np
-from numpy.typing import NDArray
-
 from mosaic import tuning
+from mosaic.chat.extents import ChatExtent
 from mosaic.compiler import wording
-from mosaic.compiler.history.quotes import Quote, label_cost, section_cost
+from mosaic.compiler.history.quotes import Quote, section_cost
 from mosaic.compiler.history.recall import search_for
 from mosaic.compiler.history.recalled_quotes import RecalledQuotes, quote_best
 from mosaic.compiler.inputs import Inputs
 from mosaic.compiler.wire.repair import Entry
 from mosaic.cutting.sentences import sentences
-from mosaic.search.library import Library
+from mosaic.search.library_view import LibraryView
 from mosaic.search.terms import terms
 from mosaic.values.times import in_zone
 
@@ -27,12 +25,13 @@ _FILTERED_LIFT = 4  # times as many matches are ranked where a lens's filter may
 class OtherChatQuotes(RecalledQuotes):
     """Quotes of several chats. Each chat's come under its label, and with its opening, which says what it was about."""
 
-    def __init__(self, inputs: Inputs, library: Library, room: int, tags: tuple[str, str]) -> None:
+    def __init__(self, inputs: Inputs, library: LibraryView, room: int, tags: tuple[str, str]) -> None:
         super().__init__(inputs.transcript, room, tags)
         self._library = library
+        self._count = inputs.count  # a title is a user's text, so no cache of the whole process may keep it
         self._lens = inputs.lens.messages
         self._forgotten = inputs.forgotten
-        self._label_cost = label_cost(self.meter, wording.chat_label(10, date.max))
+        self._titles: dict[str, str | None] = {}
         self._labelled: set[tuple[str, date | None]] = set()
         self._openings: dict[str, Quote | None] = {}
         self.entry_at: Callable[[int], Entry | None] = cache(self._entry_at)
@@ -40,10 +39,12 @@ class OtherChatQuotes(RecalledQuotes):
         """The id of each quoted document's chat."""
 
     def offer(self, quote: Quote) -> bool:
-        chat = self._library.chat_of(quote.entry)
+        extent = self._library.chat_of(quote.entry)
+        chat = extent.chat
+        self._titles[chat] = extent.title
         if chat in self._openings:
             return self._take(chat, quote, None)
-        if self._take(chat, quote, self._opening(chat)):
+        if self._take(chat, quote, self._opening(extent)):
             return True
         return not self.quotes and self._take(chat, quote, None)  # the best match is worth more than its context
 
@@ -59,13 +60,15 @@ class OtherChatQuotes(RecalledQuotes):
         lines: list[str] = []
         labels: list[str] = []
         for quote in quotes:
-            number = numbers.setdefault(self.chats[quote.entry], len(numbers) + 1)
-            label = wording.chat_label(number, quote.day)
+            chat = self.chats[quote.entry]
+            number = numbers.setdefault(chat, len(numbers) + 1)
+            label = wording.chat_label(number, quote.day, self._titles[chat])
             if labels[-1:] != [label]:
                 labels.append(label)
                 lines.append(label)
             lines.append(quote.line)
-        return wording.section(tags, lines), section_cost(self.meter, [*tags, *labels], quotes)
+        cost = section_cost(self.meter, tags, quotes) + sum(map(self._count, labels))
+        return wording.section(tags, lines), cost
 
     def _take(self, chat: str, quote: Quote, new_opening: Quote | None) -> bool:
         """Add a quote, with its chat's opening if that is new, provided that both fit."""
@@ -76,7 +79,7 @@ class OtherChatQuotes(RecalledQuotes):
             cost -= opening.cost
             opening = None
         labels = {(chat, each.day) for each in added} - self._labelled
-        cost += len(labels) * self._label_cost
+        cost += len(labels) * self._count(wording.chat_label(10, date.max, self._titles[chat]))
         if cost > self.free:
             return False
         self.quotes.append(quote)
@@ -86,7 +89,7 @@ class OtherChatQuotes(RecalledQuotes):
         self.cost += cost
         return True
 
-    def _opening(self, chat: str) -> Quote | None:
+    def _opening(self, chat: ChatExtent) -> Quote | None:
         """The first of the user's messages that is more than a greeting: whole if it is short, or else its start."""
         for document in self._library.first_documents(chat, tuning.OPENING_MESSAGES):
             entry = self.entry_at(document)
@@ -107,20 +110,18 @@ class OtherChatQuotes(RecalledQuotes):
 
 def recall_other_chats(inputs: Inputs, room: int, tags: tuple[str, str]) -> OtherChatQuotes | None:
     """What the user's other chats say about the question, within `room` tokens; `None` if nothing."""
-    with inputs.state.other_chats() as (library, hidden):
-        quotes = _chosen(inputs, library, hidden, room, tags)
+    with inputs.state.other_chats.opened() as library:
+        quotes = _chosen(inputs, library, room, tags)
     return quotes if quotes and quotes.quotes else None
 
 
-def _chosen(
-    inputs: Inputs, library: Library, hidden: NDArray[np.bool_], room: int, tags: tuple[str, str]
-) -> OtherChatQuotes | None:
+def _chosen(inputs: Inputs, library: LibraryView, room: int, tags: tuple[str, str]) -> OtherChatQuotes | None:
     index = library.index
     search = search_for(inputs, index)
     room = min(room, max(int(tuning.RECALL_TOKENS * search.need), tuning.LEAST_RECALL_ROOM))
     if not search.need or not len(index) or room < tuning.SHORTEST_QUOTE:
         return None
-    scores = search.scores(None, hidden=hidden)
+    scores = search.scores(None)
     if scores is None:
         return None
     scores[scores <= scores.max() * tuning.WEAK_NEED_SHARE_OF_BEST * (1 - search.need)] = 0
@@ -128,7 +129,7 @@ def _chosen(
     if inputs.lens.messages.filter:
         count *= _FILTERED_LIFT
     ranked = search.best_first(scores, count)
-    search.updates.insert(ranked, scores, room, lambda number: not hidden[number])
+    search.updates.insert(ranked, scores, room, lambda _: True)
     quotes = OtherChatQuotes(inputs, library, room, tags)
     quote_best(quotes, ranked, index, search, quotes.entry_at)
     return quotes

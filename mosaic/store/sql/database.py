@@ -8,7 +8,7 @@ import threading
 import time
 import weakref
 from abc import ABC, abstractmethod
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from concurrent.futures import CancelledError, Executor, ThreadPoolExecutor
 from contextlib import AbstractContextManager, suppress
 from contextvars import ContextVar, copy_context
@@ -41,6 +41,7 @@ class _Cancellation:
         self.lock = threading.Lock()
         self.cancelled = False
         self.committing = False
+        self.committed = False
 
 
 _cancellation: ContextVar[_Cancellation | None] = ContextVar("mosaic_cancellation", default=None)
@@ -58,18 +59,26 @@ async def run_in_thread(executor: Executor, work: Callable[[], T]) -> T:
         with cancellation.lock:
             cancellation.cancelled = True
         if cancellation.committing:  # too late to stop, so wait until the outcome is known
-            with suppress(Exception):
-                await asyncio.wrap_future(future)
+            while not future.done():
+                with suppress(Exception, asyncio.CancelledError):
+                    await asyncio.wrap_future(future)
         raise
 
 
 def stop_if_cancelled(*, committing: bool = False) -> None:
     """Raise if the async caller was cancelled. Call it before each attempt, and at the last chance to roll back."""
+    cancellation = _cancellation.get()
+    if cancellation is None or cancellation.committed:  # what follows a commit, such as wiping the file, must finish
+        return
+    with cancellation.lock:
+        if cancellation.cancelled:
+            raise CancelledError
+        cancellation.committing = committing
+
+
+def _note_committed() -> None:
     if cancellation := _cancellation.get():
-        with cancellation.lock:
-            if cancellation.cancelled:
-                raise CancelledError
-            cancellation.committing = committing
+        cancellation.committed = True
 
 
 class Database(Runner, Guarded, ABC):
@@ -85,6 +94,8 @@ class Database(Runner, Guarded, ABC):
 
     remedy: str
     """What an error advises when the database cannot be used."""
+    has_one_writer = True
+    """Whether any write keeps all others out, so that no further lock is needed."""
 
     def __init__(self, engine: Engine, key: str, timeout: float, *, owned: bool, secrets: list[str]) -> None:
         super().__init__()
@@ -115,11 +126,14 @@ class Database(Runner, Guarded, ABC):
         """Take a further lock in a write: a user's, and always after a chat's."""
 
     def scrub(self) -> None:
-        """Get deleted text out of the database's log, where that can be done."""
+        """Get deleted text out of the database's files, where that can be done."""
 
     async def run(self, work: Callable[[], T]) -> T:
         self._check_open()
         return await run_in_thread(self._executor, work)
+
+    async def run_slow(self, work: Callable[[], T]) -> T:
+        return await self.run(work)
 
     def close(self) -> None:
         self._closed = True
@@ -158,14 +172,18 @@ class Database(Runner, Guarded, ABC):
 
     def _retrying(self, lock: bytes | None, work: Work[T]) -> T:
         """Run a transaction, again and again while the database is busy or unreachable, up to the timeout."""
+        commits_sent: list[Connection] = []
+        return self._persisting(lambda: self._attempt(lock, work, commits_sent), commits_sent)
+
+    def _persisting(self, attempt: Callable[[], T], commits_sent: Sequence[Connection] = ()) -> T:
+        """Call `attempt` until it succeeds or the time is up. `commits_sent` grows whenever it sends a COMMIT."""
         start = time.monotonic()
         pause = _FIRST_PAUSE
-        commits_sent: list[Connection] = []
         while True:
             self._check_open()
             stop_if_cancelled()
             try:
-                return self._attempt(lock, work, commits_sent)
+                return attempt()
             except exc.SQLAlchemyError as error:
                 cause = getattr(error, "orig", None) or error
                 busy = isinstance(error, exc.TimeoutError) or self._is_busy(cause)
@@ -192,10 +210,13 @@ class Database(Runner, Guarded, ABC):
             self._reached = True
             self._begin(connection, lock)
             result = work(connection)
-            if lock and not lock.startswith(HOUSEKEEPING):
+            is_users_write = lock is not None and not lock.startswith(HOUSEKEEPING)
+            if is_users_write:
                 stop_if_cancelled(committing=True)
                 commits_sent.append(connection)
             connection.commit()
+            if is_users_write:
+                _note_committed()
             return result
 
     def _explain(self, cause: BaseException, *, busy: bool, in_doubt: bool) -> StoreError:

@@ -10,6 +10,7 @@ from typing import Any
 from sqlalchemy import URL, Connection, Engine, create_engine, exc, text
 
 from mosaic.errors import StoreError
+from mosaic.store.backend import ROLE_MARK
 from mosaic.store.sql import tables
 from mosaic.store.sql.database import THREADS, Database
 
@@ -32,6 +33,8 @@ class Postgres(Database):
     """A PostgreSQL database. Writers of one chat or user take turns by an advisory lock."""
 
     remedy = "Check the URL, and that the server is running, accepts this user's writes and has room on its disk."
+
+    has_one_writer = False
 
     def __init__(self, url: URL, engine: Engine | None, timeout: float) -> None:
         seconds = min(timeout, _LONGEST_WAIT_SECONDS)
@@ -94,7 +97,7 @@ def _state_of(error: BaseException | None) -> str:
 
 
 def _key_of(engine: Engine) -> str:
-    """A name for the engine's database and schema that has no credentials."""
+    """A name for the engine's database, schema and role that has no credentials."""
     url = engine.url
     query = url.normalized_query
     host = ",".join(query.get("host", ())) or url.host or ""
@@ -106,7 +109,9 @@ def _key_of(engine: Engine) -> str:
     choices = [query.get("options"), query.get("service"), schemas.get(None)]
     if any(choices):
         key += f"#{tables.digest(json.dumps(choices)).hex()[:12]}"
-    return key
+    # So may the role, by its own search path or by row security.
+    role = ",".join(query.get("user", ())) or url.username or os.environ.get("PGUSER", "")
+    return f"{key}{ROLE_MARK}{tables.digest(role).hex()[:12]}"
 
 
 def _secrets_in(url: URL) -> list[str]:

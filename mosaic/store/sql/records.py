@@ -2,11 +2,14 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterable, Iterator
+import json
+import logging
+from collections.abc import Iterable, Iterator, Sequence
 from contextlib import contextmanager
 from typing import Any
 
 from mosaic.chat import snapshot
+from mosaic.chat.extents import Cut
 from mosaic.chat.history import History, Log
 from mosaic.chat.packs import corrupt, dumped, loaded
 from mosaic.chat.records import CommitRecord, PartRecord, check
@@ -15,14 +18,31 @@ from mosaic.store.sql.tables import digest
 from mosaic.values.messages import Message
 from mosaic.values.slots import SlotEntry
 
+_logger = logging.getLogger("mosaic.store")
+
+
+def subject_of(chat_id: str) -> str:
+    """How an error names a chat."""
+    return f"Chat {chat_id!r}"
+
 
 @contextmanager
-def decoding() -> Iterator[None]:
-    """Turn the errors of reading a corrupt record into `StoreError`."""
+def decoding(chat_id: str) -> Iterator[None]:
+    """Turn the errors of reading a corrupt record of a chat into a `StoreError` that names the chat."""
     try:
         yield
     except snapshot.FAULTS as error:
-        raise corrupt(error) from error
+        raise corrupt(subject_of(chat_id), error) from error
+
+
+def dump_cuts(cuts: Sequence[Cut]) -> str:
+    return json.dumps(cuts, separators=(",", ":"))
+
+
+def load_cuts(record: str | None) -> Sequence[Cut]:
+    if record is None:
+        return ()
+    return [Cut(*cut) for cut in json.loads(record)]
 
 
 def dump_commit(new: ChatState, messages_from: int, vectors_from: int) -> bytes:
@@ -46,10 +66,19 @@ def dump_slot(name: str, entry: SlotEntry, place: int = 0) -> bytes:
 
 
 def load_slots(records: Iterable[bytes]) -> dict[str, SlotEntry]:
-    """A user's slots, sorted by name so that every process states them in the same order."""
-    with decoding():
-        parts = sorted(_checked(PartRecord, records), key=lambda part: part["slot"])
-        return {part["slot"]: snapshot.load_entry(part["entry"]) for part in parts}
+    """A user's slots, sorted by name so that every process states them in the same order.
+
+    A corrupt one is left out, with a warning, since it would otherwise fail every chat of the user.
+    """
+    slots = {}
+    for record in records:
+        try:
+            (part,) = _checked(PartRecord, [record])
+            slots[part["slot"]] = snapshot.load_entry(part["entry"])
+        except snapshot.FAULTS as error:
+            cause = snapshot.cause_of(error)
+            _logger.warning("A user's slot is corrupt in mosaic_user_slots, and is unset until it is set: %s", cause)
+    return dict(sorted(slots.items()))
 
 
 def dump_parts(old: ChatState, new: ChatState) -> Iterator[tuple[bytes, bytes]]:

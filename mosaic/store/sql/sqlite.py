@@ -14,7 +14,7 @@ from collections.abc import Callable, Iterator
 from contextlib import contextmanager, suppress
 from typing import Any, TypeVar
 
-from sqlalchemy import URL, Connection, Engine, SingletonThreadPool, StaticPool, create_engine, event
+from sqlalchemy import URL, Connection, Engine, SingletonThreadPool, StaticPool, create_engine, event, exc
 
 from mosaic.errors import StoreError
 from mosaic.store.sql.database import HOUSEKEEPING, Database, Work
@@ -61,17 +61,39 @@ class Sqlite(Database):
         return result
 
     def scrub(self) -> None:
-        """Get deleted text out of the log: copy the log into the file, then start it afresh and cut off the rest."""
+        """Get deleted text out of the file and its log.
+
+        `secure_delete` wipes a row where it is. But SQLite moves rows between pages, and may leave a stale copy in a
+        page's unused space, which only writing the file afresh removes.
+        """
+        if self._in_memory:
+            return
+        try:
+            self._persisting(self._vacuum)
+            self._empty_log()
+        except StoreError as error:
+            cause = str(error).replace(" Nothing was changed.", "")
+            raise StoreError(
+                f"The change is stored, but the file may still have the erased text. {cause} "
+                "Then call delete with any unused id."
+            ) from None
+
+    def _vacuum(self) -> None:
+        with self._connect() as connection:
+            try:
+                connection.connection.cursor().execute("VACUUM")  # on the driver, where no engine begins a transaction
+            except sqlite3.Error as error:
+                raise exc.DBAPIError("VACUUM", None, error) from None
+
+    def _empty_log(self) -> None:
+        """Copy the log into the file, then start it afresh and cut off the rest."""
         deadline = time.monotonic() + self._timeout
         while self._log_size():
             self._retrying(_CHECKPOINT, self._checkpoint)
             if self._restart_log():
                 return
             if time.monotonic() > deadline:
-                raise StoreError(
-                    f"The change is stored, but a reader of {self.key} keeps the old text in its log. "
-                    "End that reader, and call delete with any id."
-                )
+                raise StoreError(f"A reader of {self.key} keeps the old text in its log. End that reader.")
             time.sleep(_SCRUB_PAUSE)
 
     def _log_size(self) -> int:

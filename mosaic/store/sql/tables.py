@@ -59,19 +59,23 @@ chats = Table(
     # The user's exact id: empty if the chat is nobody's, and null while a turn may still name a user.
     Column("user_name", LargeBinary),
     Column("user_digest", LargeBinary),
-    # A random number, which changes whenever earlier messages do.
-    Column("generation", BigInteger, nullable=False, server_default="0"),
+    # The chat's number among its user's chats, from 1, or 0 if it has no user. Format 2 had `generation` here.
+    Column("ordinal", BigInteger, nullable=False, server_default="0"),
     # The position after the last message. Unlike `messages`, it counts those that retention has dropped.
     Column("message_end", BigInteger, nullable=False, server_default="0"),
     # The last revision that has no row in `commits`, and how many messages and vectors are in `packs`.
     Column("packed_revision", BigInteger, nullable=False, server_default="0"),
     Column("packed_messages", BigInteger, nullable=False, server_default="0"),
     Column("packed_vectors", BigInteger, nullable=False, server_default="0"),
+    # Format 3 adds the rest: where commits have replaced messages, as JSON, and roughly the messages' bytes in memory.
+    Column("cuts", Text),
+    Column("memory", BigInteger),
 )
 by_user = Index("mosaic_directory_user", chats.c.user_digest)
 
-# Each chat's exact id. It is kept apart from `chats`, whose row is rewritten on every turn.
+# Each chat's exact id, and its title. They are kept apart from `chats`, whose row is rewritten on every turn.
 names = _table("names", {"chat": _ID}, name=LargeBinary)
+names.append_column(Column("title", LargeBinary))
 
 # What each recent commit appended: messages and embeddings.
 commits = _table("commits", {"chat": BigInteger, "revision": BigInteger}, token=BigInteger, record=LargeBinary)
@@ -91,6 +95,13 @@ versions = _table("versions", {"chat": BigInteger, "number": BigInteger}, record
 
 user_slots = _table("user_slots", {"owner": LargeBinary, "digest": LargeBinary}, record=LargeBinary)
 
+# Each chat that a user has had, with the number of its last change among the user's. A deleted one's `chat` is 0.
+user_chats = _table("user_chats", {"owner": LargeBinary, "ordinal": BigInteger}, chat=BigInteger, change=BigInteger)
+Index("mosaic_user_chats_change", user_chats.c.owner, user_chats.c.change)
+
+# How often each chat and each user has been erased. These rows outlast what they count.
+erasures = _table("erasures", {"subject": LargeBinary}, times=BigInteger)
+
 # A cache of the counts and indexes of a chat or of a user's chats. Any row may be deleted. `seal` is its checksum.
 segments = _table(
     "volumes",
@@ -100,8 +111,9 @@ segments = _table(
     record=LargeBinary,
 )
 
-# The tables with a column `chat`.
+# What deleting a chat empties, by the column `chat`, and what deleting a user empties besides, by `owner`.
 OF_A_CHAT = (names, commits, packs, parts, writes, versions)
+OF_A_USER = (user_slots, user_chats, segments)
 
 # Built once, as building a statement costs more than running it.
 _chat = bindparam("of_chat", type_=BigInteger)
@@ -115,16 +127,13 @@ ADD_CHAT = chats.insert()
 UPDATE_CHAT = chats.update().where(chats.c.id == _chat)
 DELETE_CHAT = chats.delete().where(chats.c.id == _chat)
 IDLE_CHATS = select(names.c.name).select_from(_named).where(chats.c.written_at < bindparam("before"))
-LISTING = select(names.c.name, chats).select_from(_named)
-EXTENTS = (
-    select(names.c.name, chats.c.generation, chats.c.message_end)
-    .select_from(_named)
-    .where(chats.c.user_digest == _owner)
-    .order_by(chats.c.id)
-)
+LISTING = select(names.c.name, names.c.title, chats).select_from(_named)
+FIND_NAMED_CHAT = LISTING.where(chats.c.digest == _digest)
+NAMES_OF_USER = select(names.c.name).select_from(_named).where(chats.c.user_digest == _owner)
 
 ADD_NAME = names.insert()
 ALL_NAMES = select(names.c.name)
+UPDATE_NAME = names.update().where(names.c.chat == _chat)
 
 ADD_COMMIT = commits.insert()
 _later = (commits.c.chat == _chat, commits.c.revision > _revision)
@@ -135,34 +144,75 @@ DELETE_COMMITS = commits.delete().where(commits.c.chat == _chat)
 
 ADD_PACK = packs.insert()
 _of_kind = (packs.c.chat == _chat, packs.c.kind == bindparam("of_kind"))
-PACKS_AFTER = (
-    select(packs.c.first, packs.c.record).where(*_of_kind, packs.c.stop > bindparam("after")).order_by(packs.c.first)
-)
-DELETE_PACKS_AFTER = packs.delete().where(*_of_kind, packs.c.stop > bindparam("after"))
-PACKED_END = select(func.max(packs.c.stop)).where(*_of_kind)
+_after = bindparam("after", type_=BigInteger)
+# The bound on `first` only lets the primary key skip the earlier packs.
+_nearest = select(func.max(packs.c.first)).where(*_of_kind, packs.c.first <= _after).correlate(None).scalar_subquery()
+_packs_after = (*_of_kind, packs.c.first >= func.coalesce(_nearest, 0), packs.c.stop > _after)
+PACKS_AFTER = select(packs.c.first, packs.c.record).where(*_packs_after).order_by(packs.c.first)
+DELETE_PACKS_AFTER = packs.delete().where(*_packs_after)
+PACKED_END = select(packs.c.stop).where(*_of_kind).order_by(packs.c.first.desc()).limit(1)
 
 ADD_PART = parts.insert()
 UPDATE_PART = parts.update().where(parts.c.chat == _chat, parts.c.digest == _digest)
 PARTS_AFTER = select(parts.c.digest, parts.c.record).where(parts.c.chat == _chat, parts.c.revision > _revision)
 
 ADD_WRITE = writes.insert()
-ALL_WRITES = select(writes).where(writes.c.chat == _chat)
-SLOT_HISTORY = (
-    select(writes.c.record)
-    .join(chats, chats.c.id == writes.c.chat)
-    .where(chats.c.digest == _digest, writes.c.slot == bindparam("of_slot"))
-    .order_by(writes.c.revision, writes.c.ordinal)
+_newest_writes = (
+    select(writes.c.revision, writes.c.ordinal, writes.c.record)
+    .order_by(writes.c.revision.desc(), writes.c.ordinal.desc())
+    .limit(bindparam("count", type_=BigInteger))
+)
+NEWEST_WRITES = _newest_writes.where(writes.c.chat == _chat)
+NEWEST_WRITES_TO_SLOT = _newest_writes.where(
+    writes.c.chat == select(chats.c.id).where(chats.c.digest == _digest).scalar_subquery(),
+    writes.c.slot == bindparam("of_slot"),
+)
+_one_write = (writes.c.chat == _chat, writes.c.revision == _revision, writes.c.ordinal == bindparam("at_ordinal"))
+UPDATE_WRITE = writes.update().where(*_one_write)
+DELETE_WRITE = writes.delete().where(*_one_write)
+
+VERSIONS = (
+    select(versions.c.number, versions.c.record).where(versions.c.chat == _chat).order_by(versions.c.number.desc())
+)
+LAST_VERSION = select(func.max(versions.c.number)).where(versions.c.chat == _chat)
+UPDATE_VERSION = versions.update().where(versions.c.chat == _chat, versions.c.number == bindparam("at_number"))
+
+_of_user = user_chats.c.owner == _owner
+_last_change = select(func.max(user_chats.c.change)).where(_of_user).correlate(None).scalar_subquery()
+_next_change = func.coalesce(_last_change, 0) + 1
+LAST_ORDINAL = select(func.max(user_chats.c.ordinal)).where(_of_user)
+ADD_USER_CHAT = user_chats.insert().values(owner=_owner, change=_next_change)
+NOTE_CHANGE = (
+    user_chats.update().where(_of_user, user_chats.c.ordinal == bindparam("at_ordinal")).values(change=_next_change)
+)
+NOTE_DELETION = NOTE_CHANGE.values(chat=0)
+CHANGES_FROM = (
+    select(
+        user_chats.c.change,
+        user_chats.c.ordinal,
+        names.c.name,
+        names.c.title,
+        chats.c.revision,
+        chats.c.message_end,
+        chats.c.cuts,
+    )
+    .outerjoin_from(user_chats, chats, chats.c.id == user_chats.c.chat)
+    .outerjoin(names, names.c.chat == user_chats.c.chat)
+    .where(_of_user, user_chats.c.change >= _after)
 )
 
-VERSIONS = select(versions.c.record).where(versions.c.chat == _chat).order_by(versions.c.number.desc())
-LAST_VERSION = select(func.max(versions.c.number)).where(versions.c.chat == _chat)
+_subjects = [bindparam(name, type_=LargeBinary) for name in ("messages", "chat", "user")]
+ERASURES = select(erasures.c.subject, erasures.c.times).where(erasures.c.subject.in_(_subjects))
+ERASURES_OF = select(erasures.c.times).where(erasures.c.subject == _digest)
 
 USER_SLOTS = select(user_slots.c.record).where(user_slots.c.owner == _owner)
-DELETE_USER_SLOTS = user_slots.delete().where(user_slots.c.owner == _owner)
-DELETE_USER_SLOT = DELETE_USER_SLOTS.where(user_slots.c.digest == _digest)
+DELETE_USER_SLOT = user_slots.delete().where(user_slots.c.owner == _owner, user_slots.c.digest == _digest)
 
 _of_owner = segments.c.owner == _owner
 SEGMENTS = select(segments.c.key, segments.c.first, segments.c.stop, segments.c.record).where(_of_owner)
+_has_ending = segments.c.key.like(bindparam("pattern"))
+SEGMENTS_LIKE = SEGMENTS.where(_has_ending)
+DELETE_SEGMENTS_LIKE = segments.delete().where(_of_owner, _has_ending)
 SEGMENTS_FROM = SEGMENTS.where(segments.c.key == bindparam("of_key"), segments.c.first >= bindparam("start"))
 SEGMENT_HEADERS = (
     select(segments.c.key, segments.c.first, segments.c.stop, segments.c.seal)

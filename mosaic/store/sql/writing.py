@@ -1,21 +1,26 @@
-"""CommitWriter one commit to the tables. The caller holds the chat's lock."""
+"""Writing one commit to the tables. The caller holds the chat's lock, and its user's."""
 
 from __future__ import annotations
 
 import secrets
 import time
+from bisect import bisect_left
+from collections.abc import Iterable
 from typing import Any, NamedTuple
 
 from sqlalchemy import Connection
 
 from mosaic.chat import snapshot
 from mosaic.chat.changes import Restore, Rewind
+from mosaic.chat.extents import Cut, with_cut
 from mosaic.chat.packs import PACK_MESSAGES, dumped, packed
 from mosaic.chat.state import ChatState
-from mosaic.store import past
+from mosaic.store.slot_history import WriteRow, rewound_rows, write_records
 from mosaic.store.sql import reading, records, tables
 from mosaic.store.sql.reading import ChatRow, Revision
+from mosaic.store.versions import version_changes
 from mosaic.turns.checkout import Commit
+from mosaic.values.messages import Message, plain_text
 
 _RECORD_BYTES = 120  # beside a message's text
 
@@ -29,7 +34,6 @@ def add_chat(sql: Connection, chat_id: str) -> ChatRow:
         "chat_id": tables.readable(chat_id),
         "revision": 0,
         "token": 0,
-        "generation": _random_bigint(),
         "created_at": now,
         "written_at": now,
     }
@@ -41,6 +45,16 @@ def add_chat(sql: Connection, chat_id: str) -> ChatRow:
 
 def _random_bigint() -> int:
     return secrets.randbits(63)
+
+
+def _memory_of(messages: Iterable[Message]) -> int:
+    """Roughly the bytes that these messages take in a process. Text takes more, as it is counted and indexed."""
+    memory = 0
+    for message in messages:
+        memory += (len(plain_text(message)) + _RECORD_BYTES) * reading.MEMORY_PER_BYTE
+        if message.blocks or message.tags or message.metadata or message.fields or message.native:
+            memory += len(dumped(snapshot.dump_message(message)))
+    return memory
 
 
 class _Counts(NamedTuple):
@@ -68,19 +82,26 @@ class CommitWriter:
         self._token = _random_bigint()
         self._packed = _Counts(row.packed_messages, row.packed_vectors)
         self._is_repacked = False
-        self._is_rewritten = False
-        self.has_erased = False
-        """Whether the commit has deleted text."""
+        self._cut: Cut | None = None
+        self.ordinal: int = row.ordinal
+        """The chat's number among its user's chats."""
 
     def write(self) -> Revision:
         """Write all of the commit's rows, and give the chat's new revision."""
         new = self._new
+        head = self._head
         written = _Counts(self._stored.state.messages.end, self._stored.state.embeddings.end)
-        if self._head and not new.continues(self._head):
-            self._write_versions(self._head)
-            self._delete_replaced(self._head)
+        staying = written.messages
+        memory = self._stored.message_memory
+        if head and not new.continues(head):
+            staying = 0 if new.messages.first else head.messages.shared_with(new.messages)
+            memory = max(memory - _memory_of(head.messages.since(staying)), 0) if staying else 0
+            self._cut = Cut(self._number, staying)
+            self._write_versions(head)
+        if head and (self._cut or self._stored.has_damaged_vectors):
+            self._delete_replaced(_Counts(staying, self._staying_vectors(head)))
             written = self._packed
-        added_bytes = sum([len(message.content) + _RECORD_BYTES for message in new.messages.since(written.messages)])
+        memory += _memory_of(new.messages.since(staying))
         # Packs have no gaps, so a chat that retention has cut stays in commits.
         if not new.messages.first and new.messages.end - self._packed.messages >= PACK_MESSAGES:
             self._pack()
@@ -90,39 +111,56 @@ class CommitWriter:
         self._sql.execute(tables.ADD_COMMIT, commit_row)
         parts = self._write_parts()
         self._write_slot_history()
-        self._update_chat_row()
-        return self._stored.followed_by(new, self._number, self._token, added_bytes * reading.MEMORY_PER_BYTE, parts)
+        self._note_for_user()
+        self._update_chat_row(memory)
+        return self._stored.followed_by(new, self._number, self._token, memory, parts)
 
     def _write_versions(self, head: ChatState) -> None:
         """Keep what a rewind displaces, and take erased text out of the versions that are stored."""
         sql = self._sql
         chat = self._row.id
 
-        def read_stored() -> list[bytes]:
-            return list(sql.scalars(tables.VERSIONS, {"of_chat": chat}))
+        def read_stored() -> list[tuple[int, bytes]]:
+            return [(number, record) for number, record in sql.execute(tables.VERSIONS, {"of_chat": chat})]
 
-        versions, replaces_all = past.versions_after(head, self._commit, read_stored)
-        if replaces_all:
-            self.has_erased = True
+        changes = version_changes(head, self._commit, read_stored)
+        if changes.deletes_all:
             tables.delete_rows(sql, chat, tables.versions)
-        last = sql.scalar(tables.LAST_VERSION, {"of_chat": chat}) or 0
-        for number, record in enumerate(reversed(versions), last + 1):
-            sql.execute(tables.versions.insert(), {"chat": chat, "number": number, "record": record})
+        if changes.replaced:
+            rows = [{"of_chat": chat, "at_number": number, "record": new} for number, new in changes.replaced.items()]
+            sql.execute(tables.UPDATE_VERSION, rows)
+        if changes.added:
+            last = sql.scalar(tables.LAST_VERSION, {"of_chat": chat}) or 0
+            sql.execute(tables.versions.insert(), {"chat": chat, "number": last + 1, "record": changes.added})
 
-    def _delete_replaced(self, head: ChatState) -> None:
-        """Delete the chat's content, except for the packs and index segments of the first messages that stay."""
+    def _staying_vectors(self, head: ChatState) -> int:
+        """How many of the stored vectors, from the first on, the commit leaves as they are."""
+        if self._stored.has_damaged_vectors:
+            return 0
+        old = head.embeddings
+        new = self._new.embeddings
+        return bisect_left(range(min(len(old), len(new))), True, key=lambda number: old[number] is not new[number])
+
+    def _delete_replaced(self, staying: _Counts) -> None:
+        """Delete the chat's content, except for the packs and index segments of the messages and vectors that stay."""
         sql = self._sql
-        chat = self._row.id
-        staying = 0 if self._new.messages.first else head.messages.shared_with(self._new.messages)
-        tables.delete_rows(sql, chat, tables.commits, tables.parts)
-        for kind, after in ((tables.MESSAGES, staying), (tables.VECTORS, 0), (tables.TOKENS, 0)):
-            sql.execute(tables.DELETE_PACKS_AFTER, {"of_chat": chat, "of_kind": kind, "after": after})
-        sql.execute(tables.DELETE_SEGMENTS_AFTER, {"of_owner": self._row.digest, "after": staying})
-        still_packed = sql.scalar(tables.PACKED_END, {"of_chat": chat, "of_kind": tables.MESSAGES}) or 0
-        memory = self._stored.message_memory * still_packed // max(head.messages.end, 1)
-        self._stored = Revision(ChatState.empty(), message_memory=memory)
-        self._packed = _Counts(still_packed, 0)
-        self._is_rewritten = True
+        tables.delete_rows(sql, self._row.id, tables.commits, tables.parts)
+        sql.execute(tables.DELETE_SEGMENTS_AFTER, {"of_owner": self._row.digest, "after": staying.messages})
+        self._cut_packs(tables.TOKENS, 0)
+        self._packed = _Counts(
+            self._cut_packs(tables.MESSAGES, staying.messages), self._cut_packs(tables.VECTORS, staying.vectors)
+        )
+        self._stored = Revision(ChatState.empty())
+        self._is_repacked = True
+
+    def _cut_packs(self, kind: int, staying: int) -> int:
+        """Delete the packs of one kind that reach past so many items, and give how many items are still packed."""
+        of_kind = {"of_chat": self._row.id, "of_kind": kind}
+        if not staying:
+            self._sql.execute(tables.DELETE_PACKS_AFTER, {**of_kind, "after": -1})  # also any that is damaged
+            return 0
+        self._sql.execute(tables.DELETE_PACKS_AFTER, {**of_kind, "after": staying})
+        return self._sql.scalar(tables.PACKED_END, of_kind) or 0
 
     def _pack(self) -> None:
         """Move what this and all earlier commits have appended into packs, with the earlier commits' tokens."""
@@ -163,25 +201,40 @@ class CommitWriter:
         rows = []
         if self._commit.of_kind(Restore):
             tables.delete_rows(self._sql, chat, tables.writes)
-        elif rewinds := self._commit.of_kind(Rewind):
-            rows = self._rewound_slot_history(rewinds)
-            tables.delete_rows(self._sql, chat, tables.writes)
-        for ordinal, (slot, record) in enumerate(past.write_records(self._head, self._commit)):
+        for rewind in self._commit.of_kind(Rewind):
+            self._rewind_slot_history(rewind)
+        for ordinal, (slot, record) in enumerate(write_records(self._head, self._commit)):
             place = {"chat": chat, "revision": self._number, "ordinal": ordinal}
             rows.append({**place, "slot": tables.digest(slot), "record": record})
         if rows:
             self._sql.execute(tables.ADD_WRITE, rows)
 
-    def _rewound_slot_history(self, rewinds: list[Rewind]) -> list[dict[str, Any]]:
-        """The rows of the chat's slot history, as these rewinds leave them."""
-        rows = [row._asdict() for row in self._sql.execute(tables.ALL_WRITES, {"of_chat": self._row.id})]
-        for rewind in rewinds:
-            for row in rows:
-                row["record"] = past.rewound_record(row["record"], rewind)
-            rows = [row for row in rows if row["record"] is not None]
-        return rows
+    def _rewind_slot_history(self, rewind: Rewind) -> None:
+        sql = self._sql
+        of_chat = {"of_chat": self._row.id}
 
-    def _update_chat_row(self) -> None:
+        def read(count: int) -> list[WriteRow]:
+            return [WriteRow(*row) for row in sql.execute(tables.NEWEST_WRITES, {**of_chat, "count": count})]
+
+        for row, record in list(rewound_rows(read, rewind)):
+            place = {**of_chat, "at_revision": row.revision, "at_ordinal": row.ordinal}
+            if record is None:
+                sql.execute(tables.DELETE_WRITE, place)
+            else:
+                sql.execute(tables.UPDATE_WRITE, {**place, "record": record})
+
+    def _note_for_user(self) -> None:
+        """Make this the latest change among the user's chats."""
+        if not self._new.user:
+            return
+        of_owner = {"of_owner": tables.user_digest(self._new.user)}
+        if self.ordinal:
+            self._sql.execute(tables.NOTE_CHANGE, {**of_owner, "at_ordinal": self.ordinal})
+        else:
+            self.ordinal = (self._sql.scalar(tables.LAST_ORDINAL, of_owner) or 0) + 1
+            self._sql.execute(tables.ADD_USER_CHAT, {**of_owner, "ordinal": self.ordinal, "chat": self._row.id})
+
+    def _update_chat_row(self, memory: int) -> None:
         new = self._new
         values: dict[str, Any] = {
             "of_chat": self._row.id,
@@ -191,16 +244,18 @@ class CommitWriter:
             "messages": len(new.messages),
             "message_end": new.messages.end,
             "turns": new.turn + 1,
+            "memory": memory,
         }
-        if self._is_rewritten:
-            values["generation"] = _random_bigint()
-        if self._is_rewritten or self._is_repacked:
+        if self._cut:
+            values["cuts"] = records.dump_cuts(with_cut(records.load_cuts(self._row.cuts), self._cut))
+        if self._is_repacked:
             values["packed_revision"] = self._row.revision
             values["packed_messages"] = self._packed.messages
             values["packed_vectors"] = self._packed.vectors
         if new.user is not None and self._row.user_name is None:
             values["user_name"] = tables.to_bytes(new.user)
             if new.user:
+                values["ordinal"] = self.ordinal
                 values["user_id"] = tables.readable(new.user)
                 values["user_digest"] = tables.user_digest(new.user)
         self._sql.execute(tables.UPDATE_CHAT, values)

@@ -1,0 +1,155 @@
+"""One turn's access to a stored chat: the rules on users, rewinds and erasures that are the same in every store."""
+
+from __future__ import annotations
+
+from abc import abstractmethod
+from collections.abc import Mapping, Sequence
+from dataclasses import replace
+from functools import partial
+from typing import TYPE_CHECKING, NamedTuple
+
+from mosaic.chat.changes import Change, Join, Restore, WriteSlot
+from mosaic.chat.state import ChatState
+from mosaic.context.manager import ContextManager, context_from
+from mosaic.errors import InputError
+from mosaic.store.erasures import ErasureCounts, ErasureWatch, Freshness, Subjects
+from mosaic.store.other_chats import OtherChats
+from mosaic.turns.checkout import Checkout, Commit
+from mosaic.values.slots import SlotEntry
+
+if TYPE_CHECKING:
+    from mosaic.store.backend import Backend
+
+Slots = Mapping[str, SlotEntry]
+
+
+class StoredChat(NamedTuple):
+    """A chat, if it exists, and the counts of its erasures at the same moment."""
+
+    state: ChatState | None
+    subjects: Subjects
+    erasures: ErasureCounts
+
+
+class StoreCheckout(Checkout):
+    """One turn's access to a stored chat.
+
+    A stored chat holds only its own slots. A turn begins by adding the user's slots, and its commit takes them out.
+    """
+
+    user: str | None = None
+    """The user that the caller named."""
+    before_turn: int | None = None
+    """If set, the turn begins by going back to before this turn. -1 is the chat's last turn."""
+    before_message: str | None = None
+    """If set, the turn begins by going back to before the turn of the message with this id."""
+    watch: ErasureWatch | None = None
+    """The erasure counts of the chat that was read, which `write` checks. A fork's are those of its source."""
+    ignores_content = False
+    """Whether `write` replaces the chat whole, and so need not be able to read it."""
+    _rewind: Sequence[Change] = ()
+
+    def __init__(self, backend: Backend, chat_id: str) -> None:
+        self._backend = backend
+        self.chat_id = chat_id
+        self.chat = (backend.key, chat_id)
+        self.runner = backend.runner
+
+    def read(self) -> ChatState | None:
+        freshness = Freshness()
+        state, subjects, erasures = self._read()
+        self.watch = ErasureWatch(self._backend, subjects, erasures, freshness)
+        if self.before_turn is not None or self.before_message is not None:
+            self._user_of(state)  # before any error that would tell another user what the chat holds
+            self._rewind = [self._rewind_in(state)]
+        return state
+
+    def _rewind_in(self, state: ChatState | None) -> Change:
+        from mosaic.store.slot_history import rewind_to  # on first use, as it needs pydantic
+
+        if state is None:
+            raise InputError(f"There is no chat {self.chat_id!r} to go back in. Check its id.")
+        turn = self.before_turn
+        if turn is None:
+            turn = self._turn_of_message(state)
+        elif turn < 0:
+            turn = state.turn
+        elif turn > state.turn + 1:
+            raise InputError(f"This chat's last turn is {state.turn}, so it cannot go back to before turn {turn}.")
+        with self._backend.decoding(self.chat_id):
+            return rewind_to(turn, state, partial(self._backend.slot_rows, self.chat_id))
+
+    def _turn_of_message(self, state: ChatState) -> int:
+        position = state.messages.position_of(self.before_message or "")
+        turn = None if position is None else state.messages[position].turn
+        if turn is None:
+            raise InputError(
+                f"No turn of chat {self.chat_id!r} has a message with the id {self.before_message!r}. "
+                "Use the `id` of a stored message."
+            )
+        return turn
+
+    @abstractmethod
+    def _read(self) -> StoredChat:
+        """The chat as it is stored."""
+
+    @abstractmethod
+    def _user_slots(self, user: str) -> Slots:
+        """The user's slots as they were read with the chat or, during a write, as they stay until the write ends."""
+
+    def opening(self, state: ChatState | None) -> list[Change]:
+        changes = list(self._rewind)
+        if user := self._user_of(state):
+            changes.append(Join(user, self._user_slots(user), OtherChats(self._backend, user, self.chat_id)))
+        return changes
+
+    def working_copy(self, state: ChatState) -> ContextManager:
+        context = context_from(state)
+        context._store_link = self.watch
+        return context
+
+    def close(self) -> None:
+        if self.watch:
+            self.watch.is_open = False
+
+    def _user_of(self, state: ChatState | None) -> str | None:
+        """The user that the caller named, who must be the chat's, or else the chat's user."""
+        owner = state.user if state else None
+        check_user(self.chat_id, owner, self.user)
+        return self.user or owner
+
+    def _split_commit(self, head: ChatState | None, commit: Commit) -> tuple[Commit, Slots]:
+        """The commit as the chat stores it, and the slots that are to be stored with its user."""
+        state = commit.state
+        user = self._owner_after(head, commit)
+        if not user:
+            if user != state.user:
+                commit = commit._replace(state=state._replace(user=user))
+            return commit, {}
+        written = {change.name for change in commit.of_kind(WriteSlot)}
+        if commit.of_kind(Restore):  # a snapshot only fills gaps, since the user's present values are newer
+            written |= set(state.slots).difference(self._user_slots(user))
+        user_slots = {
+            name: replace(entry, position=0, previous=None, turn=None)  # these mean nothing in another chat
+            for name, entry in state.slots_of("user").items()
+            if name in written
+        }
+        own_state = state._replace(user=user, slots=state.slots_of("chat"), other_chats=None)
+        return commit._replace(state=own_state), user_slots
+
+    def _owner_after(self, head: ChatState | None, commit: Commit) -> str | None:
+        """Whose chat it is after the commit: empty if nobody's, and `None` if a later turn may still name a user."""
+        owner = self._user_of(head)
+        check_user(self.chat_id, owner, commit.state.user)
+        if user := commit.state.user or owner:
+            return user
+        if head is not None:
+            return head.user
+        return None if commit.of_kind(Restore) else ""
+
+
+def check_user(chat_id: str, owner: str | None, user: str | None) -> None:
+    """Raise `InputError` if `user` is named and is not the chat's owner. Users may see it, so it names no owner."""
+    if user and owner is not None and owner != user:
+        whose = "another user" if owner else "no user, since its first turn named none"
+        raise InputError(f"Chat {chat_id!r} belongs to {whose}. Give {user!r} a chat with an id of its own.")

@@ -1,0 +1,138 @@
+"""The one way in which an erasure stops the work that began before it.
+
+A store counts the erasures of each chat and of each user. Work reads the counts together with its chat, and may send or
+store something only while they are still the same. A count is kept under a digest of the id, and holds no text.
+"""
+
+from __future__ import annotations
+
+import hashlib
+import time
+from collections.abc import Mapping
+from typing import TYPE_CHECKING, NamedTuple
+
+from mosaic.chat.changes import ClearMessages, Erase, Restore, erasure_conflict
+from mosaic.chat.state import ChatState
+from mosaic.turns.checkout import Commit
+
+if TYPE_CHECKING:
+    from mosaic.store.backend import Backend
+
+_TRUSTED_SECONDS = 0.02  # far less than a request takes to reach its model, during which nothing can call it back
+_READ_AHEAD_SECONDS = 1
+
+
+class ErasureCounts(NamedTuple):
+    """How often single messages of a chat, the whole chat, and its user have been erased."""
+
+    messages: int = 0
+    chat: int = 0
+    user: int = 0
+
+
+class Subjects(NamedTuple):
+    """The digests under which a chat's `ErasureCounts` are kept."""
+
+    messages: bytes
+    chat: bytes
+    user: bytes
+
+    @classmethod
+    def of(cls, chat_id: str, user: str | None) -> Subjects:
+        return cls(_digest(b"messages", chat_id), chat_subject(chat_id), user_subject(user or ""))
+
+    def counts_in(self, counts: Mapping[bytes, int]) -> ErasureCounts:
+        """The counts of these subjects. One that was never erased has none, which is 0."""
+        return ErasureCounts(counts.get(self.messages, 0), counts.get(self.chat, 0), counts.get(self.user, 0))
+
+    def erased_by(self, head: ChatState | None, commit: Commit) -> bytes | None:
+        """The subject whose count a commit raises, or `None` if the commit erases nothing that is stored."""
+        if head is None or commit.state.continues(head):
+            return None
+        if any(isinstance(change, Restore | ClearMessages) for change in commit.changes):
+            return self.chat
+        return self.messages if commit.of_kind(Erase) else None
+
+
+def chat_subject(chat_id: str) -> bytes:
+    return _digest(b"chat", chat_id)
+
+
+def user_subject(user: str) -> bytes:
+    return _digest(b"user", user)
+
+
+def _digest(kind: bytes, name: str) -> bytes:
+    return hashlib.blake2b(name.encode(errors="surrogatepass"), digest_size=16, person=kind).digest()
+
+
+class Freshness:
+    """Says whether something that was read from a store has to be read again before it goes into a request.
+
+    An erasure by this process makes it stale at once, and one by another process within `_TRUSTED_SECONDS`.
+    """
+
+    _last_erasure = object()  # of any store in this process
+
+    def __init__(self) -> None:
+        self._seen_erasure = Freshness._last_erasure
+        self._read_at = time.monotonic()
+        self._trusted_seconds = _TRUSTED_SECONDS
+
+    @staticmethod
+    def note_erasure() -> None:
+        """Make all that this process has read stale. Call it once an erasure is committed."""
+        Freshness._last_erasure = object()
+
+    def trust_until_compiled(self) -> None:
+        """Allow for the wait between an async caller's read, in a thread, and its `compile` on the event loop."""
+        self._trusted_seconds = _READ_AHEAD_SECONDS
+
+    @property
+    def is_new(self) -> bool:
+        """Whether the read is too recent to repeat, even in a thread."""
+        return self._is_within(_TRUSTED_SECONDS)
+
+    @property
+    def is_trusted(self) -> bool:
+        """Whether a request may be built on the read."""
+        return self._is_within(self._trusted_seconds)
+
+    def _is_within(self, seconds: float) -> bool:
+        return self._seen_erasure is Freshness._last_erasure and time.monotonic() - self._read_at < seconds
+
+
+class ErasureWatch:
+    """The counts that some work began with, and the check that they are still the same. It is a `StoreLink`.
+
+    `freshness` must have been made before the counts were read.
+    """
+
+    def __init__(self, backend: Backend, subjects: Subjects, counts: ErasureCounts, freshness: Freshness) -> None:
+        self.subjects = subjects
+        self.counts = counts
+        self.is_open = True
+        """Whether the work is still going on. Afterwards, its copy of the chat is the caller's own."""
+        self._backend = backend
+        self._freshness = freshness
+
+    def compare(self, now: ErasureCounts) -> None:
+        """Raise `ConflictError` unless the counts are those that the work began with."""
+        if now.user != self.counts.user:
+            raise erasure_conflict("user")
+        if now != self.counts:
+            raise erasure_conflict("chat")
+
+    def check(self) -> None:
+        if self.is_open and not self._freshness.is_trusted:
+            self._read_again()
+
+    async def acheck(self) -> None:
+        if self.is_open and not self._freshness.is_new:
+            await self._backend.runner.run(self._read_again)
+        self._freshness.trust_until_compiled()
+
+    def _read_again(self) -> None:
+        freshness = Freshness()
+        self.compare(self._backend.erasure_counts(self.subjects))
+        self._freshness = freshness
