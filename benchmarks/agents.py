@@ -4,7 +4,7 @@ import json
 import lzma
 import time
 from itertools import count, takewhile
-from statistics import median
+from statistics import mean, median
 from tempfile import TemporaryDirectory
 
 from deepagents.backends import FilesystemBackend
@@ -62,28 +62,55 @@ def deep_agent(messages, limit):
             yield convert_to_openai_messages(sent[-1])
 
 
+def argument_values(messages):
+    """The strings among the arguments of the messages' calls."""
+    for message in messages:
+        for call in message.get("tool_calls") or ():
+            yield from (value for value in json.loads(call["function"]["arguments"]).values() if isinstance(value, str))
+
+
+def has_partial_argument(request, written):
+    """Whether a call shows only part of a value that the model wrote, which it may take for the whole and imitate."""
+    for value in set(argument_values(request)) - written:
+        pieces = [piece for piece in (value[:20], value[-20:], *value.splitlines()) if len(piece) >= 20]
+        if any(piece in whole for piece in pieces for whole in written):
+            return True
+    return False
+
+
+def support_for(call, earlier, shown):
+    """Whether the request has every value that the call took from earlier in the run; or None, if it took none."""
+    needed = [value for value in values_in(call["function"]["arguments"]) if value in earlier]
+    return all(value in shown for value in needed) if needed else None
+
+
 def judge(contender, runs, limit):
-    """Of the calls made over the limit: the share that is supported, faulty and cacheable.
+    """Of the calls made over the limit: the shares that are supported, faulty, cacheable, and show part of an argument.
 
     A run whose task alone is over the limit is left out, since nothing can send it.
     """
-    supported, faulty, cached, sent = [], [], 0, 0
-    for messages in (messages for messages in runs if checker.request_tokens(messages[:2]) < limit):
+    supported, faulty, partial = [], [], []
+    cached = sent = 0
+    for messages in runs:
+        if checker.request_tokens(messages[:2]) >= limit:
+            continue
+        written = set(argument_values(messages))
         before = []
         for size, request in zip(replay.model_calls(messages), contender(messages, limit), strict=True):
+            request = request or []
             if checker.request_tokens(messages[:size]) > limit:
                 question = next(m["content"] for m in reversed(messages[:size]) if m["role"] == "user")
-                faulty.append(not request or bool(checker.faults(request, limit, messages[0]["content"], question)))
-                earlier, shown = text_of(messages[1:size]), text_of(request or [])
+                is_faulty = not request or bool(checker.faults(request, limit, messages[0]["content"], question))
+                faulty.append(is_faulty)
+                partial.append(has_partial_argument(request, written))
+                earlier, shown = text_of(messages[1:size]), text_of(request)
                 for call in messages[size].get("tool_calls") or ():
-                    needed = [value for value in values_in(call["function"]["arguments"]) if value in earlier]
-                    supported += [not faulty[-1] and all(value in shown for value in needed)] if needed else []
-                cached, sent = (
-                    cached + repeated_tokens(before, request or []),
-                    sent + checker.request_tokens(request or []),
-                )
-            before = request or []
-    return sum(supported) / len(supported), sum(faulty) / len(faulty), cached / sent
+                    if (is_supported := support_for(call, earlier, shown)) is not None:
+                        supported.append(is_supported and not is_faulty)
+                cached += repeated_tokens(before, request)
+                sent += checker.request_tokens(request)
+            before = request
+    return mean(supported), mean(faulty), cached / sent, mean(partial)
 
 
 def results_not_returned(runs, limit):
@@ -142,7 +169,7 @@ def main():
         for title, runs, limit in cases
         for name, contender in contenders.items()
     ]
-    print_table(["Runs", "Limit", "", "Supported", "Faulty", "Cacheable"], rows)
+    print_table(["Runs", "Limit", "", "Supported", "Faulty", "Cacheable", "Part of an argument"], rows)
     print(f"Results that cannot be read back whole: {results_not_returned([*support, *coding], 2000)}\n")
     print_table(["Median / mean, ms", "Step 100", "Step 1,000", "Step 5,000"], [["A step", *step_costs()]])
 

@@ -21,7 +21,7 @@ RETRIEVED = 8
 
 
 def as_result(question, chunks, limit):
-    """The request after a search tool has returned the chunks as one text."""
+    """What is sent of a search tool's result that has the chunks as one text."""
     call = {"id": "c1", "type": "function", "function": {"name": "search", "arguments": json.dumps({"q": question})}}
     context = ContextManager()
     context.add_message("user", question)
@@ -31,6 +31,11 @@ def as_result(question, chunks, limit):
     if checker.faults(request, limit, "", question):
         return ""
     return checker.text_of(request[-1])
+
+
+def as_json_result(question, chunks, limit):
+    hits = json.dumps([{"id": f"hit-{number}", "text": chunk} for number, chunk in enumerate(chunks)])
+    return as_result(question, [hits], limit).replace("\\n", "\n").replace('\\"', '"')
 
 
 def without_excerpts(question, chunks, limit):
@@ -80,6 +85,7 @@ def main():
     contenders = {
         "As knowledge": mosaic,
         "As a tool's result": as_result,
+        "As a result in JSON": as_json_result,
         "`excerpts=False`": without_excerpts,
         "Whole chunks": whole_chunks,
     }

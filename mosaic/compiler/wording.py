@@ -58,7 +58,7 @@ RECALL_IN_LOOP = ("<chat_recall>\nSome passages of earlier results.\n", "</chat_
 NEW_MESSAGE = "The new message follows."
 STEPS = ("<chat_steps>\nYour steps from here on, in brief:\n", "</chat_steps>\n")
 STEPS_BEFORE = ("<chat_steps>\nYour earlier steps, in brief:\n", STEPS[1])
-MENTIONS = ("<chat_steps>\nNamed in omitted text:\n", STEPS[1])
+MENTIONS = ("<chat_steps>\nNamed in omitted text (loose values, not whole records):\n", STEPS[1])
 TO_SUMMARIZE = ("<chat_recall>\nEarlier messages of this chat:\n", "</chat_recall>\n")
 
 SUMMARY_REQUEST = (
@@ -83,7 +83,7 @@ _ATTACHMENTS = {
 _FILLERS = (OPENER.content, NO_REPLY.content, NO_RESULT, EMPTY_RESULT)
 _OWN_WORDING = re.compile(
     r"^</chat_(?:state|steps|earlier|recall|knowledge|summary|time|note)>$"
-    r"|\[\.\.\. \d+ characters omitted(?: here|, ref \d)"
+    r"|\[\.\.\. \d+ characters omitted(?: in all|, ref \d)"
     r"|\A\[Result omitted[:.] .*\.\]$|\A\[The user got this reply in full\. |^\[Attachment omitted\.\]\Z",
     re.MULTILINE,
 )
@@ -248,14 +248,14 @@ def superseded_result(refs: tuple[int, int] | None) -> str:
 
 
 def gap(characters: int, identifiers: str = "", ref: int | None = None) -> str:
-    place = " here" if ref is None else f", ref {ref}"
+    place = " in all" if ref is None else f", ref {ref}"
     named = f". They mention {identifiers}" if identifiers else ""
     return f"[... {characters} characters omitted{place}{named} ...]"
 
 
 def without_ref(text: str, ref: int) -> str:
     """A text whose markers were made with this ref, as it would be with none."""
-    text = text.replace(f" characters omitted, ref {ref}", " characters omitted here")
+    text = text.replace(f" characters omitted, ref {ref}", " characters omitted in all")
     for size in ("characters", "an attachment"):
         text = text.replace(f" {size}, ref {ref}.]", f" {size}.]")
     return text

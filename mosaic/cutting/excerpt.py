@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Iterable, Iterator, Sequence
+from itertools import chain, islice
 from typing import NamedTuple
 
 from mosaic import tuning
@@ -10,6 +11,7 @@ from mosaic.cutting.outline import Outline
 
 GAP = "[...]"
 
+_LEADING_CANDIDATES = 200  # among which rivals are looked for
 _SHORTEST_REPEAT = 60  # a shorter sentence may be in two places for a reason
 
 
@@ -56,8 +58,6 @@ class Excerpt:
     def add(self, numbers: Iterable[int], room: int) -> int | None:
         """Choose these parts with all that they need, and give their cost; or `None` if that is above `room`."""
         wanted = [number for number in numbers if not self.repeats(number)]
-        while wanted and self.outline.is_heading(wanted[-1]) and wanted[-1] + 1 < len(self.outline.parts):
-            wanted.append(wanted[-1] + 1)  # a heading says nothing alone
         new: set[int] = set()
         cost = 0 if self.chosen else self._opening_cost
         for number in self.outline.with_needs(wanted, self.chosen):
@@ -122,21 +122,23 @@ class Candidate(NamedTuple):
     """How well it matches the question, from 1 for the best match down to 0 for a part that is no match."""
 
 
-def choose(candidates: Sequence[Candidate], room: int) -> None:
+def choose(candidates: Iterable[Candidate], room: int) -> None:
     """Add the candidates to their excerpts, in order, while they fit in `room`. A match brings its surroundings."""
     # Where several parts answer equally well, as for several products, none may take the room of the others.
-    rivals = [candidate for candidate in candidates if candidate.strength >= tuning.RIVAL_STRENGTH]
+    candidates = iter(candidates)
+    leading = list(islice(candidates, _LEADING_CANDIDATES))
+    rivals = [candidate for candidate in leading if candidate.strength >= tuning.RIVAL_STRENGTH]
     for excerpt, number, _ in rivals[: tuning.MOST_RIVALS]:
         room -= excerpt.add([number], room) or 0
 
     misses = 0
-    for excerpt, number, strength in candidates:
+    for excerpt, number, strength in chain(leading, candidates):
         is_done = number in excerpt.chosen and strength < tuning.RIVAL_STRENGTH
         if is_done or excerpt.repeats(number):
             continue
         choices: Iterable[Sequence[int]] = [[number]]
         if strength:
-            choices = _surroundings(excerpt.outline, number, strength >= tuning.STRONG_MATCH)
+            choices = _surroundings(excerpt.outline, number, strength)
         for parts in choices:
             cost = excerpt.add(parts, room)
             if cost is not None:
@@ -148,14 +150,15 @@ def choose(candidates: Sequence[Candidate], room: int) -> None:
                 return
 
 
-def _surroundings(outline: Outline, number: int, is_strong: bool) -> Iterator[range]:
+def _surroundings(outline: Outline, number: int, strength: float) -> Iterator[range]:
     """Runs of parts around one, the widest first: its paragraph with what follows in its section, and then less."""
+    is_strong = strength >= tuning.STRONG_MATCH
     part = outline.parts[number]
     paragraph = outline.paragraphs[part.paragraph]
     if outline.size(paragraph.parts) <= tuning.LONGEST_PARAGRAPH:
         group = _group(outline, part.paragraph)
         first = outline.paragraphs[group[0]].parts.start
-        for last in reversed(_following(outline, group[-1], is_strong)):
+        for last in reversed(_following(outline, group[-1], strength)):
             yield range(first, outline.paragraphs[last].parts.stop)
         yield paragraph.parts
     elif part.is_prose:
@@ -182,12 +185,13 @@ def _group(outline: Outline, paragraph: int) -> range:
             return range(first, last + 1)
 
 
-def _following(outline: Outline, paragraph: int, is_strong: bool) -> range:
+def _following(outline: Outline, paragraph: int, strength: float) -> range:
     """A paragraph and those that closely follow it under the same heading, where its exceptions usually are."""
     paragraphs = outline.paragraphs
     last = paragraph
     if not outline.has_headings:  # nothing says how far the subject goes on
-        return range(paragraph, min(paragraph + (2 if is_strong else 1), len(paragraphs)))
+        takes_next = strength >= tuning.RIVAL_STRENGTH and last + 1 < len(paragraphs)
+        return range(paragraph, last + 2 if takes_next else last + 1)
     while last + 1 < len(paragraphs) and paragraphs[last + 1].section == paragraphs[paragraph].section:
         following = range(paragraphs[paragraph].parts.stop, paragraphs[last + 1].parts.stop)
         if outline.size(following) > tuning.QUALIFIER_REACH:

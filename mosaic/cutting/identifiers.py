@@ -15,14 +15,14 @@ _LONGEST = 100
 _MOST_FOUND = 400
 _SEARCHED_CHARACTERS = 60_000
 _LABELLED_WORD = re.compile(
-    r"""(?:(?<![\w.-])([A-Za-z_]\w{0,30})["']?(?:=|: |":)["' ]{0,2})?((?:\w|/|\.\w|\./)[\w./@+-]*\w)"""
+    r"""(?:(?<![\w.-])([A-Za-z_]\w{0,30})["']?(?:=|: |":)["' ]{0,2})?((?:https?://|\w|(?<!<)/|\.\w|\./)[\w./@+-]*\w)"""
 )
 _CODE = re.compile(r"[A-Za-z][_-]?\d|\d[A-Za-z]|\w@\w|\w/\w.*[./]\w|\A[A-Z]{6}\Z")
 _NAME = re.compile(r"[A-Za-z][_./][A-Za-z_]|[a-z][A-Z]|\d{4}-\d\d|\A\d{6,}\Z")
 # What looks like one of those, and yet is only a way of writing.
 _ORDINARY = re.compile(
     r"[^\W_]+(?:/[^\W_]+(?<![\dA-Z]))"  # and/or
-    r"|[\d.,-]+(?:[a-z]{1,4}|[AP]M|[KMGT]B)(?:-[a-z]+)*"  # 1990s, 10:30am, 128GB, 21st-century
+    r"|[\d.,-]+(?:(?![a-f]{5})[^\W\dA-Z_]+|[AP]M|[KMGT]B)(?:-[a-z]+)*"  # 1990s, 10:30am, 128GB, 21st-century
     r"|[a-z]+-\d{1,4}s?"  # mid-1990s
     r"|(?:[A-Za-z]{1,2}\.)+[A-Za-z]{1,2}"  # U.S.A
     r"|[A-Za-z]+\.(?:[a-z]*[A-Z][A-Za-z]*|[a-z]{5,})"  # Math.floor, which unlike a file's name has no extension
@@ -99,6 +99,9 @@ def _ranked(words: Iterable[re.Match[str]]) -> Iterator[Identifier]:
         # "QuerySet" is a name in code, and "YouTube" a word of prose. Only what stands around them can tell.
         if word.isalpha() and not word.isupper() and not found.string.startswith(("(", "`"), found.end()):
             continue
+        is_called = found.string.startswith("(", found.end())
+        if is_called and "." in word and word.replace(".", "").isalpha():  # console.log(), and no file of that name
+            continue
         if _CODE.search(word):
             yield Identifier(CODE, label, word)
         elif _NAME.search(word):
@@ -117,18 +120,19 @@ def _distinct(found: Iterable[Identifier]) -> list[Identifier]:
     return list(islice(first.values(), _MOST_FOUND))
 
 
-def _walk(data: Any, label: str) -> Iterator[Identifier]:
+def _walk(data: Any, label: str, parent: str = "") -> Iterator[Identifier]:
+    """`label` is the data's own key, and `parent` the key of the object that has it."""
     if isinstance(data, dict):
         for key, item in data.items():
             is_short_word = len(key) <= _LONGEST and " " not in key
             if is_short_word and not isinstance(item, str) and _CODE.search(key):  # a table of things by their ids
                 yield Identifier(CODE, label, key)
-                yield from _walk(item, label)
+                yield from _walk(item, label, parent)
             else:
-                yield from _walk(item, key[:40].strip() if _PLAIN_KEY.fullmatch(key[:40]) else "")
+                yield from _walk(item, key[:40].strip() if _PLAIN_KEY.fullmatch(key[:40]) else "", label)
     elif isinstance(data, list):
         for item in data:
-            yield from _walk(item, label)
+            yield from _walk(item, label, parent)
     elif data is not None:
         text = str(data)
         longest = _LONGEST // 2 if " " in text else _LONGEST
@@ -136,7 +140,9 @@ def _walk(data: Any, label: str) -> Iterator[Identifier]:
         if " " in text or not is_value:
             yield from in_text(text)
         if is_value:
-            yield Identifier(_rank(label, text, isinstance(data, str)), label, text)
+            rank = _rank(label, text, isinstance(data, str))
+            # A word or a figure does not show what it is: a price or a count, the user's name or a passenger's.
+            yield Identifier(rank, f"{parent}.{label}" if parent and rank >= WORD else label, text)
 
 
 @lru_cache(maxsize=1024)

@@ -30,6 +30,7 @@ _INDENT = re.compile(r"[ \t]*+")
 _LEADS_ON = (":", "：", ",", "，", ";", "；")
 _LONGEST_ROW = 3000  # a table's row stays in one piece up to here
 _DEEPEST_INDENTS = 8
+_FEW_NEEDS = 16  # of a lead-in; only a block of code that must be whole has more
 
 
 @dataclass(slots=True)
@@ -41,6 +42,8 @@ class Part:
     is_prose: bool
     paragraph: int
     needs: tuple[int, ...]
+    opens: bool = False
+    """Whether it is a heading or a lead-in, which says nothing without something that it leads into."""
 
 
 class Paragraph(NamedTuple):
@@ -71,23 +74,37 @@ class Outline:
         part = self.parts[number]
         return self.text[part.start : part.end]
 
-    def is_heading(self, number: int) -> bool:
-        return self.paragraphs[self.parts[number].paragraph].kind == "heading"
-
     def size(self, parts: range) -> int:
         """The characters of a run of parts."""
         return self.parts[parts[-1]].end - self.parts[parts[0]].start
 
     def with_needs(self, numbers: Iterable[int], known: set[int]) -> Iterator[int]:
-        """These parts and all that they need, but for the `known` ones, whose needs are met."""
+        """These parts and all that they need, but for the `known` ones, whose needs are met.
+
+        A heading or a lead-in that would have nothing under it brings the part that follows it.
+        """
         waiting = list(numbers)
         seen: set[int] = set()
-        while waiting:
+        bare: list[int] = []
+        led_into: set[int] = set()  # the parts that a later one needs
+        while waiting or bare:
+            if not waiting:
+                opener = bare.pop()
+                if opener not in led_into and opener + 1 < len(self.parts):
+                    waiting.append(opener + 1)
+                continue
             number = waiting.pop()
-            if number not in seen and number not in known:
-                seen.add(number)
-                waiting += self.parts[number].needs
-                yield number
+            if number in seen or number in known:
+                continue
+            seen.add(number)
+            part = self.parts[number]
+            waiting += part.needs
+            if part.opens:
+                bare.append(number)
+            # A list's closing clause and its lead-in need each other, and still need an item.
+            earlier = (need for need in part.needs if need < number)
+            led_into.update([need for need in earlier if number not in self.parts[need].needs[:_FEW_NEEDS]])
+            yield number
 
     def keep_code_whole(self) -> None:
         """Make each fenced block of code one that is sent whole or not at all."""
@@ -145,6 +162,7 @@ class _Reader:
             self._section += 1
             self._group += 1
         heading = self._add([Span(block.start, block.end, True)], self._heading())[0]
+        self.parts[heading].opens = True
         self.has_headings = True
         self._headings.append((block.level, heading))
         self._start_section()
@@ -156,6 +174,8 @@ class _Reader:
         lead_in = self._lead_in(block)
         if self._previous and not lead_in and not (block.kind == "paragraph" and block.level):
             self._group += 1
+        if self._previous and self._previous.leads_on and self._previous.parts[-1] in lead_in:
+            self.parts[self._previous.parts[-1]].opens = True
         needs = (*self._heading(), *lead_in)
         leads_on = False
         if block.kind == "table":

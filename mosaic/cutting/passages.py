@@ -5,14 +5,19 @@ from __future__ import annotations
 import re
 from collections.abc import Iterator
 from functools import lru_cache
+from itertools import takewhile
 
 from mosaic.cutting.excerpt import GAP, Excerpt
 from mosaic.cutting.outline import Outline
-from mosaic.cutting.sentences import sentences
+from mosaic.cutting.sentences import MARKER, last_mark, sentences
 
-# A paragraph's end that needs no closer look.
-_PLAIN_END = re.compile(r"(?:[a-z]{5}\.|[!?。])\n\n(?=[^\sa-z])")
-_LAST_PLAIN_END = re.compile(rf".*{_PLAIN_END.pattern}", re.DOTALL)
+# Ends that need no closer look: of a paragraph that leads into nothing, of a list's item, and of a sentence.
+_PLAIN_END = re.compile(r"(?<![:,\n])\n\n(?=[A-Z\d#*-])|(?<=[a-z]{5}[.!?])\n(?= {0,8}(?:[-*]|\d\d?\.) )")
+_LAST_PLAIN_ENDS = (
+    re.compile(rf".*(?:{_PLAIN_END.pattern})", re.DOTALL),
+    re.compile(r".*\.(?<= [a-z]{7}\.|[a-z]{8}\.) (?=[A-Z][a-z])", re.DOTALL),
+)
+_ITEM = re.compile(rf"[ \t]*+{MARKER}")
 
 _CONTEXT_REACH = 8000  # characters before a passage that are read for what it needs,
 _EXCEPTION_REACH = 1000  # and after it
@@ -23,7 +28,8 @@ def passages(text: str, size: int) -> Iterator[tuple[int, int]]:
     """The start and end of each passage. One is longer than `size` characters only if a single sentence is."""
     start = 0
     while len(text) - start > size:
-        if plain := _LAST_PLAIN_END.match(text, start + size // 2, start + size):
+        candidates = (pattern.match(text, start + size // 2, start + size) for pattern in _LAST_PLAIN_ENDS)
+        if plain := next(filter(None, candidates), None):
             yield start, plain.end()
             start = plain.end()
             continue
@@ -40,6 +46,44 @@ def passages(text: str, size: int) -> Iterator[tuple[int, int]]:
             yield start, stop
             start = stop
     yield start, len(text)
+
+
+def with_lead_in(reply: str, start: int, end: int) -> str:
+    """A passage of a model's reply, under its heading, and under the lead-in or header of the list or table it is in.
+
+    A reply is Markdown with no wrapped lines, so this need only look at the lines above. Recall quotes many replies for
+    each question, and `with_context` would take several times as long as all the rest of a turn.
+    """
+    passage = reply[start:end].strip("\n")
+    *above, own_line = reply[max(start - _CONTEXT_REACH, 0) : start].split("\n")
+    line = own_line + passage.partition("\n")[0]
+    kept = [] if line.startswith("#") else list(_lines_leading_to(line, above))
+    if not kept:
+        return passage
+    return "\n".join([*reversed(kept), GAP, passage])
+
+
+def _lines_leading_to(line: str, above: list[str]) -> Iterator[str]:
+    """Those of the lines above a line that it stands under, the nearest first."""
+    if line.startswith("|"):
+        rows = list(takewhile(lambda row: row.startswith("|"), reversed(above)))
+        yield from rows[-2:]
+    indent = len(line) - len(line.lstrip())
+    is_in_list = indent > 0 or bool(_ITEM.match(line))
+    for other in reversed(above):
+        if other.startswith("#") or (other.startswith("**") and other.endswith("**")):
+            yield other
+            return
+        other_indent = len(other) - len(other.lstrip())
+        if not is_in_list or not other.strip() or len(other) > _LONGEST_CONTEXT:
+            continue
+        if not other_indent and not _ITEM.match(other):
+            is_in_list = False
+            last_start, last_end = sentences(other)[-1]
+            yield other[last_start:last_end]
+        elif other_indent < indent:
+            indent = other_indent
+            yield other
 
 
 def with_context(text: str, start: int, end: int) -> str:
@@ -61,4 +105,6 @@ def _with_context(text: str, start: int, end: int) -> str:
     inside = [number for number, part in enumerate(outline.parts) if start < part.end and part.start < end]
     if excerpt.add(inside, end - start + _LONGEST_CONTEXT) is None:
         return text[start:end]
-    return excerpt.written().removeprefix(GAP).removesuffix(GAP).strip()
+    written = excerpt.written().removeprefix(GAP).strip()
+    ending = written.removesuffix(GAP).rstrip()
+    return ending if last_mark(ending) in ".!?。" else written  # a list or a table must not seem to end there

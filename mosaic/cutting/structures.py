@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import json
+from collections.abc import Iterator, Sequence
 from contextlib import suppress
 from functools import lru_cache, partial
 from typing import Any, NamedTuple
@@ -11,7 +12,8 @@ from mosaic import tuning
 from mosaic.basics.allocator import fair_shares
 from mosaic.cutting import identifiers
 from mosaic.cutting.identifiers import Identifier
-from mosaic.cutting.relevance import Focus
+from mosaic.cutting.outline import Outline
+from mosaic.cutting.relevance import Focus, Relevance
 from mosaic.cutting.salience import ERROR_WORDS, is_encoded, words_of
 from mosaic.cutting.text import Cutter, GapWording
 
@@ -65,6 +67,7 @@ class JsonCutter:
         self._texts: dict[int, str] = {}
         self._members: dict[int, list[_Member]] = {}
         self._orders: dict[int, list[int]] = {}
+        self._naming_sizes: dict[int, int] = {}
         self._cutters: dict[int, Cutter] = {}
 
     def within(self, size: int, gap: GapWording) -> str:
@@ -91,7 +94,9 @@ class JsonCutter:
         chosen = self._chosen(data, members, size)
         spared = 0  # for naming the identifiers of the members that are left out
         if len(chosen) < len(members):
-            spared = int(size * tuning.OMITTED_ITEMS_SHARE)
+            are_documents = isinstance(data, list) and _are_documents(members)
+            share = tuning.IDENTIFIERS_SHARE if are_documents else tuning.OMITTED_ITEMS_SHARE
+            spared = min(int(size * share), self._naming_size(data))
             chosen = self._chosen(data, members, size - spared)
         left_out = [member for number, member in enumerate(members) if number not in chosen]
         omitted = sum([member.size + member.framing for member in left_out])
@@ -112,6 +117,12 @@ class JsonCutter:
             pairs.append(("...", gap(omitted, identifiers.listed(identifiers.in_data(rest, key), spared))))
         return dict(pairs) if isinstance(data, dict) else [value for _, value in pairs]
 
+    def _naming_size(self, data: Any) -> int:
+        """The characters that it would take to name all the identifiers of a container."""
+        if id(data) not in self._naming_sizes:
+            self._naming_sizes[id(data)] = _MARKER_CHARACTERS + len(identifiers.grouped(identifiers.in_data(data)))
+        return self._naming_sizes[id(data)]
+
     def _members_of(self, data: list[Any] | dict[str, Any], key: str) -> list[_Member]:
         if id(data) not in self._members:
             if isinstance(data, dict):
@@ -123,7 +134,7 @@ class JsonCutter:
 
     def _chosen(self, data: Any, members: list[_Member], size: int) -> set[int]:
         """The members to keep, by number. An object keeps as many keys as it can, and an array a few items whole."""
-        cut_size = _MARKER_CHARACTERS if isinstance(data, dict) else size // 2
+        cut_size = _MARKER_CHARACTERS if isinstance(data, dict) else min(size // 2, tuning.EXCERPTED_ITEM)
         chosen = set()
         for number in self._order(data, members):
             member = members[number]
@@ -135,18 +146,15 @@ class JsonCutter:
         return chosen
 
     def _order(self, data: Any, members: list[_Member]) -> list[int]:
-        """The members with an error or a rare word of the task, and then the others from the first on."""
+        """The numbers of the members: those that bear on the task or have an error, and then the others in order."""
         if id(data) not in self._orders:
-            texts = [self._text(member.value).lower() for member in members]
-            if isinstance(data, dict):
-                texts = [member.key.lower() + text for member, text in zip(members, texts, strict=True)]
-            everything = " ".join(texts)
-            scores = [0.0] * len(members)
-            for word in (*ERROR_WORDS, *words_of(self._focus)):
-                if 0 < everything.count(word) <= tuning.MOST_HITS:
-                    hits = [number for number, text in enumerate(texts) if word in text]
-                    for number in hits:
-                        scores[number] += 1 / len(hits)
+            if self._focus and isinstance(data, list) and _are_documents(members):
+                scores = _best_matches(members, self._focus)
+            else:
+                texts = [self._text(member.value).lower() for member in members]
+                if isinstance(data, dict):
+                    texts = [member.key.lower() + text for member, text in zip(members, texts, strict=True)]
+                scores = _scores(texts, words_of(self._focus))
             self._orders[id(data)] = sorted(range(len(members)), key=scores.__getitem__, reverse=True)
         return self._orders[id(data)]
 
@@ -154,6 +162,41 @@ class JsonCutter:
         if id(data) not in self._texts:
             self._texts[id(data)] = compact(data)
         return self._texts[id(data)]
+
+
+def _are_documents(members: list[_Member]) -> bool:
+    """Whether an array's items are a few long texts, as a search's hits are."""
+    size = sum([member.size for member in members])
+    return len(members) * tuning.EXCERPTED_ITEM // 2 < size <= tuning.EXCERPTED_CHARACTERS
+
+
+def _best_matches(members: list[_Member], focus: Focus) -> list[float]:
+    """For each member, the score of its part that bears most on the question."""
+    relevance = Relevance([Outline("\n\n".join(_strings(member.value))) for member in members], focus, {})
+    scores = [0.0] * len(members)
+    for place, score in zip(relevance.places, relevance.scores, strict=True):
+        scores[place.document] = max(scores[place.document], score)
+    return scores
+
+
+def _strings(data: Any) -> Iterator[str]:
+    if isinstance(data, str):
+        yield data
+    elif isinstance(data, list | dict):
+        for item in data.values() if isinstance(data, dict) else data:
+            yield from _strings(item)
+
+
+def _scores(texts: list[str], task_words: Sequence[str]) -> list[float]:
+    """A text gains for each error or word of the task that few others have."""
+    everything = " ".join(texts)
+    scores = [0.0] * len(texts)
+    for word in (*ERROR_WORDS, *task_words):
+        if 0 < everything.count(word) <= tuning.MOST_HITS:
+            hits = [number for number, text in enumerate(texts) if word in text]
+            for number in hits:
+                scores[number] += 1 / len(hits)
+    return scores
 
 
 def _depth(data: Any) -> int:

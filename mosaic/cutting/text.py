@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Iterable, Iterator, Sequence
-from itertools import groupby, islice, takewhile
+from itertools import groupby, takewhile
 
 from mosaic import tuning
 from mosaic.cutting import identifiers, salience
@@ -98,9 +98,7 @@ class Cutter:
 
     def _excerpt(self, numbers: Iterable[int], size: int) -> Excerpt:
         excerpt = Excerpt(self._outline)
-        # No more parts than characters can fit, which bounds the work on a huge text.
-        best = islice(numbers, max(size, 0) + tuning.SKIPPED_PARTS)
-        choose([Candidate(excerpt, number, self._matches.get(number, 0)) for number in best], size)
+        choose((Candidate(excerpt, number, self._matches.get(number, 0)) for number in numbers), size)
         return excerpt
 
     def _is_one_plain_line(self) -> bool:

@@ -18,7 +18,7 @@ from mosaic import tuning
 from mosaic.chat.lazy import lazy_list
 from mosaic.chat.segments import Dump, joined_array, joined_list
 from mosaic.cutting.passages import passages as sentence_passages
-from mosaic.cutting.passages import with_context
+from mosaic.cutting.passages import with_context, with_lead_in
 from mosaic.search.postings import COUNT_BITS, MOST_COUNTED, LivePostings, StoredPostings
 from mosaic.search.terms import ENGLISH, LANGUAGES, language_of, terms, terms_of_speaker
 from mosaic.values.messages import Message
@@ -114,7 +114,11 @@ class Index:
         """A passage, with what it needs of the rest of its message to keep its sense."""
         text = self.texts[self.document[number]]
         start, stop = self._starts[number], self._stops[number]
-        return text if stop - start == len(text) else with_context(text, start, stop)
+        if stop - start == len(text):
+            return text
+        if self.in_long_reply[number]:
+            return with_lead_in(text, start, stop)
+        return with_context(text, start, stop)
 
     def add(self, text: str, *, speaker: str = "", role: str = "", day: int = 0, after_language: str = "") -> None:
         """Add a message. Its speaker counts among the terms of each passage, and `day` is an ordinal.

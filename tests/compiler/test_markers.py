@@ -81,15 +81,23 @@ def test_stored_counts_serve_requests_with_and_without_refs(tmp_path):
 
 
 def test_only_what_a_call_could_use_is_named():
-    words = "On YouTube in the mid-1990s, at 10am, he/she used Math.floor(x) and an iPhone in the U.S.A. a lot. "
+    words = "On YouTube in the mid-1990s, at 10am, he/she ran Math.floor(x), console.log(y), an iPhone, the U.S.A. "
     data = json.dumps({"~;h:": "~;h:", "padding": prose(0, 300), "order_id": "A7731"})
     told = f"{prose(1, 200)}\n\n{words}The log is in /var/log/export.txt under `QuerySet`.\n\n{prose(2, 200)}"
     turn = [user("Look."), call("a"), result("a", told), call("b"), result("b", data), reply(words)]
-    named = sent(chat(*turn, *small_talk(60)), 900, question="Go on.").partition("Named in omitted text:")[2]
+    named = sent(chat(*turn, *small_talk(60)), 900, question="Go on.").partition("Named in omitted text")[2]
     assert all(value in named for value in ("A7731", "/var/log/export.txt", "QuerySet"))
-    assert not re.search(r"YouTube|1990s|10am|he/she|Math|iPhone|U\.S|~;h", named)
+    assert not re.search(r"YouTube|1990s|10am|he/she|Math|iPhone|console|U\.S|~;h", named)
 
 
 def test_excerpts_takes_only_true_or_false():
     with pytest.raises(InputError, match="excerpts must be True or False"):
         chat(user("Hi")).compile(limit=100, excerpts="no")
+
+
+def test_a_named_word_says_whose_it_is_and_no_figure_is_named_alone():
+    profile = {"bio": prose(0, 300), "passengers": [{"first_name": "Leila"}], "seats": {"economy": 14321}}
+    turn = [user("Find me."), call(), result(content=json.dumps(profile)), reply("Found.")]
+    named = sent(chat(*turn, *small_talk(60)), 900, question="Go on.").partition("Named in omitted text")[2]
+    assert "passengers.first_name: Leila" in named
+    assert "14321" not in named

@@ -189,3 +189,33 @@ def test_parts_and_passages_cover_any_text(document, size):
         assert "".join(variant[start:end] for start, end in passages(variant, size)) == variant
         for start, end in passages(variant, size):
             assert variant[start:end].strip() in with_context(variant, start, end)
+
+
+@pytest.mark.parametrize("way", [as_knowledge, as_result])
+def test_a_lead_in_is_never_sent_with_only_its_closing_clause(way):
+    items = "\n\n".join(LETTERED).removesuffix(";")
+    document = f"{pages(6)}\n\n(1) A trustee may,\n\n{items},\n\nif the chair has agreed.\n\n{pages(6, 9)}"
+    for sent in requests(way, document, "What may a trustee do?"):
+        assert "A trustee may," not in sent or "from the premises" in sent
+
+
+def test_of_a_searchs_hits_in_json_the_one_about_the_question_is_kept():
+    hits = [{"id": n, "text": f"{pages(8, n)} A payout is mentioned. An error is too."} for n in range(8)]
+    hits[5]["text"] += " The payout comes monthly. Each payout is above $100. No payout is made in cash."
+    assert "comes monthly" in text(as_result(json.dumps(hits), "When is my payout?", 700))
+
+
+@pytest.mark.parametrize(
+    ("body", "wanted"),
+    [
+        (f"Here is my advice. Never do these:\n\n{BULLETS}", ["Never do these:"]),
+        (f"Advice:\n\n1. Be kind.\n2. **Never:**\n{textwrap.indent(BULLETS, '   ')}", ["Advice:", "2. **Never:**"]),
+        (f"### Mistakes\n\n{talk(12)} Bring a parrot to meetings.", ["### Mistakes"]),
+        (TABLES["markdown"][:2500].rpartition("\n")[0] + "\n| A parrot to meetings | 1 |", COLUMNS),
+    ],
+)
+def test_a_recalled_part_of_a_reply_goes_with_what_it_stands_under(body, wanted):
+    answer = f"{pages(14)}\n\n{body}\n\n{pages(14, 20)}"
+    context = chat(user("Advise me."), reply(answer), *small_talk(60, 40))
+    sent = text(context.compile(limit=1600, question="What did you say about a parrot?"))
+    assert all(words in sent for words in ["parrot to meetings", *wanted])

@@ -46,11 +46,11 @@ def mentions(
 
     @cache
     def section(count: int) -> tuple[str, int]:
-        by_entry: dict[int, list[Identifier]] = {}
-        for entry, identifier in chosen[:count]:
-            by_entry.setdefault(entry, []).append(identifier)
+        by_origin: dict[tuple[int | None, str], list[Identifier]] = {}
+        for entry, identifier in sorted(chosen[:count], key=lambda mention: mention.entry):
+            by_origin.setdefault(origin(entry), []).append(identifier)
         lines = [
-            wording.mention_line(*origin(entry), identifiers.grouped(by_entry[entry])) for entry in sorted(by_entry)
+            wording.mention_line(ref, name, identifiers.grouped(found)) for (ref, name), found in by_origin.items()
         ]
         text = wording.section(wording.MENTIONS, lines)
         return text, transcript.meter.text(text)
@@ -110,6 +110,7 @@ def _weighed(message: Message) -> list[tuple[Identifier, float]]:
         found = identifiers_in_json(text)
         if found is None:
             found = identifiers.in_text(text)
+        found = [identifier for identifier in found if identifier.rank != identifiers.FIGURE]  # alone, one misleads
         best = sorted(found, key=lambda identifier: identifier.rank)[: tuning.MENTIONS_OF_A_MESSAGE]
         for place, identifier in enumerate(best):
             rarity = tuning.RANK_WEIGHTS[identifier.rank] * (place + 10) ** -tuning.CROWD_EXPONENT

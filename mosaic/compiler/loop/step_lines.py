@@ -18,6 +18,7 @@ from mosaic.values.messages import ToolCall
 from mosaic.values.text import characters_for, one_line
 
 _SHORTEST_VALUE = 24  # characters
+_LONGEST_NAME = 120
 _MOST_VALUES = 8
 
 
@@ -62,4 +63,6 @@ def _in_brief(arguments: str) -> str:
 
 
 def _value_in_brief(value: str, size: int) -> str:
+    if len(value) <= _LONGEST_NAME and len(value.split()) == 1:  # half of a path or an id is of no use
+        size = len(value)
     return opening(value, max(size, _SHORTEST_VALUE)) or ("..." if value.strip() else "")
