@@ -15,6 +15,8 @@ from mosaic.calls.lists.fit import MessageLike, chat_of_plain
 from mosaic.compiler import wording
 from mosaic.compiler.request import Options, Request
 from mosaic.context.manager import ContextManager
+from mosaic.cutting.excerpt import GAP
+from mosaic.cutting.passages import with_context
 from mosaic.errors import InputError
 from mosaic.lenses import LensLike
 from mosaic.values import checks
@@ -156,10 +158,13 @@ class HistoryTools:
         return "".join(lines.values()) or wording.NO_MATCH
 
     def _match(self, ref: int, message: Message, passage: str) -> str:
+        """A search's line on one passage, which is widened to whole sentences with what they need."""
         text = plain_text(message)
-        middle = max(text.find(passage), 0) + len(passage) // 2
+        start = text.find(passage)
+        middle = max(start, 0) + len(passage) // 2
         page = next((number for number, (_, end) in enumerate(self._pages(text), 1) if middle < end), 1)
-        return wording.entry(f"ref {ref}, page {page}, {wording.speaker(message)}", passage.strip())
+        shown = with_context(text, start, start + len(passage)).removesuffix(GAP) if start >= 0 else passage
+        return wording.entry(f"ref {ref}, page {page}, {wording.speaker(message)}", shown.strip())
 
     def _pages(self, text: str) -> list[tuple[int, int]]:
         return list(split(text, max(characters_for(self._page_tokens, text), 2), by_lines=True))

@@ -8,6 +8,7 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
+from mosaic import HistoryTools
 from mosaic.cutting.outline import Outline
 from mosaic.cutting.passages import passages, with_context
 from tests.compiler.chats import accepted, call, chat, reply, result, small_talk, text, user
@@ -219,3 +220,9 @@ def test_a_recalled_part_of_a_reply_goes_with_what_it_stands_under(body, wanted)
     context = chat(user("Advise me."), reply(answer), *small_talk(60, 40))
     sent = text(context.compile(limit=1600, question="What did you say about a parrot?"))
     assert all(words in sent for words in ["parrot to meetings", *wanted])
+
+
+def test_a_search_of_the_history_gives_whole_sentences():
+    document = f"{pages(9)}\n\nPlease know that neither subsidence nor\nflood damage is covered.\n\n{pages(9, 9)}"
+    found = HistoryTools(chat(user("Read."), call(), result(content=document))).search("flood damage")
+    assert found.count("flood damage") == found.count("neither subsidence nor\nflood damage") > 0

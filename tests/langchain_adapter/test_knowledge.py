@@ -192,3 +192,12 @@ def test_components_that_name_the_chains_own_context_see_its_running_turn():
     prompt = MosaicPromptTemplate([("system", "{found} found"), ("human", "{input}")], context=context)
     with_memory(found | prompt | model, context, limit=200, retriever=lambda query: ["5 A"]).invoke({"input": "Fuse?"})
     assert (model.sent[0], "5 A" in model.text) == (("system", "1 found"), True)
+
+
+@pytest.mark.parametrize("excerpts", [True, False])
+def test_excerpts_can_be_turned_off(excerpts):
+    long = "The pump needs a yearly inspection. " * 200
+    chain = with_memory(Model(), ContextManager(), limit=300, retriever=returning(long, "A pump."), excerpts=excerpts)
+    with record_requests() as requests:
+        chain.invoke("Which pump?")
+    assert len(requests[-1].documents) == (2 if excerpts else 1)
