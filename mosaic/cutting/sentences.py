@@ -1,7 +1,8 @@
 """Where a text may be cut: between sentences of prose, and between the lines of anything else.
 
 No language is assumed. A boundary that might be inside a sentence is passed over, so a span may hold two sentences,
-but never half of one.
+but never half of one. The segmenters sentencex, pySBD, ICU and BlingFire each split some wrapped lines, ordinals or
+abbreviations, and none tells prose from a log.
 """
 
 from __future__ import annotations

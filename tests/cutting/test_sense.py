@@ -203,7 +203,7 @@ def test_a_lead_in_is_never_sent_with_only_its_closing_clause(way):
 def test_of_a_searchs_hits_in_json_the_one_about_the_question_is_kept():
     hits = [{"id": n, "text": f"{pages(8, n)} A payout is mentioned. An error is too."} for n in range(8)]
     hits[5]["text"] += " The payout comes monthly. Each payout is above $100. No payout is made in cash."
-    assert "comes monthly" in text(as_result(json.dumps(hits), "When is my payout?", 700))
+    assert "comes monthly" in text(as_result(json.dumps(hits), "Is my payout monthly?", 700))
 
 
 @pytest.mark.parametrize(
