@@ -1,6 +1,6 @@
-"""Reading chats from files: exports, providers' messages, frameworks' saved forms and coding agents' logs.
+"""Reading chats from files: exports, providers' messages, frameworks' saved forms, traces, tables and agents' logs.
 
-`files` gives a file's JSON records, and `formats` picks their reader. A reader turns records into `entries`, and
+`files` gives a file's records, and `formats` picks their reader. A reader turns records into `entries`, and
 `assembly` makes messages and turns of those.
 """
 
@@ -9,29 +9,46 @@ from __future__ import annotations
 import logging
 import os
 from collections import Counter
-from collections.abc import Callable
-from typing import TYPE_CHECKING
+from collections.abc import Callable, Mapping
+from typing import TYPE_CHECKING, Any, Protocol
 
 from mosaic.context.manager import ContextManager
 from mosaic.errors import InputError
 from mosaic.values import checks
 
 if TYPE_CHECKING:
-    from mosaic.loading.entries import Chat
+    from mosaic.loading.entries import Chat, Losses
 
 __all__ = ["load_transcript", "load_transcripts"]
 
 _logger = logging.getLogger("mosaic.loading")
 
 
-def load_transcript(path: str | os.PathLike[str], *, chat: int | None = None) -> ContextManager:
-    """Read one chat from an export, a log or saved messages. The format is told from the content.
+class DataFrame(Protocol):
+    def to_json(self, *arguments: Any, **keywords: Any) -> Any: ...
+
+
+Source = str | os.PathLike[str] | DataFrame
+
+
+def load_transcript(
+    path: Source,
+    *,
+    chat: int | None = None,
+    columns: Mapping[str, str] | None = None,
+    roles: Mapping[Any, str] | None = None,
+) -> ContextManager:
+    """Read one chat from an export, a log, a trace or a table. The format is told from the content.
 
     Whatever cannot be read is named in a warning on the `mosaic.loading` logger.
 
     Args:
-        path: A file of JSON or JSON Lines in UTF-8, or the zip of an export.
+        path: A file of JSON, JSON Lines or CSV in UTF-8, the zip of an export, or a pandas DataFrame.
         chat: Which chat to read, counting from 0. It is needed only if the file holds several.
+        columns: For a table, the names of its columns by what they hold: "role", "content", "chat" and "time". Where a
+            row has a question and its answer, name "user" and "assistant" in place of the first two. Usual names,
+            such as "sender" or "conversation_id", are found without this.
+        roles: For a table, the role of each speaker that is not known, as in `{"Client": "user"}`.
 
     Returns:
         A context with the chat's messages, in which a new turn starts whenever the user speaks again.
@@ -39,16 +56,22 @@ def load_transcript(path: str | os.PathLike[str], *, chat: int | None = None) ->
     Raises:
         InputError: If the file cannot be read or has no messages, or if `chat` does not pick one of its chats.
     """
-    return _load(path, lambda chats: [_chosen(chats, chat)])[0]
+    return _load(path, columns, roles, lambda chats: [_chosen(chats, chat)])[0]
 
 
-def load_transcripts(path: str | os.PathLike[str]) -> list[ContextManager]:
-    """Read every chat from an export, a log or saved messages. The format is told from the content.
+def load_transcripts(
+    path: Source, *, columns: Mapping[str, str] | None = None, roles: Mapping[Any, str] | None = None
+) -> list[ContextManager]:
+    """Read every chat from an export, a log, a trace or a table. The format is told from the content.
 
     Whatever cannot be read is named in a warning on the `mosaic.loading` logger.
 
     Args:
-        path: A file of JSON or JSON Lines in UTF-8, or the zip of an export.
+        path: A file of JSON, JSON Lines or CSV in UTF-8, the zip of an export, or a pandas DataFrame.
+        columns: For a table, the names of its columns by what they hold: "role", "content", "chat" and "time". Where a
+            row has a question and its answer, name "user" and "assistant" in place of the first two. Usual names,
+            such as "sender" or "conversation_id", are found without this.
+        roles: For a table, the role of each speaker that is not known, as in `{"Client": "user"}`.
 
     Returns:
         A context for each chat, in the order in which `load_transcript` numbers them. A chat without messages gives
@@ -57,23 +80,38 @@ def load_transcripts(path: str | os.PathLike[str]) -> list[ContextManager]:
     Raises:
         InputError: If the file cannot be read, or has no messages at all.
     """
-    return _load(path, lambda chats: list(range(len(chats))))
+    return _load(path, columns, roles, lambda chats: list(range(len(chats))))
 
 
-def _load(path: str | os.PathLike[str], pick: Callable[[list[Chat]], list[int]]) -> list[ContextManager]:
+def _load(
+    source: Source,
+    columns: Mapping[str, str] | None,
+    roles: Mapping[Any, str] | None,
+    pick: Callable[[list[Chat]], list[int]],
+) -> list[ContextManager]:
     # The readers are imported on first use, to keep `import mosaic` quick.
     from mosaic.loading.assembly import contexts_of
-    from mosaic.loading.files import records_in
+    from mosaic.loading.files import content_of
     from mosaic.loading.formats import chats_in
+    from mosaic.loading.tables import Table, records_of_frame
 
-    if not isinstance(path, str | os.PathLike):
+    is_path = isinstance(source, str | os.PathLike)
+    if not is_path and not (hasattr(source, "to_json") and hasattr(source, "columns")):
         raise InputError(
-            f"A transcript is loaded from a file's path. Got {checks.brief(path)}; for a list, use add_messages."
+            f"A transcript is loaded from a file's path or a DataFrame. Got {checks.brief(source)}; for a list, use "
+            "add_messages."
         )
-    name = os.fspath(path)[:200]
-    losses: Counter[str] = Counter()
+    name = os.fspath(source)[:200] if isinstance(source, str | os.PathLike) else "the DataFrame"
+    losses: Losses = Counter()
+    table = Table(columns, roles, losses)
     try:
-        chats = chats_in(records_in(path))
+        content = content_of(source, losses) if isinstance(source, str | os.PathLike) else records_of_frame(source)
+        if isinstance(content, str):
+            chats = table.chats_in_csv(content)
+        elif columns or roles or not is_path:
+            chats = table.chats_in_records(content)
+        else:
+            chats = chats_in(content, losses)
         contexts = contexts_of(chats, pick(chats), losses)
     except InputError as error:
         raise InputError(f"Cannot load {name}: {error}") from error

@@ -2,23 +2,21 @@
 
 from __future__ import annotations
 
-from collections import Counter
 from collections.abc import Iterable, Iterator
 from dataclasses import replace
 
 from mosaic.context.manager import ContextManager
 from mosaic.errors import InputError, SnapshotError
 from mosaic.loading.dates import time_of
-from mosaic.loading.entries import Chat, Entry, Loss, Piece, Thought
+from mosaic.loading.entries import Chat, Entry, Loss, Losses, Piece, Thought
 from mosaic.values import checks
 from mosaic.values.messages import Message, ToolCall
 from mosaic.values.openai_format import read_message
 
 _MADE_UP_ID = "call_loaded_"
-_DATES = "dates like"
 
 
-def contexts_of(chats: list[Chat], numbers: list[int], losses: Counter[str]) -> list[ContextManager]:
+def contexts_of(chats: list[Chat], numbers: list[int], losses: Losses) -> list[ContextManager]:
     """A context for each of the numbered chats. What they leave out is added to `losses`."""
     contexts = []
     is_empty = True
@@ -60,7 +58,7 @@ def _add_turns(context: ContextManager, messages: Iterable[Message]) -> None:
 class _Sequence:
     """Entries in the order in which providers take them."""
 
-    def __init__(self, entries: Iterable[Entry | Loss], losses: Counter[str]) -> None:
+    def __init__(self, entries: Iterable[Entry | Loss], losses: Losses) -> None:
         self._losses = losses
         self._steps: list[list[Entry]] = []  # each is a message, and the results and notes that follow it
         self._step_of_call: dict[str, list[Entry]] = {}
@@ -72,6 +70,8 @@ class _Sequence:
                 self._split(entry)
 
     def messages(self) -> Iterator[Message]:
+        for step in self._steps:
+            self._note_missing_results(step)
         for entry in (entry for step in self._steps for entry in step):
             try:
                 yield self._message(entry)
@@ -81,6 +81,16 @@ class _Sequence:
     def _lose(self, loss: Loss) -> None:
         if loss.times:
             self._losses[loss.what] += loss.times
+
+    def _lose_like(self, kind: str, example: str) -> None:
+        """Count a loss of a kind whose warning gives only its first example."""
+        self._lose(Loss(next((what for what in self._losses if what.startswith(kind)), f"{kind} {example}")))
+
+    def _note_missing_results(self, step: list[Entry]) -> None:
+        answered = [entry.sent.get("tool_call_id") for entry in step[1:]]
+        for piece in step[0].pieces:
+            if isinstance(piece, ToolCall) and piece.id not in answered:
+                self._lose_like(f"the missing results of calls to {piece.name[:60]!r},", f"such as {piece.id[:60]!r}")
 
     def _split(self, entry: Entry) -> None:
         """Add an entry, in several parts if there are results among its pieces."""
@@ -145,8 +155,7 @@ class _Sequence:
             content = parts[0]
         time = time_of(entry.time)
         if time is None and entry.time not in (None, ""):
-            example = f"{_DATES} {checks.brief(entry.time)}, which name no certain day, as YYYY-MM-DD would"
-            self._lose(Loss(next((what for what in self._losses if what.startswith(_DATES)), example)))
+            self._lose_like("dates like", f"{checks.brief(entry.time)}, which name no certain day, as YYYY-MM-DD would")
         return read_message({"role": entry.role, "content": content, **entry.sent}).replace(
             tool_calls=calls,
             metadata=entry.metadata | ({"reasoning": "\n\n".join(thoughts)} if thoughts else {}),

@@ -2,13 +2,15 @@
 
 from __future__ import annotations
 
+import re
 from typing import Any
 
 from mosaic.loading import messages
-from mosaic.loading.entries import Entries, Entry, Loss, each, off_branch, unknown
+from mosaic.loading.entries import Entries, Entry, Loss, each, off_branch, unknown, with_context_apart
 from mosaic.loading.records import Record, as_list, as_record, branch_to, child, has, picked, text
 
 _BOOKKEEPING = ("summary", "file-history-snapshot", "progress", "queue-operation", "last-prompt", "system", "result")
+_ADDED_CONTEXT = re.compile(r"<system-reminder>.*?</system-reminder>", re.DOTALL)
 
 
 def is_log(records: list[Any]) -> bool:
@@ -58,7 +60,7 @@ def _joined(message: Record, replies: dict[str, Entry]) -> Entries:
                 whole.pieces += entry.pieces
                 whole.metadata |= picked(entry.metadata, "usage", "stop_reason")
                 continue
-        yield entry
+        yield from with_context_apart(entry, _ADDED_CONTEXT)
 
 
 def _has_message(record: Record) -> bool:
@@ -73,6 +75,8 @@ def _message(record: Record) -> Record:
     attached = child(record, "attachment")
     if attached.get("type") == "queued_command":  # typed while the agent worked
         return {"role": "user", "content": attached.get("prompt")}
+    if record.get("isMeta") and _has_message(record):  # the agent wrote it in the user's name
+        return child(record, "message") | {"role": "system"}
     if _has_message(record) or record.get("type") in ("user", "assistant"):
         return {"role": text(record, "role", "type"), **child(record, "message")}
     return {}

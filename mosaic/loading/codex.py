@@ -6,11 +6,14 @@ import re
 from typing import Any
 
 from mosaic.loading import messages, responses
-from mosaic.loading.entries import Entries, Entry, Loss, each, off_branch, unknown
+from mosaic.loading.entries import Entries, Entry, Loss, each, off_branch, unknown, with_context_apart
 from mosaic.loading.records import as_record, child, has, integer, picked, text
 
-_BOOKKEEPING = ("session_meta", "turn_context", "event_msg")
-_INJECTED = re.compile(r"\s*(# AGENTS\.md instructions.*|<(\w+)>.*</\2>\s*)", re.DOTALL)
+_BOOKKEEPING = ("session_meta", "event_msg")
+_INJECTED = re.compile(r"\s*<(\w+)>.*</\1>\s*", re.DOTALL)
+_ADDED_CONTEXT = re.compile(
+    r"# AGENTS\.md instructions.*|<(environment_context|user_instructions|turn_aborted)>.*?</\1>", re.DOTALL
+)
 
 
 def is_log(records: list[Any]) -> bool:
@@ -23,14 +26,24 @@ def is_log(records: list[Any]) -> bool:
 def read(lines: list[Any]) -> Entries:
     kept: list[Entry] = []
     prompts: list[int] = []
+    model: dict[str, str] = {}
 
     def read_line(line: Any) -> Entries:
         kind = text(as_record(line), "type")
         payload = child(line, "payload")
+        if base := child(payload, "history_base"):
+            yield Loss(f"the start of this forked chat, which is in the rollout of {str(base.get('thread_id'))[:60]!r}")
         is_bare_item = (kind or "role" in line) and not payload  # as early versions wrote them
         if kind == "response_item" or is_bare_item:
             item = (payload or line) | picked(line, "timestamp")
-            yield from messages.read(item) if "role" in item else responses.read(item)
+            for entry in messages.read(item) if "role" in item else responses.read(item):
+                yield from with_context_apart(entry, _ADDED_CONTEXT)
+        elif kind == "turn_context":
+            model.update(picked(payload, "model"))
+        elif payload.get("type") == "token_count":  # it follows the reply that it counts
+            reply = next((entry for entry in reversed(kept) if entry.role == "assistant"), None)
+            if reply and (usage := child(child(payload, "info"), "last_token_usage")):
+                reply.metadata |= {"usage": usage, **model}
         elif payload.get("type") == "thread_rolled_back" and prompts and (turns := integer(payload, "num_turns")) > 0:
             start = prompts[-turns:][0]
             yield off_branch(len(kept) - start)
@@ -54,5 +67,5 @@ def read(lines: list[Any]) -> Entries:
 
 
 def _is_prompt(entry: Entry) -> bool:
-    """Whether the user typed this. Codex also writes in the user's role, to describe the project and the shell."""
+    """Whether the user typed this. Codex also writes in the user's role, and wraps that in a tag."""
     return entry.role == "user" and not all(isinstance(p, str) and _INJECTED.fullmatch(p) for p in entry.pieces)

@@ -2,8 +2,10 @@
 
 from __future__ import annotations
 
+import re
+from collections import Counter
 from collections.abc import Callable, Iterable, Iterator, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from typing import Any, NamedTuple, TypeAlias, TypeVar
 
 from mosaic.compiler.wording import MEDIA_OMITTED
@@ -47,6 +49,8 @@ class Entry:
 
 Piece: TypeAlias = str | Record | ToolCall | Entry | Thought | Loss
 Entries: TypeAlias = Iterator[Entry | Loss]
+Losses: TypeAlias = Counter[str]
+"""How often each kind of thing was not read."""
 
 
 class Chat(NamedTuple):
@@ -77,6 +81,24 @@ def call(call_id: str, name: str, arguments: Any) -> ToolCall:
 def result(call_id: str, tool: str, pieces: list[Piece], *, is_error: object = False) -> Entry:
     metadata = {"is_error": True} if is_error else {}
     return Entry("tool", pieces, metadata=metadata, sent={"tool_call_id": call_id} if call_id else {}, tool=tool)
+
+
+def with_context_apart(entry: Entry | Loss, context: re.Pattern[str]) -> Entries:
+    """An entry, with what an agent wrote in the user's name made system text. `context` matches such a passage."""
+    if isinstance(entry, Loss) or entry.role != "user":
+        yield entry
+        return
+    added: list[Piece] = []
+    own: list[Piece] = []
+    for piece in entry.pieces:
+        while isinstance(piece, str) and (found := context.match(piece.lstrip())):
+            added.append(found[0])
+            piece = piece.lstrip()[found.end() :].lstrip()
+        own.append(piece)
+    if added:
+        yield replace(entry, role="system", pieces=added)
+    if any(own) or not added:
+        yield replace(entry, pieces=own)
 
 
 def absent(name: str) -> list[Piece]:

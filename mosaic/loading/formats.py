@@ -5,16 +5,35 @@ from __future__ import annotations
 from typing import Any
 
 from mosaic.errors import InputError
-from mosaic.loading import chatgpt, chats, claude, claude_code, codex, gemini_cli, llama_index, opencode
-from mosaic.loading.entries import Chat
+from mosaic.loading import (
+    chatgpt,
+    chats,
+    claude,
+    claude_code,
+    codex,
+    gemini_cli,
+    llama_index,
+    opencode,
+    pi,
+    spans,
+    traces,
+)
+from mosaic.loading.entries import Chat, Losses
 
 # The whole file is one chat.
-_LOGS = {"a Codex CLI log": codex, "a Gemini CLI session": gemini_cli, "a Claude Code or Cursor log": claude_code}
+_LOGS = {
+    "a Codex CLI log": codex,
+    "a Gemini CLI session": gemini_cli,
+    "a pi log": pi,
+    "a Claude Code or Cursor log": claude_code,
+}
 # Each record is one chat.
 _EXPORTS = {"a ChatGPT export": chatgpt, "a Claude export": claude, "an OpenCode export": opencode}
 
 
-def chats_in(records: list[Any]) -> list[Chat]:
+def chats_in(records: list[Any], losses: Losses) -> list[Chat]:
+    if spans.is_trace(records):
+        return traces.chats_in(records, losses)
     for name, reader in _LOGS.items():
         if reader.is_log(records):
             return [Chat(name, reader.read, records)]

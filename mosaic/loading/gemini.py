@@ -6,13 +6,15 @@ from collections.abc import Iterator
 from dataclasses import replace
 from typing import Any
 
-from mosaic.errors import InputError
 from mosaic.loading.content import attachment
-from mosaic.loading.entries import Piece, Thought, call, result
+from mosaic.loading.entries import Piece, Thought, call, result, unknown
 from mosaic.loading.records import Record, as_list, as_record, as_text, child, text
-from mosaic.values import checks
 
-_NOT_CONTENT = {"thought", "thoughtSignature", "thought_signature"}
+# The keys of a part that `_read` takes, without case or underscores.
+_READ_KEYS = {
+    *("text", "thought", "thoughtsignature", "functioncall", "functionresponse"),
+    *("inlinedata", "filedata", "executablecode", "codeexecutionresult"),
+}
 
 
 def pieces_of(parts: Any) -> list[Piece]:
@@ -21,15 +23,26 @@ def pieces_of(parts: Any) -> list[Piece]:
         if isinstance(part, str):
             pieces.append(part)
         else:
-            pieces.extend(_read(as_record(part)))
+            pieces += _read(as_record(part))
+            pieces += (unknown("parts", kind) for kind in _unread_kinds(part))
     return pieces
+
+
+def signature_of(part: Record) -> Record:
+    """The fields by which a call gives its thought signature back to Gemini, if it has one."""
+    signature = text(part, "thoughtSignature", "thought_signature")
+    return {"extra_content": {"google": {"thought_signature": signature}}} if signature else {}
+
+
+def _unread_kinds(part: Record) -> list[Any]:
+    if part.get("type"):  # other libraries have `parts` too, and name their types
+        return [] if part.get("text") is not None else [part["type"]]
+    return [key for key, value in part.items() if value is not None and key.replace("_", "").lower() not in _READ_KEYS]
 
 
 def _read(part: Record) -> Iterator[Piece]:
     if asked := child(part, "functionCall", "function_call"):
-        signature = text(part, "thoughtSignature", "thought_signature")
-        fields = {"extra_content": {"google": {"thought_signature": signature}}} if signature else {}
-        yield replace(call(text(asked, "id"), text(asked, "name"), asked.get("args")), fields=fields)
+        yield replace(call(text(asked, "id"), text(asked, "name"), asked.get("args")), fields=signature_of(part))
     elif answer := child(part, "functionResponse", "function_response"):
         output = [_output(answer.get("response")), *pieces_of(answer.get("parts"))]
         yield result(text(answer, "id"), text(answer, "name"), output)
@@ -45,8 +58,6 @@ def _read(part: Record) -> Iterator[Piece]:
     elif part.get("text") is not None:
         is_thought = part.get("thought") or part.get("type") == "reasoning"
         yield Thought(text(part, "text")) if is_thought else text(part, "text")
-    elif given := {key: value for key, value in part.items() if value is not None and key not in _NOT_CONTENT}:
-        raise InputError(f"It has a part that is not one of Gemini's, {checks.brief(given)}. Remove or convert it.")
 
 
 def _output(response: Any) -> str:

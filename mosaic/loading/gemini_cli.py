@@ -2,14 +2,29 @@
 
 from __future__ import annotations
 
+import re
+from dataclasses import replace
 from typing import Any
 
 from mosaic.loading import gemini
-from mosaic.loading.entries import Entries, Entry, Loss, Piece, Thought, call, each, off_branch, result, unknown
+from mosaic.loading.entries import (
+    Entries,
+    Entry,
+    Loss,
+    Piece,
+    Thought,
+    call,
+    each,
+    off_branch,
+    result,
+    unknown,
+    with_context_apart,
+)
 from mosaic.loading.records import Record, as_record, child, children, has, items, picked, text
 from mosaic.values.messages import ToolCall
 
 _ROLES = {"user": "user", "gemini": "assistant"}
+_ADDED_CONTEXT = re.compile(r"<(session_context|hook_context)>.*?</\1>", re.DOTALL)
 
 
 def is_log(records: list[Any]) -> bool:
@@ -58,18 +73,30 @@ def _entries(message: Record, answered: set[str]) -> Entries:
     calls = children(message, "toolCalls")
     listed = {text(asked, "id") for asked in calls} | ({""} if calls else set())
     pieces: list[Piece] = [Thought(text(thought, "description")) for thought in children(message, "thoughts")]
-    pieces += [
-        piece
-        for piece in gemini.pieces_of(message.get("content"))
-        if not (isinstance(piece, ToolCall) and piece.id in listed) and _call_id(piece) not in answered
-    ]
-    pieces += [call(text(asked, "id"), text(asked, "name"), asked.get("args")) for asked in calls]
+    repeated: list[ToolCall] = []
+    for piece in gemini.pieces_of(message.get("content")):
+        if isinstance(piece, ToolCall) and piece.id in listed:
+            repeated.append(piece)
+        elif _call_id(piece) not in answered:
+            pieces.append(piece)
+    pieces += [_call(asked, repeated) for asked in calls]
     results = [_result(asked) for asked in calls if asked.get("result")]
     answered.update(filter(None, map(_call_id, results)))
     if pieces:
-        yield Entry(
-            _ROLES[kind], [*pieces, *results], message.get("timestamp"), picked(message, "id", "model", "tokens")
-        )
+        metadata = picked(message, "id", "model", "tokens")
+        entry = Entry(_ROLES[kind], [*pieces, *results], message.get("timestamp"), metadata)
+        yield from with_context_apart(entry, _ADDED_CONTEXT)
+
+
+def _call(asked: Record, repeated: list[ToolCall]) -> ToolCall:
+    """A listed call, with the thought signature of its copy in the content. That copy is taken out of `repeated`."""
+    listed = call(text(asked, "id"), text(asked, "name"), asked.get("args"))
+    fields = gemini.signature_of(asked)
+    for copy in repeated:
+        if copy.id in (listed.id, "") and copy.name == listed.name:
+            repeated.remove(copy)
+            return replace(listed, fields=fields or copy.fields)
+    return replace(listed, fields=fields)
 
 
 def _result(asked: Record) -> Entry:

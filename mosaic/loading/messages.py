@@ -8,7 +8,7 @@ from mosaic.errors import InputError
 from mosaic.loading import gemini, langchain, responses, sharegpt
 from mosaic.loading.content import attachment, output_of, pieces_of, read_call
 from mosaic.loading.dates import TIME_KEYS
-from mosaic.loading.entries import Entries, Entry, Piece
+from mosaic.loading.entries import Entries, Entry, Piece, unknown
 from mosaic.loading.records import Record, as_list, first, text
 from mosaic.values import checks
 from mosaic.values.messages import ROLES
@@ -16,7 +16,7 @@ from mosaic.values.messages import ROLES
 _ROLE_KEYS = ("role", "from", "sender", "type")
 _CONTENT_KEYS = ("content", "blocks", "parts", "value", "text", "message")
 _SENT_KEYS = ("name", "tool_call_id", "reasoning_content", "refusal")
-_ROLE_NAMES = {
+ROLE_NAMES = {
     "human": "user",
     **dict.fromkeys(("ai", "bot", "gpt", "model", "chatbot", "function_call"), "assistant"),
     **dict.fromkeys(("function", "observation"), "tool"),
@@ -34,11 +34,15 @@ def read(record: Any) -> Entries:
     calls = _taken_calls(rest)
     role_key = _key_in(rest, _ROLE_KEYS)
     content_key = _key_in(rest, _CONTENT_KEYS)
+    kind = rest.get("type")
+    if not (content_key or calls) and isinstance(kind, str) and kind.lower() not in ("message", *ROLES, *ROLE_NAMES):
+        yield unknown("items", kind)  # providers keep adding items that are not messages
+        return
     if not (role_key or content_key == "parts") or not (content_key or calls):
         raise InputError(f"It needs a 'role' and a 'content', and has the keys {checks.brief(list(record))}.")
     speaker = str(rest.pop(role_key, "user")).strip().lower()
     content = rest.pop(content_key, None)
-    role = _ROLE_NAMES.get(speaker, speaker)
+    role = ROLE_NAMES.get(speaker, speaker)
     if role != "developer":
         checks.one_of("role", role, ROLES)
     if speaker == "function_call":

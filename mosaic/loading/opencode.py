@@ -2,10 +2,11 @@
 
 from __future__ import annotations
 
+from itertools import takewhile
 from typing import Any
 
 from mosaic.loading.content import attachment
-from mosaic.loading.entries import Entries, Entry, Loss, Piece, Thought, call, each, result, unknown
+from mosaic.loading.entries import Entries, Entry, Loss, Piece, Thought, call, each, off_branch, result, unknown
 from mosaic.loading.records import Record, child, children, has, picked, text
 
 _BOOKKEEPING = ("step-start", "step-finish", "snapshot", "patch")
@@ -17,7 +18,21 @@ def is_chat(record: Any) -> bool:
 
 
 def read(chat: Record) -> Entries:
-    return each("Message", children(chat, "messages"), _entries)
+    messages = children(chat, "messages")
+    kept = _before_undo(messages, child(child(chat, "info"), "revert"))
+    yield from each("Message", kept, _entries)
+    yield off_branch(len(messages) - len(kept))
+
+
+def _before_undo(messages: list[Record], revert: Record) -> list[Record]:
+    """The messages up to the point that `/undo` went back to. The rest stays in the session until its next prompt."""
+    for index, message in enumerate(messages):
+        if revert and child(message, "info").get("id") == revert.get("messageID"):
+            if not revert.get("partID"):
+                return messages[:index]
+            parts = takewhile(lambda part: part.get("id") != revert["partID"], children(message, "parts"))
+            return [*messages[:index], message | {"parts": list(parts)}]
+    return messages
 
 
 def _entries(message: Record) -> Entries:

@@ -239,6 +239,24 @@ OPENCODE = [
     step("user", text(THANKS), time=TUESDAY),
 ]
 
+
+def pi_record(key, parent, role, content, time=MONDAY, **more):
+    stamps = {"id": key, "parentId": parent, "timestamp": iso(time)}
+    return {"type": "message", **stamps, "message": said(role, content, **more)}
+
+
+PI_CALLS = [{"type": "toolCall", "id": key, "name": "tides", "arguments": args} for key, args, _ in TIDES]
+PI = [
+    {"type": "session", "version": 3, "id": "s", "cwd": "/ferry"},
+    pi_record("1", None, "user", QUESTION),
+    pi_record("2", "1", "assistant", [{"type": "thinking", "thinking": THOUGHT}, text(INTENT), *PI_CALLS]),
+    pi_record("3", "2", "toolResult", [text("04:10")], toolCallId="a", toolName="tides"),
+    pi_record("4", "3", "toolResult", [text("05:20")], toolCallId="b", toolName="tides"),
+    {"type": "model_change", "id": "5", "parentId": "4", "modelId": "gpt-4o"},
+    pi_record("6", "5", "assistant", [text(ANSWER)]),
+    pi_record("7", "6", "user", THANKS, TUESDAY),
+]
+
 # Each file as a list of its lines.
 UNDATED = {
     "openai": [{"model": "any", "messages": OPENAI}],
@@ -268,6 +286,8 @@ DATED = {
     "codex": CODEX,
     "gemini cli": [SESSION | {"messages": GEMINI_CLI}],
     "gemini cli log": [SESSION, GEMINI_CLI[0], recorded("2", "gemini", ""), *GEMINI_CLI[1:], {"$set": {"summary": ""}}],
+    "pi": PI,
+    "pi, first version": [{key: record[key] for key in record.keys() - {"id", "parentId"}} for record in PI],
     "opencode": [{"info": {"id": "s"}, "messages": OPENCODE}],
 }
 FILES = UNDATED | DATED

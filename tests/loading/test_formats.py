@@ -26,6 +26,7 @@ from tests.loading.samples import (
     claude_message,
     logged,
     node,
+    pi_record,
     recorded,
     rolled,
     said,
@@ -59,7 +60,7 @@ def test_messages_have_the_files_dates_or_none(load, name):
         assert {m.day for m in [*earlier, last]} == {None}
 
 
-@pytest.mark.parametrize("name", ["responses", "gemini", "chatgpt", "claude", "codex", "gemini cli", "opencode"])
+@pytest.mark.parametrize("name", ["responses", "gemini", "chatgpt", "claude", "codex", "gemini cli", "opencode", "pi"])
 def test_reasoning_that_no_provider_takes_back_is_metadata(load, name):
     assert load(FILES[name]).all_messages()[1].metadata["reasoning"] == samples.THOUGHT
 
@@ -266,3 +267,100 @@ def test_an_error_names_the_format_the_chat_and_the_message(save, read):
     with pytest.raises(InputError, match=r"Read as a ChatGPT export\. Chat 1: Message 2 of 2: Unknown role 'critic'"):
         load_transcripts(save(export))
     assert read(export, chat=0)[0] == ("user", QUESTION)
+
+
+def test_a_forked_codex_rollout_names_the_rollout_that_has_its_start(read, caplog):
+    meta = {"history_base": {"thread_id": "019a-77", "end_ordinal_exclusive": 40}, "base_instructions": {"text": "Hi."}}
+    assert read([rolled("session_meta", meta), rolled("response_item", said("user", "Go"))])[0] == ("system", "Hi.")
+    assert "the start of this forked chat, which is in the rollout of '019a-77'" in caplog.text
+
+
+@pytest.mark.parametrize(
+    ("revert", "kept"), [({}, "ab\ncd"), ({"messageID": "2"}, "a"), ({"messageID": "2", "partID": "c"}, "ab")]
+)
+def test_what_opencode_has_undone_is_left_out(read, caplog, revert, kept):
+    messages = [
+        {"info": {"id": key, "role": role}, "parts": [text(letter) | {"id": letter} for letter in letters]}
+        for key, role, letters in [("1", "user", "a"), ("2", "assistant", "bc"), ("3", "user", "d")]
+    ]
+    assert "".join(words for _, words in read([{"info": {"revert": revert}, "messages": messages}])) == kept
+    assert (REWOUND in caplog.text) == bool(revert)
+
+
+def tagged(name):
+    return f"<{name}>It is Monday.</{name}>"
+
+
+@pytest.mark.parametrize(
+    ("added", "log"),
+    [
+        (tagged("session_context"), lambda a: [SESSION, recorded("1", "user", a), recorded("2", "user", "Go")]),
+        (tagged("session_context"), lambda a: [SESSION, recorded("1", "user", f"{a}\n\nGo")]),
+        (tagged("hook_context"), lambda a: [SESSION, recorded("1", "user", [{"text": "Go"}, {"text": a}])]),
+        (tagged("environment_context"), lambda a: [rolled("response_item", said("user", w)) for w in (a, "Go")]),
+        (tagged("system-reminder"), lambda a: [logged("1", None, "user", [a, "Go"])]),
+        ("A skill.", lambda a: [logged("1", None, "user", a, isMeta=True), logged("2", "1", "user", "Go")]),
+    ],
+)
+def test_what_an_agent_wrote_in_the_users_name_is_system_text(read, added, log):
+    assert read(log(added)) == [("system", added), ("user", "Go")]
+
+
+def test_a_tag_that_the_user_typed_stays_the_users(read):
+    assert read([rolled("response_item", said("user", tagged("task")))]) == [("user", tagged("task"))]
+
+
+@pytest.mark.parametrize("copy_id", [{}, {"id": "a"}])
+def test_gemini_cli_keeps_a_calls_thought_signature(load, copy_id):
+    part = {"functionCall": {"name": "tides", **copy_id}, "thoughtSignature": "abc"}
+    calls = [{"id": key, "name": "tides", "args": {}} for key in "ab"]
+    [reply] = load([SESSION, recorded("1", "gemini", [part], toolCalls=calls)]).all_messages()
+    assert [call.fields for call in reply.tool_calls] == [
+        {"extra_content": {"google": {"thought_signature": "abc"}}},
+        {},
+    ]
+
+
+def test_pi_gives_the_current_branch_with_the_users_own_commands(read, caplog):
+    log = [
+        pi_record("1", None, "user", "Start"),
+        pi_record("2", "1", "assistant", [text("Went left")]),
+        pi_record("3", "1", "bashExecution", None, command="ls", output="a.py"),
+        {"type": "compaction", "id": "4", "parentId": "3", "summary": "So far..."},
+        pi_record("5", "4", "assistant", [], stopReason="aborted"),
+        pi_record("6", "5", "assistant", [text("Went right")]),
+    ]
+    assert read(log) == [("user", "Start"), ("user", "$ ls\na.py"), ("assistant", "Went right")]
+    assert f"{REWOUND} (1); summaries of messages that are loaded whole (1); empty messages (1)" in caplog.text
+
+
+TOOLS_ITEM = {"type": "additional_tools", "role": "developer", "tools": []}
+
+
+@pytest.mark.parametrize(
+    ("kind", "lines"),
+    [
+        ("additional_tools", [{"input": [TOOLS_ITEM, said("user", "Hi")]}]),
+        ("additional_tools", [rolled("response_item", item) for item in (TOOLS_ITEM, said("user", "Hi"))]),
+        ("not_yet_invented", [{"type": "not_yet_invented", "id": "x"}, said("user", "Hi")]),
+        ("toolCall", [{"parts": [{"text": "Hi"}, {"toolCall": {"toolType": "GOOGLE_SEARCH_WEB"}}]}]),
+        ("videoMetadata", [{"parts": [{"text": "Hi", "videoMetadata": {"fps": 1}}]}]),
+        ("step-start", [{"role": "user", "parts": [{"type": "step-start"}, text("Hi")]}]),
+    ],
+)
+def test_an_unknown_item_or_part_is_named_and_the_rest_loads(read, caplog, kind, lines):
+    assert read(lines) == [("user", "Hi")]
+    assert f"of type {kind!r} (1)" in caplog.text
+
+
+@pytest.mark.parametrize(
+    "lines",
+    [
+        [message for message in samples.OPENAI if message.get("tool_call_id") != "b"],
+        [record for record in samples.CLAUDE_CODE if record.get("uuid") != "6"],
+        samples.PI[:4],
+    ],
+)
+def test_a_call_without_a_result_is_named(load, caplog, lines):
+    load(lines)
+    assert "the missing results of calls to 'tides', such as 'b' (1)" in caplog.text

@@ -39,7 +39,8 @@ FAULTS = {
     "chat=, from 0 to 1": json.dumps([DICTS, DICTS]).encode(),
     "mixes whole chats": json.dumps([DICTS, DICTS[0]]).encode(),
     "block that cannot be read.*'words'": b'{"role": "user", "content": [{"type": "text", "words": "hi"}]}',
-    "not one of Gemini's.*step-start": b'{"role": "user", "parts": [{"type": "step-start"}]}',
+    "no messages, only items of type 'ping'": b'{"type": "ping"}',
+    "not JSON, nor a CSV file.*'Dear Ana,'": b"Dear Ana,\nthe ferry is late.",
     "function_call must be JSON": b'{"from": "function_call", "value": "tides(Oban)"}',
     "Claude export. Its 'chat_messages' must be a list": b'{"chat_messages": "none"}',
     "Read as a snapshot": b'{"turnCount": "many", "messages": []}',
@@ -173,3 +174,17 @@ def test_a_message_is_recalled_under_its_own_date(load):
     prompt = load([*told, *talk, said("user", "What is my locker code?")]).compile(limit=1000)
     assert "2023-03-14" in (sent := "".join(message.content for message in prompt.messages))
     assert "7731" in sent
+
+
+@pytest.mark.parametrize("indent", [None, 2])
+def test_a_log_that_is_cut_anywhere_in_its_last_record_loads_with_a_warning(read, caplog, indent):
+    whole, last = (json.dumps(message, ensure_ascii=False, indent=indent).encode() for message in DICTS)
+    for end in range(1, len(last)):
+        caplog.clear()
+        assert read(whole + b"\n" + last[:end]) == SAID[:1]
+        assert "the last record, which is cut off in line" in caplog.text
+
+
+def test_a_record_that_is_cut_before_the_end_is_refused(load):
+    with pytest.raises(InputError, match="not valid JSON at line"):
+        load("\n".join([LINES[0], LINES[1][:-1], LINES[0], LINES[1]]))
