@@ -28,6 +28,9 @@ _OUTPUT_KEYS = ("llm.token_count.completion", "gen_ai.usage.output_tokens", "gen
 _CACHE_READ_KEYS = ("llm.token_count.prompt_details.cache_read", "gen_ai.usage.cache_read.input_tokens")
 _CACHE_WRITE_KEYS = ("llm.token_count.prompt_details.cache_write", "gen_ai.usage.cache_creation.input_tokens")
 
+_USUAL_MOST_ATTRIBUTES = 128  # of the SDK, which drops the rest
+_CUT_SHORT = "model calls whose spans ran out of attributes; record with a higher OTEL_SPAN_ATTRIBUTE_COUNT_LIMIT"
+
 
 class ModelCall(NamedTuple):
     """One call of a model: what it was sent, and its reply. `session` is empty if the span names none."""
@@ -53,7 +56,9 @@ def model_calls(records: list[Any], losses: Losses) -> list[ModelCall]:
         attributes = dict(_flattened("", _attributes(span.get("attributes") or {})))
         sent = [*_instructions(attributes), *_messages(attributes, "input", "prompt")]
         replies = _messages(attributes, "output", "completion")
-        if sent and replies:
+        if sent and not replies and len(attributes) >= _USUAL_MOST_ATTRIBUTES:
+            losses[_CUT_SHORT] += 1
+        elif sent and replies:
             calls[span_id] = _model_call(span, attributes, sent, replies[0])
         elif attributes.get("openinference.span.kind", "LLM") == "LLM" and (sent or first(attributes, *_OUTPUT_KEYS)):
             unread.add(span_id)
@@ -160,7 +165,7 @@ def _messages(attributes: Record, side: str, older_name: str) -> list[Entry]:
     if written := attributes.get(f"gen_ai.{side}.messages"):
         return [_from_parts(as_record(message)) for message in _parsed(written)]
     listed = _numbered(attributes, f"llm.{side}_messages") or _numbered(attributes, f"gen_ai.{older_name}")
-    # A span that has too many attributes drops its first ones, which can leave half a message.
+    # A span that has too many attributes drops some, which can leave half a message.
     return [_from_attributes(message) for message in listed if "role" in message or side == "output"]
 
 

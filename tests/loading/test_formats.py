@@ -47,7 +47,8 @@ def test_each_format_gives_the_same_chat(load, caplog, name):
     calls = [(call.name, json.loads(call.arguments), results[call.id]) for m in messages for call in m.tool_calls]
     assert calls == [("tides", args, tide) for _, args, tide in TIDES]
     assert len(messages) == 6 + (name == "chatgpt")  # it makes one call at a time
-    assert [m.content for m in ctx.compile(limit=2000).messages] == [m.content for m in messages]
+    sent = ctx.compile(limit=2000).messages  # a note of the date may stand before the question
+    assert all(one.content.endswith(stored.content) for one, stored in zip(sent, messages, strict=True))
     assert caplog.text == ""
 
 

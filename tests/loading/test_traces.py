@@ -1,81 +1,62 @@
 """OpenTelemetry traces, written by the frameworks' real instrumentation and the SDK's real exporters."""
 
-import io
 import json
 import random
-from contextlib import contextmanager
+from concurrent.futures import ProcessPoolExecutor
+from multiprocessing import get_context
 
 import pytest
-from langchain.agents import create_agent
 from langchain_openai import ChatOpenAI
-from langgraph.checkpoint.memory import InMemorySaver
 from llama_index.core.agent.workflow import FunctionAgent
 from llama_index.core.memory import ChatMemoryBuffer
 from llama_index.llms.openai import OpenAI
 from openinference.instrumentation.langchain import LangChainInstrumentor
 from openinference.instrumentation.llama_index import LlamaIndexInstrumentor
-from opentelemetry.exporter.otlp.json.file.trace_exporter import FileSpanExporter
-from opentelemetry.instrumentation.langchain import LangchainInstrumentor as OpenLLMetry
-from opentelemetry.sdk.trace import TracerProvider
-from opentelemetry.sdk.trace.export import ConsoleSpanExporter, SimpleSpanProcessor
 
 from mosaic import InputError
 from mosaic.loading import load_transcripts
 from tests.loading.test_mutations import loaded, mutated, places
-from tests.support.provider import Provider, Reply
+from tests.loading.tracing import SCRIPT, langchain_trace, openllmetry_trace, tides, traced
+from tests.support.provider import Provider
 
 EXCHANGE = [("system", "Be brief."), ("user", "When?"), ("assistant", "I will look."), ("tool", "04:10")]
 CHAT = [*EXCHANGE, ("assistant", "At 4."), ("user", "Thanks"), ("assistant", "Welcome.")]
-SCRIPT = [Reply("I will look.", calls=[("tides", {"port": "Oban"})]), "At 4.", "Welcome."]
-
-
-def tides(port: str) -> str:
-    """The time of high water."""
-    return "04:10"
-
-
-@contextmanager
-def traced(instrumentor):
-    """Gives two files, which get the spans as the SDK prints them and as OTLP."""
-    files = io.StringIO(), io.StringIO()
-    tracing = TracerProvider(shutdown_on_exit=False)
-    for exporter in ConsoleSpanExporter(out=files[0]), FileSpanExporter(stream=files[1]):
-        tracing.add_span_processor(SimpleSpanProcessor(exporter))
-    instrumentor.instrument(tracer_provider=tracing)
-    try:
-        yield files
-    finally:
-        instrumentor.uninstrument()
 
 
 def said_in(chat):
     return [(message.role, message.content) for message in chat.all_messages()]
 
 
-def check(path, requests):
+def check(path, tokens):
     [chat] = load_transcripts(path)
     assert said_in(chat) == CHAT
     _, _, asked, answered, *_ = messages = chat.all_messages()
     [call] = asked.tool_calls
     assert (call.id, call.name, json.loads(call.arguments)) == (answered.tool_call_id, "tides", {"port": "Oban"})
     replies = [message.metadata for message in messages if message.role == "assistant"]
-    assert [reply["usage"]["input_tokens"] for reply in replies] == [request.tokens for request in requests]
+    assert [reply["usage"]["input_tokens"] for reply in replies] == tokens
     assert {reply["model"] for reply in replies} == {"gpt-4o"}
     assert all(message.day for message in messages)
 
 
-@pytest.mark.parametrize("instrumentor", [LangChainInstrumentor, OpenLLMetry])
-def test_a_langchain_agents_trace(instrumentor, save, caplog):
-    with Provider(script=SCRIPT) as provider, traced(instrumentor()) as files:
-        model = ChatOpenAI(model="gpt-4o", base_url=provider.openai_url, api_key="none")
-        agent = create_agent(model, [tides], system_prompt="Be brief.", checkpointer=InMemorySaver())
-        for question in ("When?", "Thanks"):
-            agent.invoke({"messages": [question]}, {"configurable": {"thread_id": "7"}})
+def in_own_process(function):
+    with ProcessPoolExecutor(1, get_context("spawn")) as process:
+        return process.submit(function).result()
+
+
+@pytest.mark.parametrize(
+    "trace",
+    [lambda: langchain_trace(LangChainInstrumentor()), lambda: in_own_process(openllmetry_trace)],
+    ids=["OpenInference", "OpenLLMetry"],
+)
+def test_a_langchain_agents_trace(trace, save, caplog):
+    files, tokens = trace()
     for file in files:
-        check(save(file.getvalue()), provider.requests)
+        check(save(file.getvalue()), tokens)
     assert "Not read" not in caplog.text
 
 
+@pytest.mark.filterwarnings("ignore::DeprecationWarning")  # the instrumentation would drop the span that warns
 async def test_a_llama_index_agents_trace(save, caplog):
     with Provider(script=SCRIPT) as provider, traced(LlamaIndexInstrumentor()) as files:
         model = OpenAI(model="gpt-4o", api_base=provider.openai_url, api_key="none")
@@ -84,17 +65,19 @@ async def test_a_llama_index_agents_trace(save, caplog):
         for question in ("When?", "Thanks"):
             await agent.run(question, memory=memory)
     for file in files:
-        check(save(file.getvalue()), provider.requests)
+        check(save(file.getvalue()), [request.tokens for request in provider.requests])
     assert "Not read" not in caplog.text
 
 
-def test_a_chat_is_whole_although_its_spans_ran_out_of_attributes(save):
-    said = [(role, f"{role} {number}") for number in range(40) for role in ("user", "assistant")]
+def test_spans_that_ran_out_of_attributes_are_named_with_the_remedy(save, caplog):
+    said = [(role, f"{role} {number}") for number in range(34) for role in ("user", "assistant")]
     with Provider(script=[text for _, text in said[1::2]]) as provider, traced(LangChainInstrumentor()) as files:
         model = ChatOpenAI(model="gpt-4o", base_url=provider.openai_url, api_key="none")
         for end in range(1, len(said), 2):
             model.invoke(said[:end])
-    assert list(map(said_in, load_transcripts(save(files[0].getvalue())))) == [said]
+    [kept] = map(said_in, load_transcripts(save(files[0].getvalue())))
+    assert kept[:50] == said[:50]
+    assert f"OTEL_SPAN_ATTRIBUTE_COUNT_LIMIT ({(len(said) - len(kept)) // 2})" in caplog.text
 
 
 def spans(*calls, session=None):
