@@ -17,6 +17,7 @@ RETRIEVAL = "retrieve_documents"
 DOCUMENT_STUFFING = "format_inputs"
 
 _CHECKPOINTER = "__pregel_checkpointer"
+_RUNTIME = "__pregel_runtime"
 _APIS: dict[str, Api] = {
     "anthropic-": "anthropic",
     "amazon_bedrock_converse": "bedrock",
@@ -29,6 +30,11 @@ _APIS: dict[str, Api] = {
 def running_checkpointer() -> Any:
     """Return the checkpointer of the running graph, or None if it has none."""
     return ensure_config()["configurable"].get(_CHECKPOINTER)
+
+
+def graph_context(configurable: Mapping[str, Any]) -> Any:
+    """Return what the running graph was given as `context=`, or None outside a graph."""
+    return getattr(configurable.get(_RUNTIME), "context", None)
 
 
 def api_of(model: Any, keywords: Mapping[str, Any]) -> Api | None:

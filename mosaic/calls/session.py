@@ -146,6 +146,11 @@ class Session:
         check_user(chat_id or "", home._state.user or None, user)
         return Turn(ContextCheckout(home), advance=advance, by_user=by_user)
 
+    def claim(self) -> None:
+        """Make sure that the session's stored chat exists, so that it has its owner before it has a message."""
+        if isinstance(self.home, Store) and self.running() is None:
+            self.home._claim(self.chat_id, self.user)
+
     def read(self) -> ContextManager:
         """Return the live context or, from a store, a copy that refuses writes. It raises as `running` does."""
         home = self.running() or self.home

@@ -5,6 +5,7 @@ A working copy records its changes. To commit them to a chat that has moved on m
 
 from __future__ import annotations
 
+import logging
 from collections.abc import Callable, Collection, Iterable, Mapping, Sequence
 from dataclasses import replace
 from itertools import repeat
@@ -18,10 +19,15 @@ from mosaic.values.knowledge import KnowledgeChunk
 from mosaic.values.messages import Content, Message, exchange_numbers, stamped
 from mosaic.values.slots import Lifecycle, Persistence, SlotEntry
 
-OnConflict = Literal["fail", "merge"]
-"""What to do with a slot that someone else wrote first. Overlapping turns fail, and steps of one turn merge."""
+OnConflict = Literal["fail", "merge", "merge user slots"]
+"""What to do with a slot that someone else wrote first. Overlapping turns fail, and steps of one turn merge.
+
+A turn whose tools have run merges the user's slots, since another of the user's chats must not undo what has happened.
+"""
 
 _MAX_SUMMARIES = 16
+
+_logger = logging.getLogger("mosaic.store")
 
 
 class Append(NamedTuple):
@@ -312,9 +318,13 @@ def apply_changes(
         if isinstance(change, Rewrite) and change.seen not in ((), state.progress):
             cause = cause or "This turn replaced the chat's messages, but another turn was committed meanwhile"
         elif isinstance(change, WriteSlot) and state.write_count(change.name) >= change.entry.write_count:
-            merged = change.on_top_of(state.slots[change.name]) if on_conflict == "merge" else None
+            must_land = on_conflict == "merge user slots" and change.entry.scope == "user"
+            merged = change.on_top_of(state.slots[change.name]) if must_land or on_conflict == "merge" else None
             if merged is not None:
                 change = merged
+            elif must_land:
+                _logger.warning("A saved update of slot %r is dropped, since another chat wrote it first.", change.name)
+                continue
             elif change.name not in contested:
                 contested.append(change.name)
         state = _apply_and_record(change, state)
@@ -339,6 +349,12 @@ def erasure_conflict(erased: Literal["chat", "user"]) -> ConflictError:
         "If it is still wanted, run it again.",
         erased=erased,
     )
+
+
+def conflict_rule_for(changes: Iterable[Change]) -> OnConflict:
+    """How a turn with these changes meets a turn that overlaps it."""
+    has_run_tools = any(message.tool_calls or message.role == "tool" for message in added_messages(changes))
+    return "merge user slots" if has_run_tools else "fail"
 
 
 def added_messages(changes: Iterable[Change]) -> list[Message]:

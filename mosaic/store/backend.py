@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from abc import ABC, abstractmethod
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from contextlib import AbstractContextManager, nullcontext
 from datetime import datetime
 from functools import cached_property
@@ -13,7 +13,7 @@ from mosaic.chat.extents import ChatExtent, UserChanges
 from mosaic.chat.segments import Segment
 from mosaic.chat.state import ChatState
 from mosaic.store.checkout import Slots, StoreCheckout
-from mosaic.store.erasures import ErasureCounts, Freshness, Subjects
+from mosaic.store.erasures import Freshness
 from mosaic.turns.checkout import Runner
 
 if TYPE_CHECKING:
@@ -99,8 +99,8 @@ class Backend(ABC):
         """The slots that all of a user's chats share."""
 
     @abstractmethod
-    def erasure_counts(self, subjects: Subjects) -> ErasureCounts:
-        """How often these subjects have been erased."""
+    def erasure_counts(self, subjects: Sequence[bytes]) -> Mapping[bytes, int]:
+        """How often each of these subjects has been erased, without those that never were."""
 
     @abstractmethod
     def delete(self, chat_id: str) -> bool:

@@ -8,11 +8,12 @@ from __future__ import annotations
 
 import hashlib
 import time
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping
 from typing import TYPE_CHECKING, NamedTuple
 
 from mosaic.chat.changes import ClearMessages, Erase, Restore, erasure_conflict
 from mosaic.chat.state import ChatState
+from mosaic.context.manager import ContextManager
 from mosaic.turns.checkout import Commit
 
 if TYPE_CHECKING:
@@ -28,6 +29,21 @@ class ErasureCounts(NamedTuple):
     messages: int = 0
     chat: int = 0
     user: int = 0
+
+    def has_erased_all_since(self, earlier: ErasureCounts) -> bool:
+        """Whether the whole chat, or its user, has been erased since the earlier counts."""
+        return self.chat != earlier.chat or self.user > earlier.user
+
+    def refuse_if_all_erased_since(self, earlier: ErasureCounts) -> None:
+        """Raise `ConflictError` if the whole chat, or its user, has been erased since the earlier counts."""
+        if self.has_erased_all_since(earlier):
+            raise erasure_conflict("user" if self.user > earlier.user else "chat")
+
+    def refuse_if_any_erased_since(self, earlier: ErasureCounts) -> None:
+        """Raise `ConflictError` if anything of the chat has been erased since the earlier counts."""
+        self.refuse_if_all_erased_since(earlier)
+        if self.messages != earlier.messages:
+            raise erasure_conflict("chat")
 
 
 class Subjects(NamedTuple):
@@ -45,13 +61,18 @@ class Subjects(NamedTuple):
         """The counts of these subjects. One that was never erased has none, which is 0."""
         return ErasureCounts(counts.get(self.messages, 0), counts.get(self.chat, 0), counts.get(self.user, 0))
 
-    def erased_by(self, head: ChatState | None, commit: Commit) -> bytes | None:
-        """The subject whose count a commit raises, or `None` if the commit erases nothing that is stored."""
+    def of_message(self, message_id: str) -> bytes:
+        """The subject of one message, by which a copy of the chat that is kept elsewhere learns what to drop."""
+        return _digest(b"message", f"{self.chat.hex()} {message_id}")
+
+    def erased_by(self, head: ChatState | None, commit: Commit) -> list[bytes]:
+        """The subjects whose counts a commit raises. There are none if the commit erases nothing that is stored."""
         if head is None or commit.state.continues(head):
-            return None
+            return []
         if any(isinstance(change, Restore | ClearMessages) for change in commit.changes):
-            return self.chat
-        return self.messages if commit.of_kind(Erase) else None
+            return [self.chat]
+        erased = {self.of_message(erasure.message_id) for erasure in commit.of_kind(Erase)}
+        return [self.messages, *erased] if erased else []
 
 
 def chat_subject(chat_id: str) -> bytes:
@@ -116,12 +137,14 @@ class ErasureWatch:
         self._backend = backend
         self._freshness = freshness
 
-    def compare(self, now: ErasureCounts) -> None:
-        """Raise `ConflictError` unless the counts are those that the work began with."""
-        if now.user != self.counts.user:
-            raise erasure_conflict("user")
-        if now != self.counts:
-            raise erasure_conflict("chat")
+    def compare(self, counts: Mapping[bytes, int]) -> None:
+        """Raise `ConflictError` unless the subjects' present counts are those that the work began with."""
+        self.subjects.counts_in(counts).refuse_if_any_erased_since(self.counts)
+
+    def erased_among(self, message_ids: Iterable[str]) -> set[str]:
+        """The ids of those of the chat's messages that have ever been removed or edited. It reads the store."""
+        by_subject = {self.subjects.of_message(message_id): message_id for message_id in message_ids}
+        return {by_subject[subject] for subject in self._backend.erasure_counts(list(by_subject))}
 
     def check(self) -> None:
         if self.is_open and not self._freshness.is_trusted:
@@ -136,3 +159,14 @@ class ErasureWatch:
         freshness = Freshness()
         self.compare(self._backend.erasure_counts(self.subjects))
         self._freshness = freshness
+
+
+def watch_of(context: ContextManager) -> ErasureWatch:
+    """The watch of a working copy of a store's chat."""
+    assert isinstance(context._store_link, ErasureWatch)
+    return context._store_link
+
+
+def erasure_counts_of(context: ContextManager) -> ErasureCounts:
+    """The counts with which a working copy's turn began. A chat that is in no store has none."""
+    return watch_of(context).counts if context._store_link else ErasureCounts()

@@ -15,7 +15,7 @@ from mosaic.errors import CorruptChatError, StoreError
 from mosaic.search.library import Library
 from mosaic.search.library_view import LibraryView
 from mosaic.store.backend import Backend
-from mosaic.store.erasures import Subjects
+from mosaic.store.erasures import user_subject
 
 _LEAST_MEMORY = 20_000  # what even a tiny library takes
 _FEW_GONE = 1000  # documents, which are never worth loading a library afresh
@@ -110,7 +110,8 @@ class UserLibrary(Guarded):
     def _load(self) -> None:
         """Start afresh from the stored segments."""
         self._forget()
-        erasures = self._backend.erasure_counts(Subjects.of("", self._user)).user
+        subject = user_subject(self._user)
+        erasures = self._backend.erasure_counts([subject]).get(subject, 0)
         by_key = defaultdict(list)
         for segment in self._backend.user_segments(self._user):
             by_key[segment.key].append(segment)

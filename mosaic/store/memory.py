@@ -5,7 +5,7 @@ from __future__ import annotations
 import os
 import time
 from collections import Counter
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 from datetime import UTC, datetime
 from heapq import nlargest
@@ -19,7 +19,7 @@ from mosaic.chat.state import ChatState
 from mosaic.errors import StoreError
 from mosaic.store.backend import Backend, ChatInfo, Listed, ListPlace
 from mosaic.store.checkout import Slots, StoreCheckout, StoredChat, check_user
-from mosaic.store.erasures import ErasureCounts, Subjects, chat_subject, user_subject
+from mosaic.store.erasures import Subjects, chat_subject, user_subject
 from mosaic.turns.checkout import Commit, MakeCommit
 
 if TYPE_CHECKING:
@@ -113,8 +113,8 @@ class MemoryBackend(Backend, Guarded):
     def user_slots(self, user: str) -> Slots:
         return self._user(user).slots
 
-    def erasure_counts(self, subjects: Subjects) -> ErasureCounts:
-        return subjects.counts_in(self._erasures)
+    def erasure_counts(self, subjects: Sequence[bytes]) -> Mapping[bytes, int]:
+        return {subject: self._erasures[subject] for subject in subjects if subject in self._erasures}
 
     def delete(self, chat_id: str) -> bool:
         with self._lock:
@@ -222,7 +222,7 @@ class _MemoryCheckout(StoreCheckout):
             chat = self._backend._chats.get(self.chat_id)
             state = chat.state if chat else None
             subjects = Subjects.of(self.chat_id, self._user_of(state))
-            return StoredChat(state, subjects, self._backend.erasure_counts(subjects))
+            return StoredChat(state, subjects, subjects.counts_in(self._backend._erasures))
 
     def write(self, make_commit: MakeCommit) -> None:
         backend = self._backend
@@ -230,7 +230,7 @@ class _MemoryCheckout(StoreCheckout):
             chat = backend._chats.get(self.chat_id)
             head = chat.state if chat else None
             if self.watch:
-                self.watch.compare(backend.erasure_counts(self.watch.subjects))
+                self.watch.compare(backend._erasures)
             commit, user_slots = self._split_commit(head, make_commit(head))
             chat = chat or _Chat(self.chat_id, commit.state)
             chat.revision += 1
@@ -271,7 +271,7 @@ class _MemoryCheckout(StoreCheckout):
         staying = 0 if new.first else head.messages.shared_with(new)
         chat.cuts = with_cut(chat.cuts, Cut(chat.revision, staying))
         if erased := Subjects.of(self.chat_id, None).erased_by(head, commit):
-            self._backend._erasures[erased] += 1
+            self._backend._erasures.update(erased)
             self._backend._note_erasure()
 
 

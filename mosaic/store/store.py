@@ -299,6 +299,12 @@ class Store(SidebarMethods, ErasingMethods):
         _open_stores.pop(self._serial, None)
         self._backend.close()
 
+    def _claim(self, chat_id: object, user: object) -> None:
+        """Give a chat its owner before it has a message, as for a run whose question a checkpointer already holds."""
+        checkout = self._checkout(chat_id, user)
+        if checkout.read() is None:
+            checkout.write(lambda head: Commit(head or ChatState.empty()._replace(is_unstarted=True), []))
+
     def _checkout(self, chat_id: object, user: object = None, *, again: bool | str = False) -> StoreCheckout:
         checkout = self._backend.checkout(checked_id(chat_id))
         checkout.user = optional_user(user)

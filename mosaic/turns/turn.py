@@ -8,7 +8,7 @@ from functools import partial
 from types import FrameType
 from typing import NamedTuple
 
-from mosaic.chat.changes import Change, OnConflict, WriteSlot, added_messages, apply_changes
+from mosaic.chat.changes import Change, OnConflict, WriteSlot, added_messages, apply_changes, conflict_rule_for
 from mosaic.chat.history import Log
 from mosaic.chat.state import ChatState
 from mosaic.context.current import Scope, enter, leave
@@ -190,7 +190,8 @@ class Turn:
         is_gone = turn.base is not None and (head is None or not head.continues(turn.base))
         changes = [*self._opening(turn.checkout, head), *changes_of(turn.context)]
         recording = (head or ChatState.empty())._replace(changes=Log())
-        return apply_changes(recording, changes, self._on_conflict, is_gone=is_gone)
+        on_conflict = conflict_rule_for(changes) if self._on_conflict == "fail" else self._on_conflict
+        return apply_changes(recording, changes, on_conflict, is_gone=is_gone)
 
     def _make_current(self, context: ContextManager, holder: FrameType) -> ContextManager:
         if self._scope:

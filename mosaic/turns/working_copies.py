@@ -6,7 +6,7 @@ from collections.abc import Iterable, Iterator, Mapping
 from contextlib import contextmanager
 from typing import Any
 
-from mosaic.chat.changes import DerivedChange, added_messages
+from mosaic.chat.changes import DerivedChange, added_messages, apply_changes
 from mosaic.chat.state import ChatState
 from mosaic.context.manager import ContextManager
 from mosaic.turns.checkout import ContextCheckout
@@ -48,6 +48,11 @@ def state_of(context: ContextManager) -> ChatState:
     return context._state
 
 
+def stop_when_erased(copy: ContextManager, stored: ContextManager) -> None:
+    """Have an adapter's own copy of a stored chat refuse to compile, as `stored` does, once that chat is erased."""
+    copy._store_link = stored._store_link
+
+
 def end_working_copy(context: ContextManager) -> ChatState:
     """Return a working copy's final state. Later writes to the copy are refused, since nothing would store them."""
     return context._end()
@@ -62,10 +67,11 @@ def saved_changes(context: ContextManager) -> list[dict[str, Any]]:
 
 
 def resume_changes(context: ContextManager, saved: Iterable[Mapping[str, Any]]) -> None:
-    """Make saved changes again in a new turn. Raises `ConflictError` if another turn has overtaken them."""
+    """Make an agent's saved changes again. Raises `ConflictError` if another turn of its chat has overtaken them."""
     from mosaic.chat.saved_changes import load_change
 
-    context._apply(*map(load_change, saved))
+    changes = list(map(load_change, saved))
+    context._update(lambda state: apply_changes(state, changes, "merge user slots"))
 
 
 def messages_added(context: ContextManager) -> list[Message]:

@@ -275,6 +275,13 @@ class TestWaitingForAHuman:
         assert store.load("a").get(CART) == ["p0", "asked", "approved"]
         assert roles(store.load("a"))[2:] == ["user", "assistant", "tool", "assistant", "tool", "assistant"]
 
+    async def test_a_saved_run_sends_and_stores_nothing_after_an_erasure(self, paused, store, provider):
+        store.delete("a")
+        sent = len(provider.requests)
+        with pytest.raises(ConflictError, match="deleted"):
+            await paused()
+        assert (store.chats(), len(provider.requests)) == ([], sent)
+
     async def test_a_slot_that_was_written_meanwhile_is_a_conflict(self, paused, store):
         with store.turn("a") as context:
             context.set(CART, ["other"])

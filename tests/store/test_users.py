@@ -5,7 +5,7 @@ from datetime import datetime
 import pytest
 
 from mosaic import ConflictError, ContextManager, InputError, Slot
-from tests.compiler.chats import accepted, small_talk, text
+from tests.compiler.chats import accepted, call, result, small_talk, text
 from tests.store.chats import LANGUAGE, say
 
 ASK = {"limit": 2000, "recall": "user", "question": "What is my kayak called?"}
@@ -70,6 +70,16 @@ def test_two_chats_that_write_one_users_slot_conflict(store, connect):
     with pytest.raises(ConflictError, match="language"):
         late.commit()
     assert (store.chats(), store.load("b").get(LANGUAGE)) == (["b"], "es")
+
+
+def test_a_turn_whose_tools_have_run_is_stored_all_the_same(store, connect):
+    late = store.turn("a", user="ana")
+    (ctx := late.open()).add_messages([call(), result()])
+    ctx.update(LANGUAGE, lambda known: f"{known or ''} fr")
+    with connect().turn("b", user="ana") as ctx:
+        ctx.set(LANGUAGE, "es")
+    late.commit()
+    assert (store.chats(), connect().load("b").get(LANGUAGE)) == (["a", "b"], "es fr")
 
 
 def test_what_needs_a_user_says_so(store):

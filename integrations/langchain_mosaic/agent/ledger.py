@@ -8,6 +8,8 @@ It is JSON, and changes only by deltas. Released checkpoints have these keys:
 - `question`: the id of the user message that the staged changes belong to.
 - `commit`: the delta that ends a run. It waits here until the graph ends, since later hooks may still fail the run.
 - `kept`, `first_input`: what a store has been given of the thread, and the run's first user message.
+- `erasures`: the store's counts of the chat's erasures when the run began.
+- `ended_with`: the ids in the thread when the last run ended, as JSON text. It is unset while a run is unfinished.
 - `opened_by_input`: whether the thread's opening system text came with a run's input, and was not put there before.
 - `retrieves`: whether the run's next model call is to search for its question.
 - `added_later`: the tokens that later middleware added to the last request.
@@ -16,6 +18,7 @@ It is JSON, and changes only by deltas. Released checkpoints have these keys:
 
 from __future__ import annotations
 
+import json
 from contextlib import suppress
 from typing import Any
 
@@ -50,6 +53,12 @@ class Ledger:
     def pins(self) -> list[Pin]:
         """The committed pins."""
         return [Pin(message_id, pinned) for message_id, pinned in self.record.get("pins", {}).items()]
+
+    @property
+    def ended_with(self) -> set[str | None] | None:
+        """The ids in the thread when the last run ended, or None if that run has not ended."""
+        text = self.record.get("ended_with")
+        return None if text is None else set(json.loads(text))
 
     def merged(self, delta: Record) -> Record:
         """Return the record after a delta. Its `add` appends to `staged`, so that parallel tools lose no write."""

@@ -12,6 +12,7 @@ from langchain.agents.middleware.types import (
     ModelRequest,
     ModelResponse,
     ToolCallRequest,
+    hook_config,
 )
 from langchain_core.messages import AIMessage, BaseMessage, HumanMessage, ToolMessage
 from langchain_core.runnables import ensure_config
@@ -23,7 +24,7 @@ from langchain_mosaic.agent.ledger import Ledger
 from langchain_mosaic.agent.mirror import Mirror, Mirrors, ToolCallIds, read_whole
 from langchain_mosaic.agent.model_call import AgentCall
 from langchain_mosaic.agent.nesting import ledger_of_earlier_node, note_namespace
-from langchain_mosaic.agent.stored_thread import StoredThread, without_input
+from langchain_mosaic.agent.stored_thread import RunStart, StoredStep, StoredThread, without_input
 from langchain_mosaic.agent.system_text import note_opening, split_system_text
 from langchain_mosaic.agent.working_copy import WorkingCopy
 from langchain_mosaic.calls.runs import LENS_KEY, ActiveRun, current_run, entered, ids_in, lens_in
@@ -65,8 +66,8 @@ class _OpenedChat(NamedTuple):
     """The messages that `chat` was opened with."""
     system: Sequence[Message]
     """The system text that came with the agent's input."""
-    has_unstored_results: bool
-    """Whether the agent has a store, and its thread has tool results that the store lacks."""
+    stored: StoredStep | None
+    """The chat in the agent's store, if it has one."""
 
 
 class MosaicMiddleware(AgentMiddleware[MosaicState, Any, Any]):
@@ -135,10 +136,12 @@ class MosaicMiddleware(AgentMiddleware[MosaicState, Any, Any]):
             )
         return Mirror(read_whole).open(values.get("messages", []), values, staged=staged).context
 
+    @hook_config(can_jump_to=["end"])
     def before_agent(self, state: MosaicState, runtime: Runtime[Any]) -> dict[str, Any]:
         """Begin a turn. LangChain calls this hook, and applies the update that it returns."""
         return finish(self._start_run(blocking, state))
 
+    @hook_config(can_jump_to=["end"])
     async def abefore_agent(self, state: MosaicState, runtime: Runtime[Any]) -> dict[str, Any]:
         """Begin a turn of an async run."""
         return await self._start_run(awaiting, state)
@@ -171,29 +174,29 @@ class MosaicMiddleware(AgentMiddleware[MosaicState, Any, Any]):
         ledger = ledger_in(state)
         try:
             thread = self._thread()
-            stored = await thread.read(io) if thread else None
-        except InputError:  # the model call raises it again, once this update is in the checkpoint
-            return without_input(state["messages"], ledger)
+            stored = await thread.open_for_run(io, state) if thread else None
+        except InputError:  # the run's end raises it again, once this update is in the checkpoint
+            return {**without_input(state["messages"], ledger), "jump_to": "end"}
         asked = _question_id(state)
         if stored:
             advance_to(stored, asked)
 
         earlier = None if ledger.record else await ledger_of_earlier_node(io, state["messages"])
-        if earlier:
-            ledger = earlier
+        start = RunStart({}, [], is_chat_erased=False)
+        if thread and stored:
+            start = await thread.begin_run(io, stored, state["messages"], earlier or ledger)
+        if start.is_chat_erased:
+            opening = Ledger(None).opening(asked, stored)
+        elif earlier:
             opening = earlier.handed_on(asked, stored)
         else:
             opening = ledger.opening(asked, stored or _enclosing_slot_home())
         opening = opening | note_opening(state["messages"])
         if self._feed:
             opening["retrieves"] = True
-        if not (thread and stored):
-            return state_update(opening)
-
-        noted, erasures = await thread.begin_run(io, stored, state["messages"], ledger)
-        update = state_update(opening | noted)
-        if erasures:
-            update["messages"] = erasures
+        update = state_update(opening | start.delta)
+        if start.changes:
+            update["messages"] = start.changes
         return update
 
     async def _end_run(self, io: Io, state: Mapping[str, Any], runtime: Runtime[Any]) -> dict[str, Any] | None:
@@ -205,7 +208,7 @@ class MosaicMiddleware(AgentMiddleware[MosaicState, Any, Any]):
             slot_home = None if thread else _enclosing_slot_home()
             delta = ledger.closing(_question_id(state), slot_home, opened.chat.opened)
         if thread:
-            delta |= await thread.copy(io, state)
+            delta |= await thread.end_run(io, state)
         return state_update(delta) or None
 
     async def _call_model(self, io: Io, request: ModelRequest[Any], handler: Any) -> ModelResult:
@@ -219,10 +222,12 @@ class MosaicMiddleware(AgentMiddleware[MosaicState, Any, Any]):
                 notes.update(await thread.copy(io, state))
 
         # LangChain tells no middleware that a run has failed, so what tools have done is stored before it can.
-        if opened.has_unstored_results:
+        if opened.stored and opened.stored.has_unstored_results:
             await copy_to_store()
         async with WhenStopped(copy_to_store):
             response, learned = await self._respond(io, request, handler, opened)
+        if thread and opened.stored:
+            await thread.refuse_if_erased(io, opened.stored, state)
         reply = response.result[0] if response.result else None
         if isinstance(reply, AIMessage) and reply.tool_calls:  # by the next step, middleware may have summarized it
             await copy_to_store()
@@ -266,9 +271,13 @@ class MosaicMiddleware(AgentMiddleware[MosaicState, Any, Any]):
         runtime.config.get("configurable", {}).pop(LENS_KEY, None)  # it is this agent's, not a nested chain's
         step_id = runtime.execution_info.checkpoint_id if runtime.execution_info else None
         ids = ToolCallIds(step_id, request.tool_call["id"])
-        opened = await self._open(io, self._thread(), state["messages"], state, runtime, tool_call=ids)
+        thread = self._thread()
+        opened = await self._open(io, thread, state["messages"], state, runtime, tool_call=ids)
         with entered(self._run(opened)):
-            return _tool_result(await io(handler, handler, request), opened.chat, state)
+            result = await io(handler, handler, request)
+        if thread and opened.stored:
+            await thread.refuse_if_erased(io, opened.stored, state)
+        return _tool_result(result, opened.chat, state)
 
     def _call_history_tool(self, request: ToolCallRequest, context: ContextManager) -> ToolMessage:
         """Run `search_history` or `read_history`, under the lens of the model's own requests."""
@@ -299,18 +308,17 @@ class MosaicMiddleware(AgentMiddleware[MosaicState, Any, Any]):
         """Open the chat that has these messages, and the rest from the agent's state and from the store."""
         system, messages = split_system_text(messages, Ledger(state.get(LEDGER)))
         stored = None
-        has_unstored_results = False
+        step = None
         if thread:
-            stored = await thread.read(io)
-            placement = thread.place(stored, state)
-            messages = placement.with_stored(messages)
-            has_unstored_results = any(message.type == "tool" for message in placement.new)
+            step = await thread.step(io, state, messages)
+            stored = step.chat
+            messages = step.messages
         elif self._store:  # a sub-agent gets its caller's chat, which knows the user
             stored = running_context()
         execution = getattr(runtime, "execution_info", None)
         mirror = self._mirrors.of(getattr(execution, "thread_id", None), messages)
         chat = mirror.open(messages, state, stored=stored, **keywords)
-        return _OpenedChat(chat, messages, [read_wording(message) for message in system], has_unstored_results)
+        return _OpenedChat(chat, messages, [read_wording(message) for message in system], step)
 
     def _run(self, opened: _OpenedChat) -> ActiveRun:
         config = ensure_config()

@@ -21,7 +21,7 @@ from mosaic.chat.changes import Pin, apply_changes
 from mosaic.chat.history import Log
 from mosaic.chat.snapshot import Record, load_derived, load_embeddings
 from mosaic.chat.state import ChatState, Derived, Summary
-from mosaic.turns.working_copies import state_of
+from mosaic.turns.working_copies import state_of, stop_when_erased
 from mosaic.values.checks import thaw
 from mosaic.values.refs import listed
 
@@ -74,7 +74,11 @@ class Mirror(Guarded):
             chat = _with_pins_and_user(chat, state_of(stored))
         if staged:
             chat = ledger.with_staged(chat)
-        return WorkingCopy(chat, ledger, step, tool_call.call)
+        if not stored:
+            return WorkingCopy(chat, ledger, step, tool_call.call)
+        copy = WorkingCopy(_with_newer_user_slots(chat, state_of(stored)), ledger, step, tool_call.call)
+        stop_when_erased(copy.context, stored)
+        return copy
 
     def _forget(self) -> None:
         self._chat = ChatState.empty()
@@ -163,6 +167,18 @@ def _with_pins_and_user(chat: ChatState, stored: ChatState) -> ChatState:
     history = stored.messages
     pins = [Pin(str(history[position].id), True) for position, pinned in history.pins.items() if pinned]
     return apply_changes(chat, pins)._replace(user=stored.user, other_chats=stored.other_chats)
+
+
+def _with_newer_user_slots(chat: ChatState, stored: ChatState) -> ChatState:
+    """Return the chat with what the user's other chats have written since its run began, as during a pause."""
+    newer = {}
+    for name, entry in stored.slots_of("user").items():
+        own = chat.slots.get(name)
+        if own is not None and entry.write_count < own.write_count:
+            continue
+        if own is None or (entry.write_count, entry.data) != (own.write_count, own.data):
+            newer[name] = entry
+    return chat._replace(slots={**chat.slots, **newer}) if newer else chat
 
 
 def _sent_fields(message: BaseMessage) -> list[Any]:

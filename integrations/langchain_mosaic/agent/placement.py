@@ -45,7 +45,8 @@ class Placement:
         self.repeated: list[BaseMessage] = []
 
         said = _said_in(thread, ledger)
-        if receipts or (running_checkpointer() and not self._stored_ids.isdisjoint(self._thread_ids)):
+        is_known = receipts.is_known_thread or not self._stored_ids.isdisjoint(self._thread_ids)
+        if receipts or (running_checkpointer() and is_known):
             self.new = self._after_last_copy(said)
             self.end = self._end_of_own_branch()
         else:
@@ -95,8 +96,8 @@ class Placement:
             if self.has(said[index].id):
                 return said[index + 1 :]
         # Middleware has replaced all that the store has. Its own text comes first, in the user's name.
-        first_input = self._ledger.record.get("first_input")
-        return list(dropwhile(lambda message: message.type == "human" and message.id != first_input, said))
+        inputs = (self._ledger.record.get("first_input"), self._ledger.record.get("question"))
+        return list(dropwhile(lambda message: message.type == "human" and message.id not in inputs, said))
 
     def _end_of_own_branch(self) -> int:
         """Return the position of the first message of a branch that the thread has left, or else the chat's end."""
@@ -162,4 +163,9 @@ def _said_in(thread: Sequence[BaseMessage], ledger: Ledger) -> list[BaseMessage]
     """Return a thread without its calls' system text, and without what LangChain's middleware marks as its own."""
     _, messages = split_system_text(thread, ledger)
     from_first_said = dropwhile(lambda message: message.type == "system", messages)
-    return [message for message in from_first_said if "lc_source" not in message.additional_kwargs]
+    return [message for message in from_first_said if not is_from_middleware(message)]
+
+
+def is_from_middleware(message: BaseMessage) -> bool:
+    """Whether LangChain's middleware has marked a message as its own, as it does a summary."""
+    return "lc_source" in message.additional_kwargs

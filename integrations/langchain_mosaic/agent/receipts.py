@@ -20,9 +20,11 @@ class Receipts:
     """
 
     def __init__(self, ledger: Ledger, store: Store) -> None:
-        self._store_checksum = zlib.crc32(key_of_any_role(store.key).encode())  # as release 0.2.0 wrote it
+        self.store_checksum = zlib.crc32(key_of_any_role(store.key).encode())  # as release 0.2.0 wrote it
         store_checksum, text = ledger.record.get("kept") or (None, "")
-        self._by_id: dict[str | None, list[int]] = json.loads(text) if store_checksum == self._store_checksum else {}
+        self._by_id: dict[str | None, list[int]] = json.loads(text) if store_checksum == self.store_checksum else {}
+        self.is_known_thread = store_checksum == self.store_checksum
+        """Whether the store has had any of the thread, even if a rewind has displaced all of that since."""
 
     def __contains__(self, message_id: str | None) -> bool:
         return message_id in self._by_id
@@ -32,7 +34,7 @@ class Receipts:
 
     def as_delta(self) -> dict[str, Any]:
         """Return the ledger's delta that keeps the receipts. They are one text, so that no hook need walk them."""
-        return {"kept": [self._store_checksum, json.dumps(self._by_id, separators=(",", ":"))]}
+        return {"kept": [self.store_checksum, json.dumps(self._by_id, separators=(",", ":"))]}
 
     def stored_ids(self) -> set[str | None]:
         """Return the ids that the store should have."""

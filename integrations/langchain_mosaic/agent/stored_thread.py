@@ -1,32 +1,76 @@
 """An agent's thread in a store. The store gets each message once, as the model first saw it, and keeps the slots.
 
-Later changes to the thread, such as a summary in the place of old messages, do not reach the store. The only thing
-that goes the other way is an erasure.
+Later changes to the thread, such as a summary in the place of old messages, do not reach the store. Only erasures do,
+and they go both ways.
 """
 
 from __future__ import annotations
 
+import json
 import threading
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
+from contextlib import contextmanager
+from functools import partial
 from itertools import takewhile
-from typing import Any
+from typing import Any, NamedTuple
 
+from langchain_core.exceptions import ModelError
 from langchain_core.messages import BaseMessage, RemoveMessage
 from langchain_core.runnables import ensure_config
 
 from langchain_mosaic._compat import running_checkpointer
+from langchain_mosaic.agent.erasures import ThreadErasures, after_changes
 from langchain_mosaic.agent.ledger import Ledger
 from langchain_mosaic.agent.mirror import read_whole
-from langchain_mosaic.agent.placement import FROM_THREAD, Placement, as_thread_message
+from langchain_mosaic.agent.nesting import outer_namespace
+from langchain_mosaic.agent.placement import FROM_THREAD, Placement, is_from_middleware
 from langchain_mosaic.agent.receipts import Receipts
 from langchain_mosaic.calls.runs import current_run, ids_in, only_id_in, user_in
 from langchain_mosaic.checkpoint import ledger_in
-from mosaic import ContextManager, Message, Store
+from mosaic import ConflictError, ContextManager, InputError, Message, Store
 from mosaic.adapters import Io, Session, in_thread
+from mosaic.store.erasures import watch_of
 from mosaic.turns.syncing import add_in_turns, rewind
 from mosaic.turns.working_copies import resume_changes, state_of
 
 _copying = [threading.Lock() for _ in range(64)]  # agents that run side by side all bring the same question
+
+
+class RefusedCallError(InputError, ModelError):
+    """A call that may not use the chat. As a `ModelError`, LangChain's retrying middleware makes no reply of it."""
+
+
+class ErasedChatError(ConflictError, ModelError):
+    """A run whose chat has been erased. As a `ModelError`, LangChain's retrying middleware makes no reply of it."""
+
+
+@contextmanager
+def _never_retried() -> Iterator[None]:
+    try:
+        yield
+    except InputError as error:
+        raise RefusedCallError(str(error)) from None
+    except ConflictError as error:
+        raise ErasedChatError(str(error), erased=error.erased) from None
+
+
+class RunStart(NamedTuple):
+    """What a run's start does about its store."""
+
+    delta: dict[str, Any]
+    """For the ledger."""
+    changes: list[BaseMessage]
+    """They take from the thread what the store has erased."""
+    is_chat_erased: bool
+
+
+class StoredStep(NamedTuple):
+    """The stored chat at one step of a run."""
+
+    chat: ContextManager
+    messages: Sequence[BaseMessage]
+    """The step's messages, without what the store has erased, and with what only the store has."""
+    has_unstored_results: bool
 
 
 class StoredThread:
@@ -34,69 +78,90 @@ class StoredThread:
 
     def __init__(self, store: Store) -> None:
         configurable = ensure_config()["configurable"]
-        chat_id = only_id_in(ids_in(configurable), current_run())
         self._store = store
-        self._session = Session(store, chat_id, user=user_in(configurable))
+        with _never_retried():
+            chat_id = only_id_in(ids_in(configurable), current_run())
+            self._session = Session(store, chat_id, user=user_in(configurable))
 
-    async def read(self, io: Io) -> ContextManager:
-        """Return a copy of the chat, whose changes are not stored."""
-        turn = self._session.turn(advance=False)
-        return await io(turn.open, turn.aopen)
+    async def open_for_run(self, io: Io, state: Mapping[str, Any]) -> ContextManager:
+        """Return a copy of the chat for a new run, once the store has followed what was done to the thread since."""
+        if removed := _removed_between_runs(state):
+            await io(self._erase, in_thread(self._erase), removed)
+        chat = await self._read(io)
+        # A checkpointer already holds the question, so the chat must have its owner even if the run gets no further.
+        if running_checkpointer() and not state_of(chat).messages.end:
+            await io(self._session.claim, in_thread(self._session.claim))
+        return chat
 
-    def place(self, chat: ContextManager, state: Mapping[str, Any]) -> Placement:
-        """Return where the thread in an agent's state stands in the chat."""
+    async def begin_run(self, io: Io, chat: ContextManager, thread: Sequence[BaseMessage], ledger: Ledger) -> RunStart:
+        """Return what a new run is to note, and to take from its thread."""
+        receipts = Receipts(ledger, self._store)
+        erasures = ThreadErasures(chat, ledger, receipts)
+        delta = {**erasures.as_delta(), "ended_with": None}
+        if not (receipts or erasures):
+            return RunStart(delta, [], is_chat_erased=False)
+        changes = await self._follow(io, erasures, thread)
+        run_input = list(takewhile(lambda message: message.id not in receipts, reversed(thread)))
+        first_input = next((message.id for message in reversed(run_input) if message.type == "human"), None)
+        return RunStart({**delta, **receipts.as_delta(), "first_input": first_input}, changes, erasures.is_whole)
+
+    async def step(self, io: Io, state: Mapping[str, Any], messages: Sequence[BaseMessage]) -> StoredStep:
+        """Return the chat for one step of a run. Raises `ConflictError` if it has been erased since the run began."""
+        chat = await self._read(io)
         ledger = ledger_in(state)
-        return Placement(chat, state["messages"], ledger, Receipts(ledger, self._store))
+        receipts = Receipts(ledger, self._store)
+        if erasures := _erasures_during_run(chat, ledger, receipts):
+            messages = after_changes(messages, await self._follow(io, erasures, state["messages"]))
+        placement = Placement(chat, state["messages"], ledger, receipts)
+        has_unstored_results = any(message.type == "tool" for message in placement.new)
+        return StoredStep(chat, placement.with_stored(messages), has_unstored_results)
+
+    async def refuse_if_erased(self, io: Io, step: StoredStep, state: Mapping[str, Any]) -> None:
+        """Raise `ConflictError` if the chat was erased during a step, so that no new checkpoint has its messages."""
+        watch = watch_of(step.chat)
+        try:
+            await io(watch.check, watch.acheck)
+        except ConflictError:  # which single messages raise too, though the run goes on without those
+            await self.step(io, state, ())
 
     async def copy(self, io: Io, state: Mapping[str, Any]) -> dict[str, Any]:
         """Store the thread's new messages with the slot writes of their steps. Return the ledger's delta."""
         return await io(self._copy, in_thread(self._copy), state)
 
-    async def begin_run(
-        self, io: Io, chat: ContextManager, thread: Sequence[BaseMessage], ledger: Ledger
-    ) -> tuple[dict[str, Any], list[BaseMessage]]:
-        """Return the ledger's delta for a new run, and the changes that take from the thread what the store erased."""
-        receipts = Receipts(ledger, self._store)
-        if not receipts:
-            return {}, []
-        run_input = list(takewhile(lambda message: message.id not in receipts, reversed(thread)))
-        earlier = thread[: len(thread) - len(run_input)]
-        first_input = next((message.id for message in reversed(run_input) if message.type == "human"), None)
+    async def end_run(self, io: Io, state: Mapping[str, Any]) -> dict[str, Any]:
+        """Store the rest of a run that has ended. Return the ledger's delta."""
+        delta = await self.copy(io, state)
+        # Inside another graph, a message may be missing next time only because that graph does not pass it on.
+        if running_checkpointer() and not outer_namespace():
+            delta["ended_with"] = json.dumps([message.id for message in state["messages"]])
+        return delta
 
-        stored = {message.id: message for message in chat.all_messages()}
-        erased = await self._note_erased(io, receipts, stored)
-        edited = {key for key in receipts.stored_ids() if not receipts.is_unchanged(stored[key])}
-        for message_id in edited:
-            receipts.note_stored(stored[message_id])
+    async def _read(self, io: Io) -> ContextManager:
+        """Return a copy of the chat, whose changes are not stored."""
+        with _never_retried():
+            turn = self._session.turn(advance=False)
+            return await io(turn.open, turn.aopen)
 
-        changes: list[BaseMessage] = []
-        for message in earlier:
-            # Middleware has put it there, and as a summary it may repeat any text.
-            is_derived = message.id not in receipts and message.id not in stored and message.type == "human"
-            if receipts.is_erased(message.id) or (is_derived and (erased or edited)):
-                changes.append(RemoveMessage(str(message.id)))
-            elif message.id in edited and read_whole(message, 0).content != stored[message.id].content:
-                changes.append(as_thread_message(stored[message.id]))
-        return {**receipts.as_delta(), "first_input": first_input}, changes
+    async def _follow(self, io: Io, erasures: ThreadErasures, thread: Sequence[BaseMessage]) -> list[BaseMessage]:
+        follow = partial(erasures.changes_for, thread, self._versions)
+        return await io(follow, in_thread(follow))
 
-    async def _note_erased(self, io: Io, receipts: Receipts, stored: Mapping[str | None, Message]) -> bool:
-        """Account for the messages that the store was given and no longer has. Return whether any were erased."""
-        missing = receipts.stored_ids() - stored.keys()
-        displaced = set()
-        if missing and self._session.chat_id:  # a rewind only displaces messages, and a thread may go back to them
-            versions = await io(self._store.versions, in_thread(self._store.versions), self._session.chat_id)
-            displaced = {message.id for version in versions for message in version.all_messages()}
-        for message_id in missing:
-            if message_id in displaced:
-                receipts.forget(message_id)
-            else:
-                receipts.note_erased(message_id)
-        return not missing <= displaced
+    def _versions(self) -> list[ContextManager]:
+        return self._store.versions(self._session.chat_id) if self._session.chat_id else []
+
+    def _erase(self, message_ids: set[str | None]) -> None:
+        with self._session.turn(advance=False) as chat:
+            for message in reversed(chat.all_messages()):  # newest first, so that few have to move
+                if message.id in message_ids:
+                    message_ids.remove(message.id)
+                    chat.remove_message(str(message.id))
 
     def _copy(self, state: Mapping[str, Any]) -> dict[str, Any]:
         ledger = ledger_in(state)
         receipts = Receipts(ledger, self._store)
         with _copying[hash(self._session.chat_id) % len(_copying)], self._session.turn(advance=False) as chat:
+            if erasures := _erasures_during_run(chat, ledger, receipts):
+                erasures.changes_for(state["messages"], self._versions)  # for the receipts
             placement = Placement(chat, state["messages"], ledger, receipts)
             # A write is stored with the reply whose step made it, and so only once.
             writes = [write for write in ledger.staged_writes() if not placement.has(_reply_id(write))]
@@ -114,11 +179,34 @@ class StoredThread:
         return receipts.as_delta()
 
 
+def _erasures_during_run(chat: ContextManager, ledger: Ledger, receipts: Receipts) -> ThreadErasures:
+    """Return the erasures of single messages since the run began. Raises `ConflictError` if the whole chat is gone."""
+    erasures = ThreadErasures(chat, ledger, receipts)
+    with _never_retried():
+        erasures.refuse_if_whole()
+    return erasures
+
+
+def _removed_between_runs(state: Mapping[str, Any]) -> set[str | None]:
+    """Return the ids that the application has removed from the thread. What middleware removes is only not sent."""
+    ended_with = ledger_in(state).ended_with
+    thread = state["messages"]
+    if ended_with is None or any(is_from_middleware(m) and m.id not in ended_with for m in thread):
+        return set()
+    return ended_with - {message.id for message in thread}
+
+
 def without_input(thread: Sequence[BaseMessage], ledger: Ledger) -> dict[str, Any]:
     """Return the update that takes a refused run's input out of the thread, where the checkpointer has put it."""
+    ended_with = ledger.ended_with
     asked = ledger.record.get("question")
-    given = takewhile(lambda message: message.type in ("human", "system") and message.id != asked, reversed(thread))
-    return {"messages": [RemoveMessage(str(message.id)) for message in given]}
+
+    def is_input(message: BaseMessage) -> bool:
+        if ended_with is None:
+            return message.type in ("human", "system") and message.id != asked
+        return message.id not in ended_with
+
+    return {"messages": [RemoveMessage(str(message.id)) for message in takewhile(is_input, reversed(thread))]}
 
 
 def _to_store(message: BaseMessage, index: int) -> Message:

@@ -11,6 +11,7 @@ from typing import Any
 from langchain_core.messages import AIMessage
 from langchain_core.runnables import RunnableConfig
 
+from langchain_mosaic._compat import graph_context
 from mosaic import ContextManager, InputError, Lens, Message, Store
 from mosaic.adapters import Frame, ModelCall, Options, running
 from mosaic.calls.session import running_copy_of
@@ -141,12 +142,19 @@ def ids_in(configurable: Mapping[str, Any]) -> dict[str, Any]:
     return {key: configurable[key] for key in _ID_KEYS if configurable.get(key) not in (None, "")}
 
 
-def user_in(configurable: Mapping[str, Any]) -> Any:
-    """Return the config's `user_id`, or None if it names no user."""
-    user = configurable.get("user_id")
-    if isinstance(user, str) and not user.strip():  # taking it for none would open any user's chat
+def user_in(configurable: Mapping[str, Any], given_context: Any = None) -> Any:
+    """Return the `user_id` of the config or of LangGraph's `context=`, or None if neither names a user.
+
+    The context is `given_context`, or else that of the graph that is running.
+    """
+    context = graph_context(configurable) if given_context is None else given_context
+    in_context = context.get("user_id") if isinstance(context, Mapping) else getattr(context, "user_id", None)
+    users = [user for user in (configurable.get("user_id"), in_context) if user is not None]
+    if any(isinstance(user, str) and not user.strip() for user in users):  # taken for none, it would open any chat
         raise InputError("user_id is empty. Pass the signed-in user's id, or leave it out for a chat with no user.")
-    return user
+    if len(set(map(str, users))) > 1:
+        raise InputError("The config and the graph's context name different users as user_id. Name one user.")
+    return next(iter(users), None)
 
 
 def home_of(*given: Store | ContextManager | None) -> Store | ContextManager | None:

@@ -97,7 +97,8 @@ class ChainTurn:
         is_nested = enclosing and (running is enclosing.context or enclosing.keeps(settings.session.home, self._ids))
         self._stores = not is_nested
         begins_a_turn = self._stores and not (self._brings_results or running)
-        self._turn = settings.session.turn(chat_id, user=user_in(configurable), advance=begins_a_turn)
+        user = user_in(configurable, keywords.get("context"))
+        self._turn = settings.session.turn(chat_id, user=user, advance=begins_a_turn)
         self.commit = self._turn.commit
         self.acommit = self._turn.acommit
         self.close = self._turn.abandon

@@ -17,6 +17,7 @@ from mosaic import ContextManager, InputError, Message, TransactionError
 from mosaic.adapters import Turn, running_context
 from mosaic.chat.changes import added_messages
 from mosaic.chat.saved_changes import load_change
+from mosaic.store.erasures import ErasureCounts, erasure_counts_of
 from mosaic.turns.matching import find_match
 from mosaic.turns.syncing import add_in_turns, reconcile, split_system
 from mosaic.turns.working_copies import messages_added, resume_changes, saved_changes, state_of
@@ -57,16 +58,23 @@ class Run:
         self.begins_turn = advance
         """Whether the run adds its question itself. In an `AgentWorkflow`, that is stored before the run begins."""
         self._staged = staged
+        self._erasures: ErasureCounts | None = None  # of its chat, when the run began
         self.is_open = False
 
     async def open(self, memory: MosaicMemory) -> Self:
-        """Open the run's turn on a memory's chat, with any changes that were saved. An open run stays as it is."""
+        """Open the run's turn on a memory's chat, with any changes that were saved. An open run stays as it is.
+
+        A saved run gets `ConflictError` if anything of its chat has been erased since it began, as an open one would.
+        """
         if self.is_open:
             return self
         recent = memory._binding.recent
         turn = memory._binding.session.turn(advance=self.begins_turn)
         context = await turn.aopen()
         if not self.is_open:  # parallel tools of a resumed run all come here
+            erasures = erasure_counts_of(context)
+            erasures.refuse_if_any_erased_since(self._erasures or erasures)
+            self._erasures = erasures
             _resume(context, self._staged)
             self.context = context
             self.memory = memory
@@ -92,13 +100,15 @@ class Run:
     def to_dict(self) -> dict[str, Any]:
         staged = saved_changes(self.context) if self.is_open else self._staged
         system = None if self.system is None else [message.content for message in self.system]
+        erasures = list(self._erasures or ())
         at = [self.step, self.question, self.worded]
-        return {"advance": self.begins_turn, "staged": staged, "at": at, "system": system}
+        return {"advance": self.begins_turn, "staged": staged, "at": at, "system": system, "erasures": erasures}
 
     @classmethod
     def from_dict(cls, data: Mapping[str, Any]) -> Self:
         run = cls(advance=data["advance"], staged=_upgraded(data["staged"]))
         run.step, run.question, run.worded = data["at"]
+        run._erasures = ErasureCounts(*data.get("erasures", ()))
         if data.get("system") is not None:
             run.system = [Message("system", text) for text in data["system"]]
         return run

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from contextlib import AbstractContextManager, suppress
 from datetime import UTC, datetime
 from typing import Any
@@ -16,7 +16,7 @@ from mosaic.chat.state import ChatState
 from mosaic.errors import CorruptChatError
 from mosaic.store.backend import MOST_ROWS, Backend, ChatInfo, Listed, ListPlace
 from mosaic.store.checkout import Slots, StoreCheckout, check_user
-from mosaic.store.erasures import ErasureCounts, Subjects, user_subject
+from mosaic.store.erasures import user_subject
 from mosaic.store.slot_history import WriteRow
 from mosaic.store.sql import erasing, records, tables
 from mosaic.store.sql.checkout import SqlCheckout, locked_chat, read_user_slots
@@ -77,7 +77,7 @@ class SqlBackend(Backend):
     def user_slots(self, user: str) -> Slots:
         return self._database.read(lambda sql: read_user_slots(sql, user))
 
-    def erasure_counts(self, subjects: Subjects) -> ErasureCounts:
+    def erasure_counts(self, subjects: Sequence[bytes]) -> Mapping[bytes, int]:
         return self._database.read(lambda sql: erasing.counts(sql, subjects))
 
     def delete(self, chat_id: str) -> bool:

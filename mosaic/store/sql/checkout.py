@@ -77,7 +77,7 @@ class SqlCheckout(StoreCheckout):
             self._user_slots_read = read_user_slots(sql, user) if user else {}
             subjects = Subjects.of(self.chat_id, user)
             build = fetch(sql, self.chat_id, row, self._cache.get(self._digest))
-            return build, subjects, erasing.counts(sql, subjects)
+            return build, subjects, subjects.counts_in(erasing.counts(sql, subjects))
 
         build, subjects, erasures = self._database.read(read)
         self._base = build()  # after the connection is given back, since parsing may take a while
@@ -120,9 +120,9 @@ class SqlCheckout(StoreCheckout):
         if user_slots and user:
             _write_user_slots(sql, tables.user_digest(user), user_slots)
         erased = Subjects.of(self.chat_id, user).erased_by(head_state, commit)
-        self._is_erasing = erased is not None
+        self._is_erasing = bool(erased)
         if erased:
-            erasing.count(sql, [erased])
+            erasing.count(sql, erased)
             if user:
                 erasing.delete_library_group(sql, tables.user_digest(user), writer.ordinal)
         self._save_indexes(sql, commit.state)

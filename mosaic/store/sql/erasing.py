@@ -8,14 +8,20 @@ from sqlalchemy import Connection, select
 from sqlalchemy.dialects import postgresql, sqlite
 
 from mosaic.chat.extents import group_of
-from mosaic.store.erasures import ErasureCounts, Subjects, chat_subject, user_subject
+from mosaic.store.erasures import chat_subject, user_subject
 from mosaic.store.sql import tables
 from mosaic.store.sql.reading import ChatRow
 
+_SUBJECTS_AT_ONCE = 500  # a statement takes only so many parameters
 
-def counts(sql: Connection, subjects: Subjects) -> ErasureCounts:
-    rows = sql.execute(tables.ERASURES, subjects._asdict())
-    return subjects.counts_in({row.subject: row.times for row in rows})
+
+def counts(sql: Connection, subjects: Sequence[bytes]) -> dict[bytes, int]:
+    """How often each of the subjects has been erased, without those that never were."""
+    found = {}
+    for start in range(0, len(subjects), _SUBJECTS_AT_ONCE):
+        for row in sql.execute(tables.ERASURES, {"subjects": list(subjects[start : start + _SUBJECTS_AT_ONCE])}):
+            found[row.subject] = row.times
+    return found
 
 
 def count(sql: Connection, subjects: Sequence[bytes]) -> None:

@@ -201,8 +201,7 @@ CHANGES_FROM = (
     .where(_of_user, user_chats.c.change >= _after)
 )
 
-_subjects = [bindparam(name, type_=LargeBinary) for name in ("messages", "chat", "user")]
-ERASURES = select(erasures.c.subject, erasures.c.times).where(erasures.c.subject.in_(_subjects))
+ERASURES = select(erasures).where(erasures.c.subject.in_(bindparam("subjects", expanding=True)))
 ERASURES_OF = select(erasures.c.times).where(erasures.c.subject == _digest)
 
 USER_SLOTS = select(user_slots.c.record).where(user_slots.c.owner == _owner)
