@@ -176,12 +176,30 @@ def test_the_server_remembers_each_user_across_chats_and_workers(start_worker, m
         second.post("/chats/friday", json=question)
         second.post("/chats/monday", json=question, headers=bob)
         assert second.post("/chats/long", json={"text": "word " * 9000}).status_code == 413
-        assert first.get("/chats").json() == {"chats": ["friday", "monday"], "cursor": None}
+        assert first.get("/chats").json() == {
+            "chats": [{"id": chat, "title": None} for chat in ("friday", "monday")],
+            "cursor": None,
+        }
         assert [message["text"] for message in first.get("/chats/friday").json()] == [question["text"], "Noted."]
         first.delete("/me")
         second.post("/chats/friday", json=question)
-        assert second.get("/chats", headers=bob).json()["chats"] == ["monday"]
+        assert second.get("/chats", headers=bob).json()["chats"] == [{"id": "monday", "title": None}]
     assert ["Puffin" in request.text for request in provider.requests] == [True, True, False, False]
+
+
+def test_the_server_has_what_a_sidebar_needs(start_worker):
+    client = start_worker(FakeListChatModel(responses=["One.", "Two.", "Three."]))
+    for said in ("My kayak is red.", "It leaks."):
+        client.post("/chats/a", json={"text": said})
+    client.put("/chats/a/title", json={"text": "Boats"})
+    (hit,) = client.get("/search", params={"q": "leak"}).json()
+    assert client.put("/chats/a/messages/unknown", json={"text": "Lost."}).status_code == 400
+    assert client.put(f"/chats/a/messages/{hit['message']}", json={"text": "It floats."}).text == "Three."
+    assert [message["text"] for message in client.get("/chats/a").json()][1:] == ["One.", "It floats.", "Three."]
+    (exported,) = client.get("/me").json()["chats"]
+    assert (exported["title"], len(exported["versions"])) == ("Boats", 1)
+    client.delete("/chats/a")
+    assert client.get("/chats").json()["chats"] == client.get("/search", params={"q": "kayak"}).json() == []
 
 
 def test_the_server_streams_and_keeps_a_stopped_reply(start_worker):
