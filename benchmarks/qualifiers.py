@@ -68,7 +68,10 @@ def found_in(row, text):
 
 def judge(contender, cases, limit):
     """The shares of requests that have the rule alone, and that have it with its qualifier."""
-    found = [found_in(row, contender(row["question"], chunks, limit)) for row, chunks in cases]
+    found = []
+    for row, chunks in cases:
+        sent = contender(row["question"], chunks, limit)
+        found.append(found_in(row, sent.replace(row["question"], "")))  # a question may have its rule's words
     return mean(pair == (True, False) for pair in found), mean(pair == (True, True) for pair in found)
 
 
