@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Hashable, Iterator, Mapping, Sequence
 from itertools import count
 from types import MappingProxyType
 from typing import TYPE_CHECKING
@@ -11,6 +11,7 @@ from mosaic import tuning
 from mosaic.chat.state import PastTurnUsage
 from mosaic.compiler import wording
 from mosaic.compiler.knowledge.passages import Passages
+from mosaic.compiler.knowledge.whole_chunks import Passage
 from mosaic.compiler.reporting.report import Fate, Item, document_of
 from mosaic.compiler.section import NO_TEXT, CountedText, Section, call_before
 from mosaic.values.blocks import Block
@@ -31,19 +32,19 @@ class KnowledgeSection(Section):
     rank = 1
 
     _sent: Mapping[int, KnowledgeChunk] = MappingProxyType({})
-    _used, rendered, overflows = 0, "", False
+    """Each chunk that goes with the question, as it is sent, by the id of the whole chunk."""
+    _used = 0
+    rendered = ""
+    overflows = False
 
     def gather(self, plan: Plan, calls: Sequence[int]) -> None:
         state = self.inputs.state
         self._copies = max(self.inputs.marks, 1)
         self._selected = self.inputs.lens.select_knowledge(state)
         self._chunks = _distinct(self._selected)
-        self._late: dict[int, list[KnowledgeChunk]] = {}
-        if calls and (late := {id(chunk): position for chunk, position in state.knowledge if position > calls[0]}):
-            for chunk in self._chunks:
-                if (call := call_before(calls, late.get(id(chunk), 0))) is not None:
-                    self._late.setdefault(call, []).append(chunk)
-            self._chunks = [chunk for chunk in self._chunks if id(chunk) not in late]
+        self._late: dict[int, list[KnowledgeChunk]] = {}  # those that came during the tool loop, by the call before
+        if calls:
+            self._set_late_aside(calls)
         self.passages = Passages(self.inputs, self._chunks) if self._chunks else None
         self.updates = self._stated_late()
 
@@ -54,7 +55,7 @@ class KnowledgeSection(Section):
 
     @property
     def labelled(self) -> dict[int, KnowledgeChunk]:
-        """Those that came during the tool loop are numbered after all that could have come with the question."""
+        """The sent chunks by label. A tool loop's are numbered after all that could have come with the question."""
         late = self.sent[len(self._sent) :]
         return dict(enumerate(self._sent.values(), 1)) | dict(enumerate(late, len(self._chunks) + 1))
 
@@ -74,23 +75,32 @@ class KnowledgeSection(Section):
         most = room * self.shares()[0]
         if choice.sources is not None or choice.min_score is not None or choice.where:
             most = min(most, self._cost_up_to(room) + room * tuning.UNSEEN_KNOWLEDGE_SHARE)
-        wanted = (t.knowledge if choice.top is None else min(t.knowledge, t.largest_chunk * choice.top) for t in turns)
-        return [min(tokens * self.inputs.rough_to_real, most) for tokens in wanted]
+        needs = []
+        for turn in turns:
+            tokens = turn.knowledge
+            if choice.top is not None:
+                tokens = min(tokens, turn.largest_chunk * choice.top)
+            needs.append(min(tokens * self.inputs.rough_to_real, most))
+        return needs
 
     def fit(self, plan: Plan, offer: int) -> int:
-        if not (passages := self.passages):
+        if not self.passages:
             return 0
-        room, note = offer // self._copies, ""
-        self.overflows = passages.cost_up_to(room) > room
-        told = self.inputs.count(wording.chunks_left_out(len(self._chunks))) * self.overflows
-        told *= told <= room * tuning.UNUSED_KNOWLEDGE_SHARE and not self.inputs.frame.whole_chunks
-        sent, labels = passages.within(room - told), count(1)
-        self._sent = {id(old): new for part in sent for old, new in zip(part.chunks, part.as_sent(), strict=True)}
-        if told and (missing := len(self._chunks) - len(self._sent)):
-            note = wording.chunks_left_out(missing)
-        texts = (wording.chunk(p.chunks[0], ", ".join([str(next(labels)) for _ in p.chunks]), p.text) for p in sent)
-        self.rendered = "".join(texts) + note
-        self._used = (sum(map(passages.cost, sent)) + told * bool(note)) * self._copies
+        room = offer // self._copies
+        self.overflows = self.passages.cost_up_to(room) > room
+        note_tokens = self._room_for_note(room)
+        sent = self.passages.within(room - note_tokens)
+        self._sent = {}
+        for passage in sent:
+            self._sent.update(zip(map(id, passage.chunks), passage.as_sent(), strict=True))
+
+        self.rendered = _written(sent)
+        tokens = sum(map(self.passages.cost, sent))
+        missing = len(self._chunks) - len(self._sent)
+        if note_tokens and missing:
+            self.rendered += wording.chunks_left_out(missing)
+            tokens += note_tokens
+        self._used = tokens * self._copies
         return self._used
 
     def text(self, plan: Plan) -> CountedText:
@@ -100,38 +110,82 @@ class KnowledgeSection(Section):
         return self._used if self.inputs.marks else 0
 
     def explain(self, plan: Plan) -> Iterator[Item]:
-        inputs, choice = self.inputs, self.inputs.lens.knowledge
         sent = dict(self._sent) | {id(chunk): chunk for chunks in self._late.values() for chunk in chunks}
-        chosen, unique = set(map(id, self._selected)), set(map(id, _distinct(self._selected)))
-        for chunk in [*self._selected, *(chunk for chunk in inputs.state.chunks if id(chunk) not in chosen)]:
-            fate: Fate
-            if shown := sent.pop(id(chunk), None):
-                fate, reason = ("kept", "") if shown is chunk else ("shortened", "only a part of it fits")
-            elif id(chunk) in unique:
-                fate, reason = "cut by the budget", "no room after the chunks that rank higher"
-            elif id(chunk) in chosen:
-                fate, reason = "left out", "a duplicate of another chunk" if chunk.content.strip() else "it is blank"
+        distinct = set(map(id, _distinct(self._selected)))
+        for chunk in self._selected:
+            shown = sent.pop(id(chunk), None)
+            if shown is chunk:
+                yield self._item(chunk, "kept", "")
+            elif shown is not None:
+                yield self._item(chunk, "shortened", "only a part of it fits", shown)
+            elif id(chunk) in distinct:
+                yield self._item(chunk, "cut by the budget", "no room after the chunks that rank higher")
+            elif chunk.content.strip():
+                yield self._item(chunk, "left out", "a duplicate of another chunk")
             else:
-                objection = (choice.objection(chunk) or f"not in the top {choice.top}") if choice else None
-                fate, reason = "cut by the lens", objection or "the lens selects no knowledge"
-            unique.discard(id(chunk))
-            label = (document_of(chunk) or chunk.source) + ("" if chunk.score is None else f", score {chunk.score:.3g}")
-            tokens = inputs.scaled(inputs.meter.text(wording.chunk(shown or chunk)))
-            cut = shown.content if shown and shown is not chunk else None
-            yield Item(self.name, label, fate, reason, tokens, chunk.content, cut)
+                yield self._item(chunk, "left out", "it is blank")
+            distinct.discard(id(chunk))  # the same object may have been added twice
+        selected = set(map(id, self._selected))
+        for chunk in self.inputs.state.chunks:
+            if id(chunk) not in selected:
+                yield self._item(chunk, "cut by the lens", self._why_not_selected(chunk))
+
+    def _item(self, chunk: KnowledgeChunk, fate: Fate, reason: str, excerpt: KnowledgeChunk | None = None) -> Item:
+        label = document_of(chunk) or chunk.source
+        if chunk.score is not None:
+            label += f", score {chunk.score:.3g}"
+        tokens = self.inputs.scaled(self.inputs.meter.text(wording.chunk(excerpt or chunk)))
+        return Item(self.name, label, fate, reason, tokens, chunk.content, excerpt.content if excerpt else None)
+
+    def _why_not_selected(self, chunk: KnowledgeChunk) -> str:
+        choice = self.inputs.lens.knowledge
+        if not choice:
+            return "the lens selects no knowledge"
+        return choice.objection(chunk) or f"not in the top {choice.top}"
+
+    def _set_late_aside(self, calls: Sequence[int]) -> None:
+        """Move the chunks that were added after the loop's first call to `_late`."""
+        added_at = {id(chunk): position for chunk, position in self.inputs.state.knowledge if position > calls[0]}
+        for chunk in self._chunks:
+            call = call_before(calls, added_at[id(chunk)]) if id(chunk) in added_at else None
+            if call is not None:
+                self._late.setdefault(call, []).append(chunk)
+        self._chunks = [chunk for chunk in self._chunks if id(chunk) not in added_at]
 
     def _stated_late(self) -> dict[int, str]:
+        """The text of the chunks that came during the tool loop, by the call that they follow."""
         labels = count(len(self._chunks) + 1)
-        return {
-            call: "".join([wording.chunk(c, next(labels)) for c in self._late[call]]) for call in sorted(self._late)
-        }
+        stated = {}
+        for call in sorted(self._late):
+            stated[call] = "".join([wording.chunk(chunk, next(labels)) for chunk in self._late[call]])
+        return stated
+
+    def _room_for_note(self, room: int) -> int:
+        """The tokens to spare for saying how many chunks are left out; 0 if that is needless or too dear."""
+        if not self.overflows or self.inputs.frame.whole_chunks:
+            return 0
+        tokens = self.inputs.count(wording.chunks_left_out(len(self._chunks)))
+        return tokens if tokens <= room * tuning.UNUSED_KNOWLEDGE_SHARE else 0
 
     def _cost_up_to(self, enough: int) -> int:
         return self.passages.cost_up_to(enough) if self.passages else 0
 
 
+def _written(passages: Sequence[Passage]) -> str:
+    """The passages in their tags, with a label for each of their chunks."""
+    numbers = count(1)
+    texts = []
+    for passage in passages:
+        labels = ", ".join([str(next(numbers)) for _ in passage.chunks])
+        texts.append(wording.chunk(passage.chunks[0], labels, passage.text))
+    return "".join(texts)
+
+
 def _distinct(chunks: Sequence[KnowledgeChunk]) -> list[KnowledgeChunk]:
-    """The first of each text; none that is blank."""
-    keys = [(chunk.content, str(chunk.attachments)) if chunk.attachments else chunk.content.strip() for chunk in chunks]
-    first = dict(zip(reversed(keys), reversed(chunks), strict=True))
-    return [first[key] for key in dict.fromkeys(keys) if key]
+    """The first chunk with each text, and none that is blank."""
+    first: dict[Hashable, KnowledgeChunk] = {}
+    for chunk in chunks:
+        key = (chunk.content, str(chunk.attachments)) if chunk.attachments else chunk.content.strip()
+        if key:
+            first.setdefault(key, chunk)
+    return list(first.values())
