@@ -9,6 +9,7 @@ from __future__ import annotations
 import hashlib
 import time
 from collections.abc import Iterable, Mapping
+from functools import lru_cache
 from typing import TYPE_CHECKING, NamedTuple
 
 from mosaic.chat.changes import ClearMessages, Erase, Restore, erasure_conflict
@@ -54,6 +55,7 @@ class Subjects(NamedTuple):
     user: bytes
 
     @classmethod
+    @lru_cache(maxsize=1024)
     def of(cls, chat_id: str, user: str | None) -> Subjects:
         return cls(_digest(b"messages", chat_id), chat_subject(chat_id), user_subject(user or ""))
 

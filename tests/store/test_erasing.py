@@ -8,7 +8,7 @@ from pathlib import Path
 
 import pytest
 
-from mosaic import ConflictError, InputError, Message, Slot, Store
+from mosaic import ConflictError, ContextManager, InputError, Message, Slot, Store
 from mosaic.store import erasures
 from mosaic.store.backend import Backend
 from tests.compiler.chats import prose, text
@@ -81,6 +81,18 @@ def test_a_first_turn_does_not_survive(store, connect, erase, kept):
     assert (store.chats(), [message.content for message in caught.value.messages]) == ([], kept)
     say(store, "a", "afresh", user="ana")
     assert texts(connect().load("a")) == ["afresh"]
+
+
+def test_a_turn_that_would_give_a_chat_to_an_erased_user_is_refused(store, connect):
+    store.restore("a", ContextManager().snapshot())
+    turn = store.turn("a", user="ana")
+    turn.open().add_message("user", "first")
+    connect().delete_user("ana")
+    with pytest.raises(ConflictError):
+        turn.commit()
+    with store.turn("a", user="ana") as ctx:
+        ctx.compile(limit=100, question="Afresh")
+    assert (store.chats(user="ana"), texts(store.load("a"))) == (["a"], [])
 
 
 def test_an_update_does_not_bring_back_a_users_slot(store, connect):

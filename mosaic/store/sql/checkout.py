@@ -28,6 +28,13 @@ def locked_chat(database: Database, sql: Connection, digest: bytes, locked_user:
     return find_chat(sql, digest)  # deleting the user takes no chat's lock
 
 
+def _has_had_no_erasure(row: ChatRow | None, since: Revision | None) -> bool:
+    """Whether that is certain without reading the counts: erasing a chat, or its owner, changes or deletes its row."""
+    if row is None or since is None:
+        return False
+    return bool(row.token == since.token) and user_of(row) is not None
+
+
 def read_user_slots(sql: Connection, user: str) -> Slots:
     return records.load_slots(sql.scalars(tables.USER_SLOTS, {"of_owner": tables.user_digest(user)}))
 
@@ -76,11 +83,16 @@ class SqlCheckout(StoreCheckout):
                 user = user_of(row)
             self._user_slots_read = read_user_slots(sql, user) if user else {}
             subjects = Subjects.of(self.chat_id, user)
-            build = fetch(sql, self.chat_id, row, self._cache.get(self._digest))
+            cached = self._cache.get(self._digest)
+            build = fetch(sql, self.chat_id, row, cached)
+            if cached and _has_had_no_erasure(row, cached) and subjects in cached.erasures:
+                return build, subjects, cached.erasures[subjects]
             return build, subjects, subjects.counts_in(erasing.counts(sql, subjects))
 
         build, subjects, erasures = self._database.read(read)
         self._base = build()  # after the connection is given back, since parsing may take a while
+        if self._base and subjects not in self._base.erasures:
+            self._base = self._base._replace(erasures={subjects: erasures})
         self._remember(self._base)
         return StoredChat(self._base.state if self._base else None, subjects, erasures)
 
@@ -104,8 +116,8 @@ class SqlCheckout(StoreCheckout):
         for attempt in self._attempts:
             if row and is_ancestor(sql, attempt, row):
                 return attempt  # it was committed, and only the acknowledgement was lost
-        is_unchanged = row is not None and self._base is not None and row.token == self._base.token
-        if self.watch and not is_unchanged:  # any erasure changes or deletes a chat's row
+        is_unchanged = _has_had_no_erasure(row, self._base)
+        if self.watch and not is_unchanged:
             self.watch.compare(erasing.counts(sql, self.watch.subjects))
         head = self._head(sql, row)
         head_state = head.state if head else None
@@ -125,6 +137,8 @@ class SqlCheckout(StoreCheckout):
             erasing.count(sql, erased)
             if user:
                 erasing.delete_library_group(sql, tables.user_digest(user), writer.ordinal)
+        elif is_unchanged and self._base:
+            written = written._replace(erasures=self._base.erasures)
         self._save_indexes(sql, commit.state)
         return written
 

@@ -16,6 +16,7 @@ from mosaic.chat.packs import PACK_MESSAGES, Packs, loaded
 from mosaic.chat.segments import SEGMENT_MESSAGES, Segment
 from mosaic.chat.state import ChatState
 from mosaic.errors import InputError
+from mosaic.store.erasures import ErasureCounts, Subjects
 from mosaic.store.sql import records, tables
 
 ChatRow = Row[Any]
@@ -40,6 +41,8 @@ class Revision(NamedTuple):
     """The size of the record of each stored part, by its digest."""
     has_damaged_vectors: bool = False
     """Whether the stored vectors are not those of `state`, as release 0.2.0 could leave them. A commit mends that."""
+    erasures: Mapping[Subjects, ErasureCounts] = {}
+    """The counts that were read with this revision, which spare later turns on it a query."""
 
     @property
     def memory(self) -> int:
