@@ -5,6 +5,7 @@ from typing import TYPE_CHECKING
 from mosaic.budget import BudgetResult, TokenBudget
 from mosaic.calls.history_tools import HistoryTools
 from mosaic.calls.lists.fit import fit
+from mosaic.calls.memory_tools import MemoryTools
 from mosaic.compiler.prompt import Prompt
 from mosaic.compiler.reporting.report import Report
 from mosaic.context.current import current_context
@@ -24,6 +25,7 @@ from mosaic.errors import (
 from mosaic.lenses import Lens, define_lens
 from mosaic.store.store import Store
 from mosaic.values.knowledge import KnowledgeChunk
+from mosaic.values.memories import Memory
 from mosaic.values.messages import Message, ToolCall
 from mosaic.values.openai_format import from_openai, to_openai
 from mosaic.values.slots import Slot
@@ -55,6 +57,8 @@ __all__ = [
     "InputError",
     "KnowledgeChunk",
     "Lens",
+    "Memory",
+    "MemoryTools",
     "Message",
     "MessageCounter",
     "MosaicError",

@@ -158,6 +158,7 @@ class Lens:
         slots: The slots that it selects, each a `Slot` or a name, by alias.
         all_slots: Whether it selects every slot but the internal ones, in place of `slots`.
         knowledge: Which chunks it selects, or `None` for none.
+        memories: Whether requests have the memories of the chat's user.
     """
 
     name: str
@@ -165,6 +166,7 @@ class Lens:
     slots: Mapping[str, Slot[Any] | str]
     all_slots: bool
     knowledge: KnowledgeFilter | None
+    memories: bool = True
 
     def slot_names(self, entries: Mapping[str, SlotEntry]) -> dict[str, str]:
         """The names of the slots that the lens selects, by alias.
@@ -202,8 +204,9 @@ def define_lens(
     messages: MessageOptions | None = None,
     slots: SlotOptions | None = None,
     knowledge: KnowledgeOptions | None = None,
+    memories: bool = True,
 ) -> Lens:
-    """Declare what one prompt may see. By default that is every message, no slot and no knowledge.
+    """Declare what one prompt may see. By default that is every message, the user's memories, no slot and no knowledge.
 
     Args:
         name: What reports and warnings call the lens.
@@ -219,6 +222,7 @@ def define_lens(
         slots: A list of slots or their names, a dict of them by alias, or "*" for all but the internal ones.
         knowledge: Which chunks to select: `{}` for all, or a dict with any of `sources`, `min_score`, `where` and
             `top`, as for `ContextManager.get_knowledge`.
+        memories: Whether to send the memories of the chat's user. The options in `messages` do not apply to them.
 
     Returns:
         The lens, to pass to `ContextManager.compile`, `ContextManager.through` or an adapter.
@@ -235,7 +239,9 @@ def define_lens(
     knowledge_filter = None
     if knowledge is not None:
         knowledge_filter = KnowledgeFilter.of(**_options("knowledge", knowledge, KnowledgeOptions))
-    return Lens(name, message_filter, aliases, all_slots, knowledge_filter)
+    if not isinstance(memories, bool):
+        raise InputError(f"A lens's memories must be True or False. Got {checks.brief(memories)}.")
+    return Lens(name, message_filter, aliases, all_slots, knowledge_filter, memories)
 
 
 def as_lens(lens: LensLike | None) -> Lens:
@@ -244,7 +250,7 @@ def as_lens(lens: LensLike | None) -> Lens:
         return EVERYTHING
     if isinstance(lens, Lens):
         return lens
-    arguments = checks.known_keys("lens", lens, ("name", "messages", "slots", "knowledge"))
+    arguments = checks.known_keys("lens", lens, ("name", "messages", "slots", "knowledge", "memories"))
     return define_lens(**{"name": "literal", **arguments})
 
 

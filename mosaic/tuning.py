@@ -21,6 +21,16 @@ PAST_USAGE_MARGIN = 1.15  # they are stored as rough counts
 UNSEEN_SLOTS_SHARE = 0.1  # for slots that the lens selected then, and that are unset now
 UNSEEN_KNOWLEDGE_SHARE = 0.25  # for chunks that passed the lens's conditions then
 
+# A user's memories
+
+MEMORIES_SHARE = 0.2  # they are sent with every request,
+MEMORIES_TOKENS = 2000  # and this holds over a hundred
+STABLE_MEMORIES_SHARE = 0.6  # of their room, if they pass it; the rest is for those that bear on the question
+LEARNING_BATCH_CHARACTERS = 16_000  # of messages in one request of `learn`, which suits a small model
+LEARNING_NOTES = 150  # the most notes that such a request shows
+LEARNED_MESSAGE_CHARACTERS = 2000  # a longer message is mostly pasted, so only its start and end are read
+LEARNED_CONTEXT_CHARACTERS = 300  # of an earlier message that is shown only as context
+
 # The summary
 
 SUMMARY_SHARE = 0.15  # it is sent with every request,

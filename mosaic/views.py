@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Iterator, Mapping
+from datetime import UTC, datetime
 from functools import cached_property
 from typing import Any, TypeVar
 
@@ -12,6 +13,7 @@ from mosaic.lenses import Lens
 from mosaic.values import checks
 from mosaic.values.checks import thaw
 from mosaic.values.knowledge import KnowledgeChunk
+from mosaic.values.memories import Memory
 from mosaic.values.messages import Message
 from mosaic.values.slots import Slot, checked_slot
 from mosaic.values.text import inventory, transcript_line
@@ -27,6 +29,13 @@ def read_slot(state: ChatState, name: str, slot: Slot[Any] | None) -> Any:
     if slot is None:
         return thaw(entry.data)
     return slot.decode(entry.data)
+
+
+def memories_in(state: ChatState) -> list[Memory]:
+    """The unexpired memories of a chat's user, oldest first."""
+    if state.memories is None:
+        return []
+    return state.memories.current.current(datetime.now(UTC))
 
 
 class SlotValues(Mapping[str, Any]):
@@ -86,6 +95,7 @@ class View(Drawable):
         self.lens = lens
         self.slots = SlotValues(state, lens, declared, warn)
         self._knowledge = lens.select_knowledge(state)
+        self._memories = memories_in(state) if lens.memories else []
         if not lens.messages.is_pure:  # what a predicate captures may have changed by the first read
             self._messages = lens.messages.select(state)
 
@@ -98,6 +108,11 @@ class View(Drawable):
     def knowledge(self) -> list[KnowledgeChunk]:
         """The selected chunks in the order of their ranks or scores, as a new list."""
         return list(self._knowledge)
+
+    @property
+    def memories(self) -> list[Memory]:
+        """The memories of the chat's user, oldest first, as a new list. It is empty if the lens hides them."""
+        return list(self._memories)
 
     @cached_property
     def _messages(self) -> list[Message]:

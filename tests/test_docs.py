@@ -131,7 +131,9 @@ def as_reply(line):
 
 
 @pytest.mark.parametrize("model", MODELS)
-@pytest.mark.parametrize(("name", "limit"), [("citations", 8000), ("agent", 32_000), ("multi-agent", 32_000)])
+@pytest.mark.parametrize(
+    ("name", "limit"), [("citations", 8000), ("agent", 32_000), ("multi-agent", 32_000), ("returning-user", 8000)]
+)
 def test_a_recipe_works_with_a_providers_client(name, limit, model, namespace, capsys):
     def swap(stand_in):
         provider.script = list(map(as_reply, stand_in.messages))

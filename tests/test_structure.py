@@ -15,7 +15,7 @@ ROOT = Path(__file__).parent.parent
 EXPORTS = {
     "mosaic": """
         BudgetError BudgetResult ConflictError ContextManager HistoryTools
-        InputError KnowledgeChunk Lens Message MessageCounter
+        InputError KnowledgeChunk Lens Memory MemoryTools Message MessageCounter
         MosaicError OwnershipError Prompt Report Slot SlotValueError SnapshotError Store StoreError TokenBudget ToolCall
         TransactionError View current_context define_lens define_model estimate_tokens fit from_openai load_transcript
         render_conversation_summary render_router_context to_openai
@@ -25,11 +25,11 @@ EXPORTS = {
     "mosaic.loading": "load_transcript load_transcripts",
     "langchain_mosaic": """
         MosaicMiddleware MosaicPromptTemplate MosaicRetriever SentRequest feed_knowledge from_langchain history_tools
-        record_requests save_to slot_tool to_langchain with_limit with_memory
+        memory_tools record_requests save_to slot_tool to_langchain with_limit with_memory
     """,
     "llama_index_mosaic": """
         KnowledgeFeed MosaicAgent MosaicChatEngine MosaicMemory MosaicPromptTemplate MosaicRetriever MosaicSynthesizer
-        from_llama_index slot_tool to_llama_index with_limit
+        from_llama_index memory_tools slot_tool to_llama_index with_limit
     """,
 }
 

@@ -7,7 +7,7 @@ from typing import TYPE_CHECKING, Any
 if find_spec("langchain_core") is None:
     raise ImportError("langchain_mosaic needs LangChain. Install it with: pip install 'mosaic-context[langchain]'")
 
-from langchain_mosaic.agent.tools import slot_tool
+from langchain_mosaic.agent.tools import memory_tools, slot_tool
 from langchain_mosaic.calls.limit import with_limit
 from langchain_mosaic.calls.recording import SentRequest, record_requests
 from langchain_mosaic.chains.memory import with_memory
@@ -27,6 +27,7 @@ __all__ = [
     "feed_knowledge",
     "from_langchain",
     "history_tools",
+    "memory_tools",
     "record_requests",
     "save_to",
     "slot_tool",

@@ -9,7 +9,7 @@ except ModuleNotFoundError as error:
     ) from error
 
 from llama_index_mosaic.agents.agent import MosaicAgent
-from llama_index_mosaic.agents.tools import slot_tool
+from llama_index_mosaic.agents.tools import memory_tools, slot_tool
 from llama_index_mosaic.conversion.messages import from_llama_index, to_llama_index
 from llama_index_mosaic.engines.chat_engine import MosaicChatEngine
 from llama_index_mosaic.engines.prompts import MosaicPromptTemplate
@@ -27,6 +27,7 @@ __all__ = [
     "MosaicRetriever",
     "MosaicSynthesizer",
     "from_llama_index",
+    "memory_tools",
     "slot_tool",
     "to_llama_index",
     "with_limit",

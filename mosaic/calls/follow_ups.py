@@ -120,7 +120,7 @@ class FollowUps:
         limit = tuning.CONDENSING_TOKENS
         if options.limit:
             limit = min(limit, options.usable)
-        talk = replace(lens, slots={}, all_slots=False, knowledge=None)
+        talk = replace(lens, slots={}, all_slots=False, knowledge=None, memories=False)
         small = Options(limit, model=options.model, counter=options.counter, recall=False)
         request = Request(talk, small, frame=Frame(question=worded, question_follows=True))
         _, (asked,) = TextTemplate([worded]).fit(context, request)

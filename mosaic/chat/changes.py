@@ -12,6 +12,7 @@ from itertools import repeat
 from typing import Any, Literal, NamedTuple
 
 from mosaic.chat.history import History, Log
+from mosaic.chat.memories import AddNote, DisplaceSources, EraseSources, ForgetNote, TurnMemories
 from mosaic.chat.retries import without_retries
 from mosaic.chat.state import ChatState, Embedding, Retrieved, Summary, embeddings_without
 from mosaic.errors import ConflictError
@@ -69,7 +70,7 @@ class ClearMessages(NamedTuple):
     """The chat's `progress` when the change was decided. The change conflicts if the chat has moved on."""
 
     def apply(self, state: ChatState) -> ChatState:
-        return _with_history(state, History(), 0, Log())
+        return _with_history(_without_memories_of(state, None), History(), 0, Log())
 
 
 class Rewind(NamedTuple):
@@ -89,10 +90,16 @@ class Rewind(NamedTuple):
             history = state.messages.up_to(self.end).detached()
             embeddings = embeddings_without(state.embeddings, state.messages.since(self.end))
         earlier = _with_history(state, history, self.end, embeddings)
+        if state.memories:
+            earlier = earlier._replace(memories=self.applied_to_memories(state.memories, state))
         earlier = earlier._replace(turn=max(self.turn, 0), is_unstarted=self.turn < 0)
         if self.slots is None:
             return earlier
         return earlier._replace(slots={**self.slots, **state.slots_of("user")}, knowledge=Log())
+
+    def applied_to_memories(self, memories: TurnMemories, state: ChatState) -> TurnMemories:
+        """The user's memories without those that came from the messages which this takes out of `state`."""
+        return memories.after(DisplaceSources(memories.chat, state.messages.since(self.end)))
 
 
 class Erase(NamedTuple):
@@ -106,6 +113,7 @@ class Erase(NamedTuple):
         for position in state.messages.positions_of(self.message_id):  # newest first, so the others stay in place
             if position < state.messages.first:  # no digest says whether a summary has it
                 state = state._replace(derived=replace(state.derived, summaries={}))
+            state = _without_memories_of(state, [self.message_id])
             old = state.messages[position]
             history = state.messages.with_message(position, self.of(old))
             state = _with_history(state, history, position, embeddings_without(state.embeddings, [old]))
@@ -120,14 +128,27 @@ class Erase(NamedTuple):
 
 
 class Join(NamedTuple):
-    """Make the chat its user's, with that user's slots and other chats."""
+    """Make the chat its user's, with that user's slots, other chats and memories."""
 
     user: str
     slots: Mapping[str, SlotEntry]
     other_chats: Any
+    memories: TurnMemories | None
 
     def apply(self, state: ChatState) -> ChatState:
-        return state._replace(user=self.user, slots={**state.slots, **self.slots}, other_chats=self.other_chats)
+        slots = {**state.slots, **self.slots}
+        return state._replace(user=self.user, slots=slots, other_chats=self.other_chats, memories=self.memories)
+
+
+class EditMemories(NamedTuple):
+    """Add or forget a note about the chat's user. It conflicts with nothing."""
+
+    edit: AddNote | ForgetNote
+
+    def apply(self, state: ChatState) -> ChatState:
+        if state.memories is None:
+            return state
+        return state._replace(memories=state.memories.after(self.edit))
 
 
 class Restore(NamedTuple):
@@ -140,7 +161,8 @@ class Restore(NamedTuple):
         """The user stays, with their slots, unless the other chat names its own."""
         if not state.user or self.chat.user not in (None, state.user):
             return self.chat
-        return Join(state.user, state.slots_of("user"), state.other_chats).apply(self.chat)
+        memories = _without_memories_of(state, None).memories
+        return Join(state.user, state.slots_of("user"), state.other_chats, memories).apply(self.chat)
 
 
 class Pin(NamedTuple):
@@ -299,7 +321,7 @@ class StoreUsageRatio(NamedTuple):
 DerivedChange = StoreSummary | StoreEmbeddings | StoreUsageRatio
 Rewrite = ClearMessages | Rewind | Erase | Restore
 SlotChange = WriteSlot | DeclareSlot | Join
-Change = Append | Pin | Rewrite | SlotChange | AddKnowledge | DropKnowledge | NextTurn | DerivedChange
+Change = Append | Pin | Rewrite | SlotChange | AddKnowledge | DropKnowledge | NextTurn | EditMemories | DerivedChange
 
 
 def apply_changes(
@@ -380,6 +402,13 @@ def _apply_and_record(change: Change, before: ChatState) -> ChatState:
     if isinstance(change, WriteSlot):
         change = change._replace(entry=after.slots[change.name])
     return after._replace(changes=before.changes.extended([change]))
+
+
+def _without_memories_of(state: ChatState, message_ids: Collection[str] | None) -> ChatState:
+    """The chat without the user's memories that came from these of its messages or, with `None`, from any."""
+    if state.memories is None:
+        return state
+    return state._replace(memories=state.memories.after(EraseSources(state.memories.chat, message_ids)))
 
 
 def _with_history(state: ChatState, history: History, shared: int, embeddings: Log[Embedding]) -> ChatState:

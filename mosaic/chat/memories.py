@@ -6,6 +6,7 @@ from collections.abc import Collection, Hashable, Iterable, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from datetime import UTC, datetime
 from functools import cached_property
+from operator import attrgetter
 from typing import Any, NamedTuple, Protocol
 
 from mosaic.basics.caching import BoundedCache
@@ -87,7 +88,8 @@ class UserMemories:
 
     def with_note(self, note: Memory) -> UserMemories:
         """The memories with a new note, or with this one in the place of the note that has its id."""
-        return replace(self, notes={**self.notes, note.id: note})
+        notes = sorted({**self.notes, note.id: note}.values(), key=attrgetter("created_at", "id"))
+        return replace(self, notes={each.id: each for each in notes})
 
     def without(self, ids: Collection[str]) -> UserMemories:
         """The memories without the notes that have these ids."""

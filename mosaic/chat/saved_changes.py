@@ -13,6 +13,7 @@ from mosaic.chat.changes import (
     Change,
     ClearMessages,
     DropKnowledge,
+    EditMemories,
     Erase,
     NextTurn,
     Pin,
@@ -20,6 +21,7 @@ from mosaic.chat.changes import (
     Rewind,
     WriteSlot,
 )
+from mosaic.chat.saved_memories import dump_edit, load_edit
 from mosaic.chat.snapshot import (
     Record,
     dump_entry,
@@ -64,6 +66,8 @@ def dump_change(change: Change) -> Record | None:
             return {"forget": change.source, "only": only}
         case Pin():
             return {"pin": change.message_id, "pinned": change.pinned}
+        case EditMemories():
+            return {"memory": json.dumps(dump_edit(change.edit))}
         case NextTurn():
             return {"nextTurn": [list(change.kept_slots), change.kept_chunks]}
     return None
@@ -92,6 +96,8 @@ def load_change(record: Mapping[str, Any]) -> Change:
             return DropKnowledge(source)
         case {"pin": message_id, "pinned": pinned}:
             return Pin(message_id, pinned)
+        case {"memory": edit}:
+            return EditMemories(load_edit(json.loads(edit)))
         case {"nextTurn": kept}:
             return NextTurn(*kept)
     chunks = record["chunks"] if "chunks" in record else [record["chunk"]]  # release 0.1.0 wrote them one by one

@@ -83,6 +83,10 @@ class Inputs:
         """Whether signed thinking gets the request refused if anything before it has changed."""
         return self.rules.binds_thinking and not self.request.drops_stale_thinking
 
+    def is_forgotten(self, entry: int) -> bool:
+        """Whether an entry of the transcript must not be quoted. If nothing is forgotten, its message is not parsed."""
+        return bool(self.forgotten) and self.forgotten.has(self.transcript.entries[entry].source)
+
     def learned(self, state: ChatState) -> Learned:
         """What reported usage has taught a chat about requests like this one."""
         figures = state.derived.usage_ratios if self.meter.learns else {}

@@ -15,6 +15,7 @@ from mosaic.compiler.plan import Plan
 from mosaic.compiler.prompt import Prompt
 from mosaic.compiler.request import KNOWLEDGE_MARK, Request
 from mosaic.compiler.sections.knowledge import KnowledgeSection
+from mosaic.compiler.sections.memories import MemoriesSection
 from mosaic.compiler.sections.pinned import PinnedSection
 from mosaic.compiler.sections.question import QuestionSection
 from mosaic.compiler.sections.today import TodaySection
@@ -223,7 +224,9 @@ class Layout:
         self._replace(without_loose_references(messages, indexes))
         is_cut = without_surplus_media or self.plan.cuts_in_loop or inputs.lens.messages.last is not None
         is_redated = self.attached and self.plan[TodaySection].has_changed_in_loop
-        if (is_cut or is_redated) and inputs.risks_stale_thinking:
+        if inputs.risks_stale_thinking and (
+            is_cut or is_redated or self.plan[MemoriesSection].may_have_changed_in_loop
+        ):
             self._replace({index: conformed(messages[index], NO_SIGNED_THINKING) for index in indexes})
         marked_tools = [tool for tool in inputs.request.tools if isinstance(tool, dict) and "cache_control" in tool]
         self._replace(without_surplus_markers(messages, indexes, MOST_MARKERS - len(marked_tools)))

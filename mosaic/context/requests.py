@@ -40,6 +40,7 @@ class _Prepared(NamedTuple):
     request: Request
     prompt: Prompt
     other_chats: object
+    memories: object
     """The version of the user's other chats, if it quotes them."""
 
 
@@ -79,7 +80,8 @@ class RequestMethods(StateHolder):
             shares: A section's least and greatest share of the room that the required parts leave, such as
                 `{"knowledge": (0.2, 0.4)}`. The sections are "history", "knowledge", "state" (transient slots) and
                 "other chats". For "earlier", "recall", "summary" and "steps", which come out of history's share, only
-                the greatest counts. A section takes no more than it needs.
+                the greatest counts. The user's "memories" have up to a fifth by default. A section takes no more than
+                it needs.
             recall: Whether to quote old messages that no longer fit but bear on the question. The default is `True`.
                 "user" also searches the other chats of this chat's user, in a store.
             embed: An embedding model, to search by meaning as well as by words: one of LangChain, LlamaIndex or
@@ -198,9 +200,12 @@ class RequestMethods(StateHolder):
         """Compile for the `compile` call that is about to follow, which raises any error itself."""
         state = self._state
         version = self._version_of_other_chats(request)
+        memories = self._stored_memories()
         with suppress(MosaicError):
             prompt = self._compile(request)
-            self._prepared = _Prepared(state, request._replace(tools=deepcopy(request.tools)), prompt, version)
+            self._prepared = _Prepared(
+                state, request._replace(tools=deepcopy(request.tools)), prompt, version, memories
+            )
 
     def _take_prepared(self, request: Request) -> Prompt | None:
         """The prompt that `aprepare` has compiled, if nothing that it depends on has changed since."""
@@ -212,7 +217,13 @@ class RequestMethods(StateHolder):
             return None
         if self._store_link:
             self._store_link.check()
+        if prepared.memories is not self._stored_memories():
+            return None
         return prepared.prompt
+
+    def _stored_memories(self) -> object:
+        memories = self._state.memories
+        return memories.link.stored if memories else None
 
     def _version_of_other_chats(self, request: Request) -> object:
         other_chats = self._state.other_chats

@@ -29,14 +29,16 @@ from mosaic.display.markup import (
 )
 from mosaic.values.blocks import kind_of
 from mosaic.values.knowledge import KnowledgeChunk, KnowledgeFilter
+from mosaic.values.memories import Memory
 from mosaic.values.messages import Message, plain_text
 from mosaic.values.slots import Slot, SlotEntry
 from mosaic.values.text import counted, one_line
-from mosaic.views import View
+from mosaic.views import View, memories_in
 
 _MOST_MESSAGES = 16
 _MOST_PINS = 6
 _MOST_CHUNKS = 12
+_MOST_MEMORIES = 12
 _MOST_SLOTS = 40
 _CHARACTERS = allowance(_MOST_MESSAGES + _MOST_PINS + _MOST_CHUNKS)
 _SLOT_COLUMNS = ("Slot", "Value", "Type", "Kind", "Owner", "Last writer")
@@ -50,6 +52,7 @@ def context_page(context: ContextManager) -> Html:
         "Context",
         [*_facts(state), "a transaction is open, and its changes are shown" if context.transaction else ""],
         _slots(state, names, declared, f"{len(names):,} known"),
+        _memories(memories_in(state)),
         _chunks(KnowledgeFilter().select(state.chunks), f"{counted(len(state.knowledge), 'chunk')} for this turn"),
         _messages(context.all_messages(), counted(len(state.messages), "message")),
     )
@@ -64,6 +67,7 @@ def view_page(view: View) -> Html:
         ["Lens", words(view.lens.name, most=60)],
         _facts(state),
         _slots(state, names, view.slots._declared, f"{len(names):,} selected"),
+        _memories(view.memories),
         _chunks(chunks, f"{len(chunks):,} of {counted(len(state.knowledge), 'chunk')}"),
         _messages(messages, f"{len(messages):,} of {counted(len(state.messages), 'message')}"),
     )
@@ -123,6 +127,17 @@ def _value(entry: SlotEntry) -> Html:
     if entry.text is None:
         return words("None", "mo-code", 200)
     return words(entry.text or '""', "mo-code", 200)
+
+
+def _memories(notes: Sequence[Memory]) -> Node:
+    if not notes:
+        return None
+    detail = f"{counted(len(notes), 'note')} about the user"
+    return heading("Memories", detail), abridged(notes, _MOST_MEMORIES, _memory, "note")
+
+
+def _memory(memory: Memory) -> Html:
+    return row(None, str(memory.stated_at.date()), memory.text, passage(memory.text, _CHARACTERS))
 
 
 def _chunks(chunks: Sequence[KnowledgeChunk], detail: str) -> Node:

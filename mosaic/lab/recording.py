@@ -89,7 +89,10 @@ def checked_chat(chat: object) -> ContextManager:
 
 def _before_first_message(source: ChatState) -> ChatState:
     state = ChatState.empty()._replace(
-        derived=Derived(usage_ratios=source.derived.usage_ratios), user=source.user, other_chats=source.other_chats
+        derived=Derived(usage_ratios=source.derived.usage_ratios),
+        user=source.user,
+        other_chats=source.other_chats,
+        memories=source.memories,
     )
     for name, entry in source.slots.items():
         if entry.lifecycle == "persistent":

@@ -7,18 +7,22 @@ from collections.abc import Callable, Mapping, Sequence
 from contextlib import AbstractContextManager, nullcontext
 from datetime import datetime
 from functools import cached_property
-from typing import TYPE_CHECKING, NamedTuple
+from typing import TYPE_CHECKING, NamedTuple, TypeVar
 
 from mosaic.chat.extents import ChatExtent, UserChanges
+from mosaic.chat.memories import UserMemories
 from mosaic.chat.segments import Segment
 from mosaic.chat.state import ChatState
 from mosaic.store.checkout import Slots, StoreCheckout
 from mosaic.store.erasures import Freshness
+from mosaic.store.memory_records import MemoryRecords
 from mosaic.turns.checkout import Runner
 
 if TYPE_CHECKING:
     from mosaic.store.libraries import Libraries
     from mosaic.store.slot_history import SlotWrite, WriteRow
+
+T = TypeVar("T")
 
 ROLE_MARK = "#role-"
 """In a PostgreSQL store's key, what comes before the digest of its role. Keys of release 0.2.0 end before it."""
@@ -112,7 +116,7 @@ class Backend(ABC):
 
     @abstractmethod
     def delete_user(self, user: str) -> list[str]:
-        """Delete a user's chats and slots, and give the chats' ids."""
+        """Delete a user's chats, slots and memories, and give the chats' ids."""
 
     @abstractmethod
     def slot_rows(self, chat_id: str, slot: str, count: int) -> Sequence[WriteRow]:
@@ -137,6 +141,20 @@ class Backend(ABC):
     @abstractmethod
     def close(self) -> None:
         """Release memory and connections. Later calls raise `StoreError`."""
+
+    # For a user's memories
+
+    @abstractmethod
+    def read_memories(self, user: str, work: Callable[[MemoryRecords], T]) -> T:
+        """Run `work` on one consistent view of a user's records."""
+
+    @abstractmethod
+    def write_memories(self, user: str, work: Callable[[MemoryRecords], T], *, erases: bool = False) -> T:
+        """Run `work` as one transaction, which may be tried again. With `erases`, what it deletes leaves no trace."""
+
+    def memories(self, user: str) -> UserMemories:
+        """A user's memories as they are stored now."""
+        return self.read_memories(user, lambda records: records.read())
 
     # For searching a user's chats
 

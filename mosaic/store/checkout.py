@@ -8,11 +8,13 @@ from dataclasses import replace
 from functools import partial
 from typing import TYPE_CHECKING, NamedTuple
 
-from mosaic.chat.changes import Change, Join, Restore, WriteSlot
+from mosaic.chat.changes import Change, Join, Restore, Rewind, WriteSlot
+from mosaic.chat.memories import NO_MEMORIES, TurnMemories, UserMemories
 from mosaic.chat.state import ChatState
 from mosaic.context.manager import ContextManager, context_from
 from mosaic.errors import InputError
 from mosaic.store.erasures import ErasureCounts, ErasureWatch, Freshness, Subjects
+from mosaic.store.memory_link import StoredMemories
 from mosaic.store.other_chats import OtherChats
 from mosaic.turns.checkout import Checkout, Commit
 from mosaic.values.slots import SlotEntry
@@ -24,11 +26,12 @@ Slots = Mapping[str, SlotEntry]
 
 
 class StoredChat(NamedTuple):
-    """A chat, if it exists, and the counts of its erasures at the same moment."""
+    """A chat, if it exists, with the counts of its erasures and its user's memories at the same moment."""
 
     state: ChatState | None
     subjects: Subjects
     erasures: ErasureCounts
+    memories: UserMemories
 
 
 class StoreCheckout(Checkout):
@@ -47,7 +50,8 @@ class StoreCheckout(Checkout):
     """The erasure counts of the chat that was read, which `write` checks. A fork's are those of its source."""
     ignores_content = False
     """Whether `write` replaces the chat whole, and so need not be able to read it."""
-    _rewind: Sequence[Change] = ()
+    _rewind: Sequence[Rewind] = ()
+    _memories: StoredMemories | None = None
 
     def __init__(self, backend: Backend, chat_id: str) -> None:
         self._backend = backend
@@ -57,14 +61,15 @@ class StoreCheckout(Checkout):
 
     def read(self) -> ChatState | None:
         freshness = Freshness()
-        state, subjects, erasures = self._read()
-        self.watch = ErasureWatch(self._backend, subjects, erasures, freshness)
+        state, subjects, erasures, memories = self._read()
+        if user := self._user_of(state):
+            self._memories = StoredMemories(self._backend, user, memories)
+        self.watch = ErasureWatch(self._backend, subjects, erasures, freshness, self._memories)
         if self.before_turn is not None or self.before_message is not None:
-            self._user_of(state)  # before any error that would tell another user what the chat holds
             self._rewind = [self._rewind_in(state)]
         return state
 
-    def _rewind_in(self, state: ChatState | None) -> Change:
+    def _rewind_in(self, state: ChatState | None) -> Rewind:
         from mosaic.store.slot_history import rewind_to  # on first use, as it needs pydantic
 
         if state is None:
@@ -98,10 +103,18 @@ class StoreCheckout(Checkout):
         """The user's slots as they were read with the chat or, during a write, as they stay until the write ends."""
 
     def opening(self, state: ChatState | None) -> list[Change]:
-        changes = list(self._rewind)
+        changes: list[Change] = list(self._rewind)
         if user := self._user_of(state):
-            changes.append(Join(user, self._user_slots(user), OtherChats(self._backend, user, self.chat_id)))
+            other_chats = OtherChats(self._backend, user, self.chat_id)
+            changes.append(Join(user, self._user_slots(user), other_chats, self._opening_memories(user, state)))
         return changes
+
+    def _opening_memories(self, user: str, state: ChatState | None) -> TurnMemories:
+        # There are none to read if the chat has got its user from an overlapping turn.
+        memories = TurnMemories(self._memories or StoredMemories(self._backend, user, NO_MEMORIES), self.chat_id)
+        for rewind in self._rewind:
+            memories = rewind.applied_to_memories(memories, state or ChatState.empty())
+        return memories
 
     def working_copy(self, state: ChatState) -> ContextManager:
         context = context_from(state)
@@ -134,7 +147,9 @@ class StoreCheckout(Checkout):
             for name, entry in state.slots_of("user").items()
             if name in written
         }
-        own_state = state._replace(user=user, slots=state.slots_of("chat"), other_chats=None)
+        own_state = state._replace(user=user, slots=state.slots_of("chat"), other_chats=None, memories=None)
+        if state.memories and not commit.is_fork:
+            commit = commit._replace(memory_edits=state.memories.edits)
         return commit._replace(state=own_state), user_slots
 
     def _owner_after(self, head: ChatState | None, commit: Commit) -> str | None:

@@ -32,7 +32,7 @@ class ErasingMethods:
     _backend: Backend
 
     def delete(self, chat_id: str, *, checkpointer: Checkpointer | None = None) -> bool:
-        """Erase a chat, with its title, slot history and versions.
+        """Erase a chat, with its title, slot history and versions, and the memories that came from it.
 
         A turn or an agent's run that is open or paused on the chat gets `ConflictError`, and stores nothing.
 
@@ -46,7 +46,7 @@ class ErasingMethods:
         return finish(self._delete(blocking, checked_id(chat_id), checkpointer))
 
     def delete_user(self, user: str, *, checkpointer: Checkpointer | None = None) -> list[str]:
-        """Erase all of a user's chats, and the user's slots, in one transaction.
+        """Erase all of a user's chats, and the user's slots and memories, in one transaction.
 
         Any turn or agent's run of the user that is open or paused gets `ConflictError`, and stores nothing.
 
@@ -60,7 +60,7 @@ class ErasingMethods:
         return finish(self._delete_user(blocking, checked_user(user), checkpointer))
 
     def expire(self, idle: timedelta | float, *, checkpointer: Checkpointer | None = None) -> list[str]:
-        """Erase the chats that have been idle for some time.
+        """Erase the chats that have been idle for some time, and the memories that came from them.
 
         Args:
             idle: How long ago a chat must have last been written, as a `timedelta` or in seconds.
@@ -83,7 +83,8 @@ class ErasingMethods:
         Returns:
             A dict that `json.dumps` accepts, with `version`, `user`, the user's `slots`, and `chats`, oldest first.
             Each chat has `id`, `title`, `createdAt`, `updatedAt`, a `snapshot` that `restore` accepts, its
-            `slotHistory`, and the snapshots of its `versions`.
+            `slotHistory`, and the snapshots of its `versions`. It also has the user's `memories` and, under
+            `forgotten`, the ids of the messages that are kept out of recall.
         """
         from mosaic.store.exporting import export_user  # on first use, as it needs pydantic
 

@@ -19,6 +19,7 @@ from mosaic.turns.checkout import Commit
 
 if TYPE_CHECKING:
     from mosaic.store.backend import Backend
+    from mosaic.store.memory_link import StoredMemories
 
 _TRUSTED_SECONDS = 0.02  # far less than a request takes to reach its model, during which nothing can call it back
 _READ_AHEAD_SECONDS = 1
@@ -128,16 +129,25 @@ class Freshness:
 class ErasureWatch:
     """The counts that some work began with, and the check that they are still the same. It is a `StoreLink`.
 
-    `freshness` must have been made before the counts were read.
+    `freshness` must have been made before the counts were read. Each check also brings the user's `memories` up to
+    date, since one may have been forgotten, or erased with another chat.
     """
 
-    def __init__(self, backend: Backend, subjects: Subjects, counts: ErasureCounts, freshness: Freshness) -> None:
+    def __init__(
+        self,
+        backend: Backend,
+        subjects: Subjects,
+        counts: ErasureCounts,
+        freshness: Freshness,
+        memories: StoredMemories | None = None,
+    ) -> None:
         self.subjects = subjects
         self.counts = counts
         self.is_open = True
         """Whether the work is still going on. Afterwards, its copy of the chat is the caller's own."""
         self._backend = backend
         self._freshness = freshness
+        self._memories = memories
 
     def compare(self, counts: Mapping[bytes, int]) -> None:
         """Raise `ConflictError` unless the subjects' present counts are those that the work began with."""
@@ -160,6 +170,8 @@ class ErasureWatch:
     def _read_again(self) -> None:
         freshness = Freshness()
         self.compare(self._backend.erasure_counts(self.subjects))
+        if self._memories:
+            self._memories.read_again()
         self._freshness = freshness
 
 

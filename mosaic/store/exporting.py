@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from mosaic.chat.saved_memories import dump_forgotten, dump_memory
 from mosaic.chat.snapshot import FORMAT_VERSION, Record, dump_state
 from mosaic.store.backend import MOST_ROWS, Backend, ChatInfo
 from mosaic.values.checks import thaw
@@ -12,7 +13,15 @@ def export_user(backend: Backend, user: str) -> Record:
     slots = {name: thaw(entry.data) for name, entry in sorted(backend.user_slots(user).items()) if entry.present}
     listed = sorted((row.chat for row in backend.listing(user, MOST_ROWS, None)), key=lambda chat: chat.created_at)
     chats = [_exported_chat(backend, chat, user) for chat in listed]
-    return {"version": FORMAT_VERSION, "user": user, "slots": slots, "chats": list(filter(None, chats))}
+    memories = backend.memories(user)
+    return {
+        "version": FORMAT_VERSION,
+        "user": user,
+        "slots": slots,
+        "memories": list(map(dump_memory, memories.notes.values())),
+        "forgotten": [dump_forgotten(*forgotten) for forgotten in sorted(memories.forgotten.items())],
+        "chats": list(filter(None, chats)),
+    }
 
 
 def _exported_chat(backend: Backend, chat: ChatInfo, user: str) -> Record | None:

@@ -5,25 +5,29 @@ from __future__ import annotations
 import os
 import time
 from collections import Counter
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Collection, Mapping, Sequence
 from dataclasses import dataclass, field
 from datetime import UTC, datetime
 from heapq import nlargest
 from itertools import islice, takewhile
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, TypeVar
 
 from mosaic.basics.caching import Guarded
 from mosaic.chat.changes import Restore, Rewind, WriteSlot
 from mosaic.chat.extents import ChatExtent, Cut, UserChanges, with_cut
+from mosaic.chat.memories import NO_MEMORIES, UserMemories
 from mosaic.chat.state import ChatState
 from mosaic.errors import StoreError
 from mosaic.store.backend import Backend, ChatInfo, Listed, ListPlace
 from mosaic.store.checkout import Slots, StoreCheckout, StoredChat, check_user
-from mosaic.store.erasures import Subjects, chat_subject, user_subject
+from mosaic.store.erasures import ErasureCounts, Subjects, chat_subject, user_subject
+from mosaic.store.memory_records import Bookmark, MemoryRecords, touches_memories
 from mosaic.turns.checkout import Commit, MakeCommit
 
 if TYPE_CHECKING:
     from mosaic.store.slot_history import WriteRow
+
+T = TypeVar("T")
 
 
 @dataclass
@@ -51,7 +55,7 @@ class _Chat:
 
 @dataclass
 class _User:
-    """A user's slots and chats, and the order in which the chats last changed."""
+    """A user's slots, memories and chats, and the order in which the chats last changed."""
 
     slots: Slots = field(default_factory=dict)
     chats: dict[int, _Chat] = field(default_factory=dict)
@@ -59,6 +63,8 @@ class _User:
     last_changes: dict[int, int] = field(default_factory=dict)
     """By each chat's ordinal, the number of its last change, lowest first. Deleted chats stay in it."""
     latest_change: int = 0
+    memories: UserMemories = NO_MEMORIES
+    bookmarks: dict[int, Bookmark] = field(default_factory=dict)
 
     def note_change(self, chat: _Chat) -> None:
         self.latest_change += 1
@@ -124,6 +130,7 @@ class MemoryBackend(Backend, Guarded):
             if chat and chat.state.user:
                 user = self._users[chat.state.user]
                 del user.chats[chat.ordinal]
+                _Records(self, chat.state.user).erase_chat(chat_id, chat.ordinal)
                 user.note_change(chat)
             return chat is not None
 
@@ -159,6 +166,18 @@ class MemoryBackend(Backend, Guarded):
             if chat is None:
                 return []
             return earlier_versions(chat.state, reversed(chat.versions))
+
+    def read_memories(self, user: str, work: Callable[[MemoryRecords], T]) -> T:
+        with self._lock:
+            return work(_Records(self, user))
+
+    def write_memories(self, user: str, work: Callable[[MemoryRecords], T], *, erases: bool = False) -> T:
+        with self._lock:
+            records = _Records(self, user)
+            result = work(records)
+            if records.has_changed:  # so that open turns read them again
+                self._note_erasure()
+            return result
 
     def changes(self, user: str, after: int) -> UserChanges:
         with self._lock:
@@ -214,6 +233,39 @@ def _newest(rows: list[WriteRow], count: int) -> list[WriteRow]:
     return list(islice(reversed(rows), count))
 
 
+class _Records(MemoryRecords):
+    """One user's memories and bookmarks. Hold the backend's lock."""
+
+    def __init__(self, backend: MemoryBackend, user: str) -> None:
+        self._backend = backend
+        self._name = user
+
+    def read(self) -> UserMemories:
+        return self._backend._user(self._name).memories
+
+    def _write(self, old: UserMemories, new: UserMemories) -> None:
+        self._backend._users.setdefault(self._name, _User()).memories = new
+
+    def bookmarks(self, ordinals: Collection[int]) -> dict[int, Bookmark]:
+        stored = self._backend._user(self._name).bookmarks
+        return {ordinal: stored[ordinal] for ordinal in ordinals if ordinal in stored}
+
+    def set_bookmarks(self, bookmarks: Mapping[int, Bookmark | None]) -> None:
+        stored = self._backend._user(self._name).bookmarks
+        for ordinal, bookmark in bookmarks.items():
+            if bookmark is None:
+                stored.pop(ordinal, None)
+            else:
+                stored[ordinal] = bookmark
+
+    def erasure_counts(self, chat_id: str) -> ErasureCounts:
+        return Subjects.of(chat_id, self._name).counts_in(self._backend._erasures)
+
+    def extent(self, chat_id: str) -> ChatExtent | None:
+        extent, _ = self._backend.peek(chat_id, self._name) or (None, None)
+        return extent
+
+
 class _MemoryCheckout(StoreCheckout):
     _backend: MemoryBackend
 
@@ -221,8 +273,10 @@ class _MemoryCheckout(StoreCheckout):
         with self._backend._lock:
             chat = self._backend._chats.get(self.chat_id)
             state = chat.state if chat else None
-            subjects = Subjects.of(self.chat_id, self._user_of(state))
-            return StoredChat(state, subjects, subjects.counts_in(self._backend._erasures))
+            user = self._user_of(state)
+            subjects = Subjects.of(self.chat_id, user)
+            memories = self._backend._user(user).memories if user else NO_MEMORIES
+            return StoredChat(state, subjects, subjects.counts_in(self._backend._erasures), memories)
 
     def write(self, make_commit: MakeCommit) -> None:
         backend = self._backend
@@ -243,6 +297,9 @@ class _MemoryCheckout(StoreCheckout):
             backend._chats[self.chat_id] = chat
             if commit.state.user:
                 self._record_for_user(chat, commit.state.user, user_slots)
+                if touches_memories(commit):
+                    _Records(backend, commit.state.user).store_commit(self.chat_id, chat.ordinal, commit)
+                    backend._note_erasure()
 
     def _user_slots(self, user: str) -> Slots:
         return self._backend.user_slots(user)

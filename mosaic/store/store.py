@@ -14,10 +14,11 @@ from mosaic.chat.changes import Change, Restore, WriteSlot, apply_changes
 from mosaic.chat.state import ChatState
 from mosaic.context.manager import ContextManager, context_from
 from mosaic.errors import InputError, StoreError
-from mosaic.store.arguments import checked_id, in_seconds, optional_user
+from mosaic.store.arguments import checked_id, checked_user, in_seconds, optional_user
 from mosaic.store.backend import Backend, key_of_any_role
 from mosaic.store.checkout import StoreCheckout
 from mosaic.store.erasing import ErasingMethods
+from mosaic.store.memories import Memories
 from mosaic.store.memory import MemoryBackend
 from mosaic.store.sidebar import SidebarMethods
 from mosaic.turns.checkout import Commit
@@ -124,6 +125,17 @@ class Store(SidebarMethods, ErasingMethods):
         """
         return Turn(self._checkout(chat_id, user, again=again), advance=advance or bool(again), by_user=True)
 
+    def memories(self, user: str) -> Memories:
+        """Get at a user's memories: short notes about them, which are sent in each of their chats.
+
+        Args:
+            user: The user's id. They need not have a chat yet.
+
+        Returns:
+            An object with `add`, `list`, `edit`, `forget` and `learn`, and their async forms. Making it reads nothing.
+        """
+        return Memories(self._backend, checked_user(user))
+
     def load(self, chat_id: str, *, user: str | None = None) -> ContextManager:
         """Read a chat.
 
@@ -144,7 +156,7 @@ class Store(SidebarMethods, ErasingMethods):
     def rewind(self, chat_id: str, turn: int) -> None:
         """Take a chat and its slots back to before a turn. What that displaces stays in `versions`.
 
-        The user's slots stay as they are.
+        The user's slots stay as they are. The memories that came from the displaced messages are deleted.
 
         Args:
             chat_id: The chat.
@@ -189,7 +201,7 @@ class Store(SidebarMethods, ErasingMethods):
                 raise InputError(
                     f"There is a chat {new_id!r} already. Fork to an unused id, or delete that chat first."
                 )
-            return Commit(copy, changes)
+            return Commit(copy, changes, is_fork=True)
 
         target = self._checkout(new_id, copy.user or None)
         target.watch = source.watch

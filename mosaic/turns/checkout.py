@@ -7,6 +7,7 @@ from collections.abc import Callable, Hashable, Sequence
 from typing import NamedTuple, TypeVar
 
 from mosaic.chat.changes import Change, NextTurn
+from mosaic.chat.memories import MemoryEdit
 from mosaic.chat.state import ChatState
 from mosaic.context.manager import ContextManager, context_from
 
@@ -19,6 +20,10 @@ class Commit(NamedTuple):
 
     state: ChatState
     changes: Sequence[Change]
+    memory_edits: Sequence[MemoryEdit] = ()
+    """What a store is to do to the memories of the chat's user, once it has taken them out of `state`."""
+    is_fork: bool = False
+    """Whether `state` is a copy of another chat."""
 
     def of_kind(self, kind: type[C]) -> list[C]:
         """Return the changes of one class, in order."""

@@ -53,6 +53,14 @@ def stop_when_erased(copy: ContextManager, stored: ContextManager) -> None:
     copy._store_link = stored._store_link
 
 
+def with_read_only_memories(context: ContextManager) -> ContextManager:
+    """Return a copy of a chat for a sub-agent. No note could name its messages, since they are stored nowhere."""
+    state = context._state
+    if state.memories:
+        state = state._replace(memories=state.memories.read_only())
+    return context._copy(state)
+
+
 def end_working_copy(context: ContextManager) -> ChatState:
     """Return a working copy's final state. Later writes to the copy are refused, since nothing would store them."""
     return context._end()

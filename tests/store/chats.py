@@ -83,7 +83,7 @@ def use_format_2(store):
 
 
 def use_format_3(store):
-    """A title, a message that was erased, and a chat and a user that were deleted."""
+    """A title, a message that was erased, a chat and a user that were deleted, and memories."""
     for chat, user in [("boat", "ana"), ("deleted", "ana"), ("his", "bob")]:
         say(store, chat, "My kayak is called Puffin.", "Erase this.", user=user)
     store.set_title("boat", "Boat repair")
@@ -91,6 +91,12 @@ def use_format_3(store):
         ctx.remove_message(ctx.all_messages()[-1].id)
     store.delete("deleted")
     store.delete_user("bob")
+    memories = store.memories("ana")
+    kayak = store.load("boat").all_messages()[0]
+    memories.add("Has a kayak.", source=("boat", kayak.id), expires=datetime(2999, 1, 1, tzinfo=UTC))
+    question = store.load("long").all_messages()[2]
+    memories.forget(memories.add("Forgotten.", source=("long", question.id)).id)
+    memories.learn(lambda request: "[]")
 
 
 def write_fixtures():

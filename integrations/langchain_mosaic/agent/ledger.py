@@ -24,7 +24,9 @@ from typing import Any
 
 from mosaic import ConflictError, ContextManager
 from mosaic.chat.changes import NextTurn, OnConflict, Pin, apply_changes
+from mosaic.chat.memories import AddNote
 from mosaic.chat.saved_changes import dump_portable_entry, load_change, load_portable_entry
+from mosaic.chat.saved_memories import load_edit
 from mosaic.chat.snapshot import Record, dump_derived
 from mosaic.chat.state import ChatState
 from mosaic.turns.working_copies import resume_changes, state_of
@@ -92,6 +94,7 @@ class Ledger:
         chat = chat._replace(slots={**chat.slots_of("chat"), **home.slots})
         lasting = [w for w in self.staged_writes() if load_portable_entry(w["write"]).lifecycle != "turn-scoped"]
         _, unstored = _applied_unless_overtaken(home, lasting, "fail")  # the home has the others, or a later value
+        unstored += [change for change in self.staged_memories() if home.messages.position_of(change["after"]) is None]
         return {**delta, "staged": unstored, "slots": _dump_slots(chat)}
 
     def handed_on(self, question_id: str | None, slot_home: ContextManager | None) -> Record:
@@ -137,6 +140,8 @@ class Ledger:
             if "pin" in change:  # a pin may name any message, so it needs them all
                 pins.append(load_change(change))
                 continue
+            if source_of_note(change) is not None:  # a new memory is seen once the store has it
+                continue
             after = change["after"]
             if after not in ends:
                 position = history.position_of(after)
@@ -152,6 +157,10 @@ class Ledger:
     def staged_writes(self) -> list[Record]:
         """Return the staged changes that write a slot."""
         return [change for change in self._staged if "slot" in change]
+
+    def staged_memories(self) -> list[Record]:
+        """Return the staged changes to the user's memories, which only a store keeps."""
+        return [change for change in self._staged if "memory" in change]
 
     def _pins_with_staged(self) -> Record:
         staged = {change["pin"]: change["pinned"] for change in self._staged if "pin" in change}
@@ -171,6 +180,16 @@ def _applied_unless_overtaken(
             chat = apply_changes(chat, [load_change(write)], on_conflict)
             made.append(write)
     return chat, made
+
+
+def source_of_note(change: Record) -> str | None:
+    """Return the id of the message that a staged change makes a memory of, or None if it makes none."""
+    if "memory" not in change:
+        return None
+    edit = load_edit(json.loads(change["memory"]))
+    if isinstance(edit, AddNote) and edit.note.source:
+        return edit.note.source.message_id
+    return None
 
 
 def _dump_slots(chat: ChatState) -> Record:

@@ -53,6 +53,7 @@ from mosaic.calls.session import is_in_a_tool
 from mosaic.lenses import as_lens
 from mosaic.turns.streams import WhenStopped
 from mosaic.turns.syncing import advance_to
+from mosaic.turns.working_copies import with_read_only_memories
 
 ModelResult = ModelResponse[Any] | ExtendedModelResponse[Any]
 ToolResult = ToolMessage | Command[Any]
@@ -314,7 +315,8 @@ class MosaicMiddleware(AgentMiddleware[MosaicState, Any, Any]):
             stored = step.chat
             messages = step.messages
         elif self._store:  # a sub-agent gets its caller's chat, which knows the user
-            stored = running_context()
+            caller = running_context()
+            stored = with_read_only_memories(caller) if caller else None
         execution = getattr(runtime, "execution_info", None)
         mirror = self._mirrors.of(getattr(execution, "thread_id", None), messages)
         chat = mirror.open(messages, state, stored=stored, **keywords)

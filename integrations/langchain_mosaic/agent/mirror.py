@@ -166,7 +166,9 @@ def read_whole(message: BaseMessage, index: int) -> Message:
 def _with_pins_and_user(chat: ChatState, stored: ChatState) -> ChatState:
     history = stored.messages
     pins = [Pin(str(history[position].id), True) for position, pinned in history.pins.items() if pinned]
-    return apply_changes(chat, pins)._replace(user=stored.user, other_chats=stored.other_chats)
+    return apply_changes(chat, pins)._replace(
+        user=stored.user, other_chats=stored.other_chats, memories=stored.memories
+    )
 
 
 def _with_newer_user_slots(chat: ChatState, stored: ChatState) -> ChatState:

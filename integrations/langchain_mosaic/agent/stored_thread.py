@@ -20,7 +20,7 @@ from langchain_core.runnables import ensure_config
 
 from langchain_mosaic._compat import running_checkpointer
 from langchain_mosaic.agent.erasures import ThreadErasures, after_changes
-from langchain_mosaic.agent.ledger import Ledger
+from langchain_mosaic.agent.ledger import Ledger, source_of_note
 from langchain_mosaic.agent.mirror import read_whole
 from langchain_mosaic.agent.nesting import outer_namespace
 from langchain_mosaic.agent.placement import FROM_THREAD, Placement, is_from_middleware
@@ -164,11 +164,12 @@ class StoredThread:
                 erasures.changes_for(state["messages"], self._versions)  # for the receipts
             placement = Placement(chat, state["messages"], ledger, receipts)
             # A write is stored with the reply whose step made it, and so only once.
-            writes = [write for write in ledger.staged_writes() if not placement.has(_reply_id(write))]
+            staged = [*ledger.staged_writes(), *ledger.staged_memories()]
+            writes = [write for write in staged if not placement.has(_reply_id(write))]
             if placement.end < state_of(chat).messages.end:
                 rewind(chat, placement.end)
             add_in_turns(chat, [_to_store(message, index) for index, message in enumerate(placement.new)])
-            resume_changes(chat, writes)
+            resume_changes(chat, _without_erased_notes(chat, writes))
 
         thread_ids = {message.id for message in state["messages"]}
         for stored in chat.all_messages():
@@ -185,6 +186,15 @@ def _erasures_during_run(chat: ContextManager, ledger: Ledger, receipts: Receipt
     with _never_retried():
         erasures.refuse_if_whole()
     return erasures
+
+
+def _without_erased_notes(chat: ContextManager, writes: list[dict[str, Any]]) -> list[dict[str, Any]]:
+    """Return the writes without the memories whose source has been removed or edited, as during a pause."""
+    sources = list(filter(None, map(source_of_note, writes)))
+    if not sources:
+        return writes
+    erased = watch_of(chat).erased_among(sources)
+    return [write for write in writes if source_of_note(write) not in erased]
 
 
 def _removed_between_runs(state: Mapping[str, Any]) -> set[str | None]:

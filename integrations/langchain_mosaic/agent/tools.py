@@ -1,4 +1,4 @@
-"""`slot_tool` as a LangChain tool."""
+"""`slot_tool` and `memory_tools`, as LangChain tools."""
 
 from __future__ import annotations
 
@@ -6,7 +6,7 @@ from typing import Any
 
 from langchain_core.tools import BaseTool, StructuredTool, ToolException
 
-from mosaic import Slot
+from mosaic import MemoryTools, Slot, current_context
 from mosaic.adapters import SlotTool
 
 
@@ -38,3 +38,22 @@ def slot_tool(
     return StructuredTool(
         name=tool.name, description=tool.description, args_schema=tool.parameters, func=run, handle_tool_error=True
     )
+
+
+def memory_tools() -> list[BaseTool]:
+    """Make the tools `remember` and `forget`, by which the model changes the memories of the chat's user.
+
+    They work in a turn of a stored chat that has a user, as under `MosaicMiddleware(store=...)`, and raise `InputError`
+    in any other chat. What they change is stored together with their results, or not at all.
+
+    Returns:
+        The two tools. A call with faulty arguments gets a result that says so, and does not fail the run.
+    """
+
+    def tool(name: str, description: str, parameters: dict[str, Any]) -> BaseTool:
+        def run(**arguments: Any) -> str:
+            return MemoryTools(current_context()).run(name, arguments)
+
+        return StructuredTool(name=name, description=description, args_schema=parameters, func=run)
+
+    return [tool(**schema["function"]) for schema in MemoryTools.schemas]

@@ -10,7 +10,17 @@ from typing import Any
 from langchain_mosaic.agent.ledger import Ledger
 from langchain_mosaic.checkpoint import state_update
 from mosaic import InputError, TransactionError
-from mosaic.chat.changes import AddKnowledge, Append, Change, DropKnowledge, Pin, Rewrite, WriteSlot, apply_changes
+from mosaic.chat.changes import (
+    AddKnowledge,
+    Append,
+    Change,
+    DropKnowledge,
+    EditMemories,
+    Pin,
+    Rewrite,
+    WriteSlot,
+    apply_changes,
+)
 from mosaic.chat.history import Log
 from mosaic.chat.saved_changes import dump_change
 from mosaic.chat.snapshot import Record, dump_derived, dump_embeddings
@@ -74,7 +84,8 @@ class WorkingCopy:
 
     def _staged(self, changes: Sequence[Change], reply_id: str | None) -> list[Record]:
         """Return the changes as the ledger stages them: on top of those of the step's other tools."""
-        own = [change for change in changes if isinstance(change, WriteSlot | AddKnowledge | DropKnowledge | Pin)]
+        kinds = WriteSlot | AddKnowledge | DropKnowledge | Pin | EditMemories
+        own = [change for change in changes if isinstance(change, kinds)]
         with self._step.lock:
             merged = apply_changes(self.opened._replace(slots=self._step.slots or self.opened.slots), own, "merge")
             self._step.slots = merged.slots

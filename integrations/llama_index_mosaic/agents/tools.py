@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import asyncio
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field
 from functools import lru_cache
@@ -10,7 +11,7 @@ from typing import Any
 from llama_index.core.tools import AsyncBaseTool, ToolMetadata, ToolOutput
 from pydantic import BaseModel
 
-from mosaic import HistoryTools, Slot
+from mosaic import HistoryTools, MemoryTools, Slot, current_context
 from mosaic.adapters import SlotTool
 from mosaic.values.checks import thaw
 
@@ -44,6 +45,32 @@ class _OwnTool(AsyncBaseTool):
 
     async def acall(self, *args: Any, **kwargs: Any) -> ToolOutput:
         return self.call(**kwargs)
+
+
+class _ToolInThread(_OwnTool):
+    """A tool that may read a database, and so must not run on the event loop."""
+
+    async def acall(self, *args: Any, **kwargs: Any) -> ToolOutput:
+        return await asyncio.to_thread(current_context().run, self.call, **kwargs)
+
+
+def memory_tools() -> list[AsyncBaseTool]:
+    """Make the tools `remember` and `forget`, by which a `MosaicAgent`'s model changes the memories of the chat's user.
+
+    They work in a run whose `MosaicMemory` has a store and a user, and fail with `InputError` in any other. What they
+    change is stored together with their results, or not at all.
+
+    Returns:
+        The two tools. A call with faulty arguments gets a result that says so.
+    """
+
+    def tool(schema: Mapping[str, Any]) -> AsyncBaseTool:
+        def run(arguments: Mapping[str, Any]) -> tuple[str, bool]:
+            return MemoryTools(current_context()).run(schema["name"], arguments), False
+
+        return _ToolInThread(schema, run)
+
+    return [tool(schema["function"]) for schema in MemoryTools.schemas]
 
 
 def slot_tool(

@@ -138,4 +138,5 @@ def _dump_lens(lens: Lens) -> dict[str, Any] | None:
         "messages": lens.messages.options,
         "slots": "*" if lens.all_slots else lens.slot_names({}),
         "knowledge": knowledge,
+        "memories": lens.memories,
     }

@@ -109,7 +109,9 @@ class EarlierPages:
     def _page(self, lasting: Sequence[Quote], start: int, end: int, tags: tuple[str, str]) -> Page:
         def made() -> Page:
             lines = [
-                line_of(self._inputs.transcript, entry) for entry in range(start, end) if not self._is_forgotten(entry)
+                line_of(self._inputs.transcript, entry)
+                for entry in range(start, end)
+                if not self._inputs.is_forgotten(entry)
             ]
             return self._page_of([*lasting, *filter(None, lines)], tags)
 
@@ -175,13 +177,13 @@ class EarlierPages:
             return True
 
         for note, needed, others in statements:
-            if any(self._is_forgotten(each.entry) for each in (note, *needed)):
+            if any(self._inputs.is_forgotten(each.entry) for each in (note, *needed)):
                 continue
             if (note.speaker, note.text) in stated:
                 continue
             stated.add((note.speaker, note.text))
             if take([note, *needed]):
-                further += [other for other in others if not self._is_forgotten(other.entry)]
+                further += [other for other in others if not self._inputs.is_forgotten(other.entry)]
                 continue
             misses += 1
             if misses > tuning.RECALL_MISSES:
@@ -189,9 +191,6 @@ class EarlierPages:
         for note in further:
             take([note])
         return chosen.values()
-
-    def _is_forgotten(self, entry: int) -> bool:
-        return self._inputs.forgotten.has(self._inputs.transcript.entries[entry].source)
 
     def _is_pinned(self, entry: int) -> bool:
         return self._inputs.state.messages.pins.get(self._inputs.transcript.positions[entry], False)

@@ -58,25 +58,22 @@ def _chosen(inputs: Inputs, window: Window, room: int) -> PastSteps:
     known = _text_shown(inputs, window)
     room -= sum(map(count, wording.STEPS_BEFORE))
 
-    def is_forgotten(entry: int) -> bool:
-        return inputs.forgotten.has(transcript.entries[entry].source)
-
     lines = {}
     for step in steps.plans(end) if end else ():
         line = steps.plan_line(step, shows_refs=inputs.shows_refs)
-        if step >= first and count(line) <= room and not is_forgotten(transcript.calls[step]):
+        if step >= first and count(line) <= room and not inputs.is_forgotten(transcript.calls[step]):
             lines[step] = line
             known += line
             room -= count(line)
 
-    cut = filterfalse(is_forgotten, range(window.mask_end - 1, inputs.first - 1, -1))
+    cut = filterfalse(inputs.is_forgotten, range(window.mask_end - 1, inputs.first - 1, -1))
     mentions_room = int(room * tuning.PAST_MENTIONS_SHARE)
     identifiers, tokens = mentions(transcript, cut, known, mentions_room, shows_refs=inputs.shows_refs)
     room -= tokens
 
     for step in reversed(range(first, end)):
         call = transcript.calls[step]
-        if step in lines or call in window.partial or is_forgotten(call):
+        if step in lines or call in window.partial or inputs.is_forgotten(call):
             continue
         line = steps.line(step, transcript.task_at(call), shows_refs=inputs.shows_refs)
         room -= count(line)

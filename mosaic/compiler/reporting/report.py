@@ -21,7 +21,7 @@ Fate = Literal["kept", "shortened", "recalled", "added", "cut by the lens", "cut
 _TABLE_ROWS = 40
 _MATCHES_SHOWN = 5
 _MOST_LISTED_SINGLY = 3
-_NOUNS = {"knowledge": "chunk", "state": "slot", "other chats": "passage"}
+_NOUNS = {"knowledge": "chunk", "state": "slot", "memories": "note", "other chats": "passage"}
 
 
 @dataclass(frozen=True, slots=True)

@@ -4,6 +4,7 @@ from mosaic.compiler.section import Section
 from mosaic.compiler.sections.earlier import EarlierSection
 from mosaic.compiler.sections.history import HistorySection
 from mosaic.compiler.sections.knowledge import KnowledgeSection
+from mosaic.compiler.sections.memories import MemoriesSection
 from mosaic.compiler.sections.other_chats import OtherChatsSection
 from mosaic.compiler.sections.pinned import PinnedSection
 from mosaic.compiler.sections.question import QuestionSection
@@ -20,6 +21,7 @@ from mosaic.compiler.sections.tools import ToolsSection
 SECTIONS: list[type[Section]] = [
     ToolsSection,
     SystemSection,
+    MemoriesSection,
     PinnedSection,
     SummarySection,
     EarlierSection,

@@ -12,6 +12,7 @@ from mosaic.compiler.history.window import Window, WindowConstraint, cost_from
 from mosaic.compiler.inputs import Inputs
 from mosaic.compiler.reporting.report import Item
 from mosaic.compiler.section import Section
+from mosaic.compiler.sections.memories import MemoriesSection
 from mosaic.compiler.sections.pinned import PinnedSection
 from mosaic.compiler.sections.question import QuestionSection
 from mosaic.compiler.sections.today import TodaySection
@@ -52,7 +53,8 @@ class HistorySection(Section):
         today = plan[TodaySection]
         new_days = inputs.transcript.new_days
         spans_days = today.change_of_day or (new_days and new_days[-1] >= inputs.first)
-        is_sure = spans_days or inputs.options.recall == "user" or plan[PinnedSection].has_unselected
+        tells_of_user = inputs.options.recall == "user" or plan[MemoriesSection].has_notes
+        is_sure = spans_days or tells_of_user or plan[PinnedSection].has_unselected
         self._today_cost = today.cost if is_sure else 0
 
     def need(self, enough: int) -> int:
@@ -174,7 +176,8 @@ class HistorySection(Section):
             return False
         is_uncut = self.window.start == self.window.mask_end == inputs.first
         has_additions = layout.attached or inputs.transcript.new_days or inputs.marks or inputs.state.messages.pins
-        return is_uncut and not has_additions and self._was_sent_as_stored()
+        has_had_memories = inputs.memories.notes or inputs.memories.changed_at
+        return is_uncut and not (has_additions or has_had_memories) and self._was_sent_as_stored()
 
     def _was_sent_as_stored(self) -> bool:
         """Whether, as far as the chat can tell, earlier requests showed this history just as it is stored."""

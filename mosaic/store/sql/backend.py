@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Callable, Mapping, Sequence
 from contextlib import AbstractContextManager, suppress
 from datetime import UTC, datetime
-from typing import Any
+from typing import Any, TypeVar
 
 from sqlalchemy import URL, Connection, Engine, and_, or_
 
@@ -17,12 +17,16 @@ from mosaic.errors import CorruptChatError
 from mosaic.store.backend import MOST_ROWS, Backend, ChatInfo, Listed, ListPlace
 from mosaic.store.checkout import Slots, StoreCheckout, check_user
 from mosaic.store.erasures import user_subject
+from mosaic.store.memory_records import MemoryRecords
 from mosaic.store.slot_history import WriteRow
 from mosaic.store.sql import erasing, records, tables
 from mosaic.store.sql.checkout import SqlCheckout, locked_chat, read_user_slots
 from mosaic.store.sql.dialects import open_database
+from mosaic.store.sql.memories import MemoriesCache, SqlMemoryRecords
 from mosaic.store.sql.reading import ChatRow, Revision, fetch, find_chat, segments_of, user_of
 from mosaic.store.versions import earlier_versions
+
+T = TypeVar("T")
 
 
 class SqlBackend(Backend):
@@ -33,12 +37,13 @@ class SqlBackend(Backend):
     def __init__(self, database: str | URL | Engine, timeout: float, cache_bytes: int) -> None:
         self._database = open_database(database, timeout)
         self._cache: BoundedCache[bytes, Revision] = BoundedCache(cache_bytes)
+        self._memories: MemoriesCache = BoundedCache(cache_bytes // 4)
         self.key = self._database.key
         self.runner = self._database
         self.cache_bytes = cache_bytes
 
     def checkout(self, chat_id: str) -> StoreCheckout:
-        return SqlCheckout(self, self._database, self._cache, chat_id)
+        return SqlCheckout(self, self._database, self._cache, self._memories, chat_id)
 
     def chats(self, user: str | None) -> list[str]:
         def read(sql: Connection) -> Sequence[bytes]:
@@ -97,6 +102,7 @@ class SqlBackend(Backend):
         self._database.write(tables.user_digest(user), lambda sql: deleted.update(erasing.delete_user(sql, user)))
         for chat_id in deleted:
             self._cache.discard(tables.digest(chat_id))
+        self._memories.discard(tables.user_digest(user))
         self._note_erasure(user)
         self._database.scrub()
         return list(deleted)
@@ -124,6 +130,21 @@ class SqlBackend(Backend):
             return []
         with records.decoding(chat_id):
             return earlier_versions(head.state, stored)
+
+    def read_memories(self, user: str, work: Callable[[MemoryRecords], T]) -> T:
+        return self._database.read(lambda sql: work(SqlMemoryRecords(sql, user, self._memories)))
+
+    def write_memories(self, user: str, work: Callable[[MemoryRecords], T], *, erases: bool = False) -> T:
+        def write(sql: Connection) -> tuple[T, bool]:
+            stored = SqlMemoryRecords(sql, user, self._memories)
+            return work(stored), stored.has_changed
+
+        result, has_changed = self._database.write(tables.user_digest(user), write)
+        if has_changed:  # so that this process's open turns read them again
+            self._note_erasure()
+        if erases:
+            self._database.scrub()
+        return result
 
     def changes(self, user: str, after: int) -> UserChanges:
         return self._database.read(lambda sql: _changes(sql, user, after))
@@ -163,6 +184,7 @@ class SqlBackend(Backend):
     def close(self) -> None:
         self._database.close()
         self._cache.clear()
+        self._memories.clear()
         self._forget_all_libraries()
 
     def _read_without_caching(self, sql: Connection, chat_id: str, row: ChatRow) -> Revision | None:
@@ -203,6 +225,8 @@ class SqlBackend(Backend):
                 is_deleted = is_wanted
             if is_wanted:
                 erasing.delete_chat(sql, chat_id, row)
+                if row is not None and (user := user_of(row)):
+                    SqlMemoryRecords(sql, user, self._memories).erase_chat(chat_id, row.ordinal)
 
         self._database.write(digest, delete)
         self._cache.discard(digest)

@@ -7,13 +7,16 @@ from collections.abc import Callable
 from sqlalchemy import Connection
 
 from mosaic.basics.caching import BoundedCache
+from mosaic.chat.memories import NO_MEMORIES, ForgetNote
 from mosaic.chat.segments import SEGMENT_MESSAGES
 from mosaic.chat.state import ChatState
 from mosaic.store.backend import Backend
 from mosaic.store.checkout import Slots, StoreCheckout, StoredChat
-from mosaic.store.erasures import ErasureCounts, Subjects
+from mosaic.store.erasures import Subjects
+from mosaic.store.memory_records import touches_memories
 from mosaic.store.sql import erasing, records, tables
 from mosaic.store.sql.database import Database
+from mosaic.store.sql.memories import MemoriesCache, SqlMemoryRecords
 from mosaic.store.sql.reading import ChatRow, Revision, fetch, find_chat, is_ancestor, user_of
 from mosaic.store.sql.writing import CommitWriter, add_chat
 from mosaic.turns.checkout import MakeCommit
@@ -43,11 +46,17 @@ class SqlCheckout(StoreCheckout):
     """One turn's access to a chat in a database, through the backend's cache of chats."""
 
     def __init__(
-        self, backend: Backend, database: Database, cache: BoundedCache[bytes, Revision], chat_id: str
+        self,
+        backend: Backend,
+        database: Database,
+        cache: BoundedCache[bytes, Revision],
+        memories: MemoriesCache,
+        chat_id: str,
     ) -> None:
         super().__init__(backend, chat_id)
         self._database = database
         self._cache = cache
+        self._memories_cache = memories
         self._digest = tables.digest(chat_id)
         self._base: Revision | None = None  # the chat as it was read
         self._user_slots_read: Slots = {}
@@ -55,6 +64,7 @@ class SqlCheckout(StoreCheckout):
         self._write_connection: Connection | None = None
         self._locked_user: bytes | None = None
         self._is_erasing = False
+        self._changes_memories = False
         self._needs_scrub = False
 
     def write(self, make_commit: MakeCommit) -> None:
@@ -63,8 +73,9 @@ class SqlCheckout(StoreCheckout):
         finally:
             self._write_connection = None
         self._remember(written)
-        if self._is_erasing:
+        if self._is_erasing or self._changes_memories:
             self._backend._note_erasure()
+        if self._is_erasing:
             self._needs_scrub = True
         self._base = None
         self._attempts = []
@@ -76,7 +87,7 @@ class SqlCheckout(StoreCheckout):
             self._database.scrub()
 
     def _read(self) -> StoredChat:
-        def read(sql: Connection) -> tuple[Callable[[], Revision | None], Subjects, ErasureCounts]:
+        def read(sql: Connection) -> tuple[Callable[[], Revision | None], StoredChat]:
             row = find_chat(sql, self._digest)
             user = self.user
             if user is None and row is not None:
@@ -86,15 +97,18 @@ class SqlCheckout(StoreCheckout):
             cached = self._cache.get(self._digest)
             build = fetch(sql, self.chat_id, row, cached)
             if cached and _has_had_no_erasure(row, cached) and subjects in cached.erasures:
-                return build, subjects, cached.erasures[subjects]
-            return build, subjects, subjects.counts_in(erasing.counts(sql, subjects))
+                erasures = cached.erasures[subjects]
+            else:
+                erasures = subjects.counts_in(erasing.counts(sql, subjects))
+            memories = SqlMemoryRecords(sql, user, self._memories_cache).read() if user else NO_MEMORIES
+            return build, StoredChat(None, subjects, erasures, memories)
 
-        build, subjects, erasures = self._database.read(read)
+        build, stored = self._database.read(read)
         self._base = build()  # after the connection is given back, since parsing may take a while
-        if self._base and subjects not in self._base.erasures:
-            self._base = self._base._replace(erasures={subjects: erasures})
+        if self._base and stored.subjects not in self._base.erasures:
+            self._base = self._base._replace(erasures={stored.subjects: stored.erasures})
         self._remember(self._base)
-        return StoredChat(self._base.state if self._base else None, subjects, erasures)
+        return stored._replace(state=self._base.state if self._base else None)
 
     def _user_slots(self, user: str) -> Slots:
         if self._write_connection is None:
@@ -139,6 +153,12 @@ class SqlCheckout(StoreCheckout):
                 erasing.delete_library_group(sql, tables.user_digest(user), writer.ordinal)
         elif is_unchanged and self._base:
             written = written._replace(erasures=self._base.erasures)
+        if user and touches_memories(commit):
+            memories = SqlMemoryRecords(sql, user, self._memories_cache)
+            memories.store_commit(self.chat_id, writer.ordinal, commit)
+            self._changes_memories = memories.has_changed
+            if any(isinstance(edit, ForgetNote) for edit in commit.memory_edits):
+                self._is_erasing = True
         self._save_indexes(sql, commit.state)
         return written
 

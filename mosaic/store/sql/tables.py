@@ -99,6 +99,13 @@ user_slots = _table("user_slots", {"owner": LargeBinary, "digest": LargeBinary},
 user_chats = _table("user_chats", {"owner": LargeBinary, "ordinal": BigInteger}, chat=BigInteger, change=BigInteger)
 Index("mosaic_user_chats_change", user_chats.c.owner, user_chats.c.change)
 
+# Each of a user's memories or, once it is forgotten, the ids of the messages that are kept out of recall.
+memories = _table("memories", {"owner": LargeBinary, "id": Text}, record=LargeBinary)
+# A random number, which changes whenever a user's memories do.
+memory_versions = _table("memory_versions", {"owner": LargeBinary}, token=BigInteger, changed_at=Double)
+# How far `learn` has read each of a user's chats.
+bookmarks = _table("bookmarks", {"owner": LargeBinary, "ordinal": BigInteger}, record=LargeBinary)
+
 # How often each chat and each user has been erased. These rows outlast what they count.
 erasures = _table("erasures", {"subject": LargeBinary}, times=BigInteger)
 
@@ -113,7 +120,7 @@ segments = _table(
 
 # What deleting a chat empties, by the column `chat`, and what deleting a user empties besides, by `owner`.
 OF_A_CHAT = (names, commits, packs, parts, writes, versions)
-OF_A_USER = (user_slots, user_chats, segments)
+OF_A_USER = (user_slots, user_chats, segments, memories, memory_versions, bookmarks)
 
 # Built once, as building a statement costs more than running it.
 _chat = bindparam("of_chat", type_=BigInteger)

@@ -1,0 +1,133 @@
+"""A user's memories in SQL. A turn reads one row of them, unless they have changed since this process read them."""
+
+from __future__ import annotations
+
+import secrets
+from collections.abc import Collection, Mapping
+from datetime import UTC, datetime
+from itertools import islice
+from operator import attrgetter
+from typing import Any, NamedTuple
+
+from sqlalchemy import Connection, LargeBinary, bindparam, select
+
+from mosaic.basics.caching import BoundedCache
+from mosaic.chat.extents import ChatExtent
+from mosaic.chat.memories import NO_MEMORIES, UserMemories
+from mosaic.chat.packs import dumped, loaded
+from mosaic.chat.saved_memories import dump_forgotten, dump_memory, load_forgotten, load_memory
+from mosaic.chat.snapshot import FAULTS
+from mosaic.errors import StoreError
+from mosaic.store.erasures import ErasureCounts, Subjects
+from mosaic.store.memory_records import Bookmark, MemoryRecords
+from mosaic.store.sql import erasing, records, tables
+from mosaic.store.sql.reading import user_of
+
+_BYTES_PER_NOTE = 2000  # in this process, with its line and its vector
+_KEYS_IN_A_STATEMENT = 500
+
+_owner = bindparam("of_owner", type_=LargeBinary)
+_versions = tables.memory_versions
+_VERSION = select(_versions.c.token, _versions.c.changed_at).where(_versions.c.owner == _owner)
+_DELETE_VERSION = _versions.delete().where(_versions.c.owner == _owner)
+
+_notes = tables.memories
+_NOTES = select(_notes.c.record).where(_notes.c.owner == _owner)
+_DELETE_NOTE = _notes.delete().where(_notes.c.owner == _owner, _notes.c.id == bindparam("of_id"))
+
+_bookmarks = tables.bookmarks
+_BOOKMARKS = select(_bookmarks.c.ordinal, _bookmarks.c.record).where(
+    _bookmarks.c.owner == _owner, _bookmarks.c.ordinal.in_(bindparam("ordinals", expanding=True))
+)
+_DELETE_BOOKMARK = _bookmarks.delete().where(_bookmarks.c.owner == _owner, _bookmarks.c.ordinal == bindparam("at"))
+
+
+class _Cached(NamedTuple):
+    token: int
+    memories: UserMemories
+
+
+MemoriesCache = BoundedCache[bytes, _Cached]
+"""The memories of the users who were served last, by each user's digest."""
+
+
+class SqlMemoryRecords(MemoryRecords):
+    """One user's records on a connection. To write, hold the user's lock."""
+
+    def __init__(self, sql: Connection, user: str, cache: MemoriesCache) -> None:
+        self._sql = sql
+        self._user = user
+        self._owner = tables.user_digest(user)
+        self._cache = cache
+
+    def read(self) -> UserMemories:
+        version = self._sql.execute(_VERSION, {"of_owner": self._owner}).first()
+        if version is None:
+            self._cache.discard(self._owner)
+            return NO_MEMORIES
+        cached = self._cache.get(self._owner)
+        if cached and cached.token == version.token:
+            return cached.memories
+        stored = self._sql.scalars(_NOTES, {"of_owner": self._owner}).all()
+        try:
+            memories = _loaded(list(map(loaded, stored)), datetime.fromtimestamp(version.changed_at, UTC))
+        except FAULTS as error:
+            raise StoreError(
+                "This user's memories are corrupt in the database. Restore it from a backup, or delete the user."
+            ) from error
+        self._keep(version.token, memories)
+        return memories
+
+    def _write(self, old: UserMemories, new: UserMemories) -> None:
+        assert new.changed_at is not None
+        changed = {note.id: dump_memory(note) for note in new.notes.values() if old.notes.get(note.id) is not note}
+        for memory_id, messages in new.forgotten.items():
+            if old.forgotten.get(memory_id) != messages:
+                changed[memory_id] = dump_forgotten(memory_id, messages)
+        outdated = (old.notes.keys() - new.notes.keys()) | changed.keys()
+        if outdated:
+            self._sql.execute(_DELETE_NOTE, [{"of_owner": self._owner, "of_id": key} for key in outdated])
+        if changed:
+            rows = [{"owner": self._owner, "id": key, "record": dumped(record)} for key, record in changed.items()]
+            self._sql.execute(_notes.insert(), rows)
+
+        token = secrets.randbits(63)  # random, so that what a failed transaction has cached is never taken for current
+        self._sql.execute(_DELETE_VERSION, {"of_owner": self._owner})
+        version = {"owner": self._owner, "token": token, "changed_at": new.changed_at.timestamp()}
+        self._sql.execute(_versions.insert(), version)
+        self._keep(token, new)
+
+    def bookmarks(self, ordinals: Collection[int]) -> dict[int, Bookmark]:
+        found = {}
+        remaining = iter(ordinals)
+        while some := list(islice(remaining, _KEYS_IN_A_STATEMENT)):
+            for ordinal, record in self._sql.execute(_BOOKMARKS, {"of_owner": self._owner, "ordinals": some}):
+                found[ordinal] = Bookmark(*loaded(record))
+        return found
+
+    def set_bookmarks(self, bookmarks: Mapping[int, Bookmark | None]) -> None:
+        for ordinal, bookmark in bookmarks.items():
+            self._sql.execute(_DELETE_BOOKMARK, {"of_owner": self._owner, "at": ordinal})
+            if bookmark is not None:
+                row = {"owner": self._owner, "ordinal": ordinal, "record": dumped(list(bookmark))}
+                self._sql.execute(_bookmarks.insert(), row)
+
+    def erasure_counts(self, chat_id: str) -> ErasureCounts:
+        subjects = Subjects.of(chat_id, self._user)
+        return subjects.counts_in(erasing.counts(self._sql, subjects))
+
+    def extent(self, chat_id: str) -> ChatExtent | None:
+        row = self._sql.execute(tables.FIND_CHAT, {"by_digest": tables.digest(chat_id)}).first()
+        if row is None or user_of(row) != self._user:
+            return None
+        return ChatExtent(chat_id, row.ordinal, row.revision, row.message_end, records.load_cuts(row.cuts), None)
+
+    def _keep(self, token: int, memories: UserMemories) -> None:
+        size = (1 + len(memories.notes) + len(memories.forgotten)) * _BYTES_PER_NOTE
+        self._cache.put(self._owner, _Cached(token, memories), size)
+
+
+def _loaded(stored: list[dict[str, Any]], changed_at: datetime) -> UserMemories:
+    notes = sorted([load_memory(record) for record in stored if "text" in record], key=attrgetter("created_at", "id"))
+    forgotten = [load_forgotten(record) for record in stored if "text" not in record]
+    return UserMemories({note.id: note for note in notes}, {each.id: each.messages for each in forgotten}, changed_at)
