@@ -4,13 +4,13 @@ import inspect
 
 import pytest
 from langchain.agents import create_agent
-from langchain.agents.middleware import SummarizationMiddleware
+from langchain.agents.middleware import SummarizationMiddleware, before_model
 from langchain.chat_models import init_chat_model
 from langchain_anthropic import ChatAnthropic
 from langchain_core.embeddings import DeterministicFakeEmbedding
 from langchain_core.language_models import FakeListChatModel
 from langchain_core.prompts import BasePromptTemplate, PromptTemplate
-from langchain_core.runnables import Runnable
+from langchain_core.runnables import Runnable, ensure_config
 from langchain_core.vectorstores import InMemoryVectorStore
 from langchain_openai import ChatOpenAI
 from langgraph.channels import BaseChannel
@@ -89,3 +89,11 @@ def test_a_summarizing_middlewares_call_is_told_from_the_agents():
     summarizing = SummarizationMiddleware(model, trigger=("messages", 2), keep=("messages", 1))
     create_agent(model, middleware=[summarizing]).invoke({"messages": ["Hi", ("ai", "Hello"), "Why?"]})
     assert verdicts == [True, False]
+
+
+def test_a_running_graphs_context_is_in_its_config():
+    seen = []
+    model = FakeListChatModel(responses=["Ok"])
+    noting = before_model(lambda *_: seen.append(_compat.graph_context(ensure_config()["configurable"])), name="Noting")
+    create_agent(model, middleware=[noting]).invoke({"messages": ["Hi"]}, context={"user_id": "ana"})
+    assert (seen, _compat.graph_context({})) == ([{"user_id": "ana"}], None)

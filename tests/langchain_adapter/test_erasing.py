@@ -218,6 +218,16 @@ def test_a_refused_call_writes_nothing_whatever_catches_errors(before):
     assert texts(store) == ["Mine", "All is well.", "Again", "All is well."]
 
 
+def test_a_refused_call_erases_nothing():
+    store = Store()
+    graph = agent(Model(), store, InMemorySaver())
+    first = graph.invoke({"messages": ["Mine"]}, ANA)["messages"][0]
+    with pytest.raises(InputError, match="another user"):
+        graph.invoke({"messages": [RemoveMessage(first.id), "From a stranger"]}, BOB)
+    graph.invoke({"messages": ["Again"]}, ANA)
+    assert texts(store)[::2] == ["Mine", "Again"]
+
+
 def test_another_user_cannot_approve_a_run():
     store = Store()
     graph = agent(Model(script=[calls("approve")]), store, InMemorySaver(), before=retrying())

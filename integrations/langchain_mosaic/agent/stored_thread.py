@@ -26,7 +26,7 @@ from langchain_mosaic.agent.nesting import outer_namespace
 from langchain_mosaic.agent.placement import FROM_THREAD, Placement, is_from_middleware
 from langchain_mosaic.agent.receipts import Receipts
 from langchain_mosaic.calls.runs import current_run, ids_in, only_id_in, user_in
-from langchain_mosaic.checkpoint import ledger_in
+from langchain_mosaic.checkpoint import ledger_in, state_update
 from mosaic import ConflictError, ContextManager, InputError, Message, Store
 from mosaic.adapters import Io, Session, in_thread
 from mosaic.store.erasures import watch_of
@@ -216,7 +216,12 @@ def without_input(thread: Sequence[BaseMessage], ledger: Ledger) -> dict[str, An
             return message.type in ("human", "system") and message.id != asked
         return message.id not in ended_with
 
-    return {"messages": [RemoveMessage(str(message.id)) for message in takewhile(is_input, reversed(thread))]}
+    removals = [RemoveMessage(str(message.id)) for message in takewhile(is_input, reversed(thread))]
+    if ended_with is None:
+        return {"messages": removals}
+    # What the input has removed from the thread cannot be put back, but it must not be erased from the store.
+    remaining = [message.id for message in thread if message.id in ended_with]
+    return {"messages": removals, **state_update({"ended_with": json.dumps(remaining)})}
 
 
 def _to_store(message: BaseMessage, index: int) -> Message:
