@@ -89,6 +89,7 @@ ASKING_CHARACTERS = 300  # of each, and of the task
 PAST_STEPS_SHARE = 0.5  # of history's room, for lines on the steps of earlier turns,
 PAST_STEPS_TOKENS = 500  # which go with the question, and so are never cached
 PAST_STEP_TOKENS, MENTION_TOKENS = 100, 8  # about what a line and an identifier take
+LOADED_TOOLS_SHARE = 0.25  # for the tools that a provider's own search has loaded in messages that are cut
 HISTORY_TOOLS_SHARE = 0.05  # their schemas are not worth more of the room than this
 PAGE_SHARE = 0.15  # of the limit, for a page of `read_history`, so that it stays whole for a few steps
 PAGE_TOKENS = (100, 4000)

@@ -23,7 +23,7 @@ from llama_index_mosaic.conversion.messages import all_to_send, to_llama
 from llama_index_mosaic.tracing import trace
 from mosaic import Message, Prompt
 from mosaic.adapters import Marker, Model, ModelCall, Options
-from mosaic.calls.model import THINKING_BINDING_BETA
+from mosaic.calls.model import THINKING_BINDING_BETA, name_in_mode
 from mosaic.compiler.request import Request
 from mosaic.providers.rules import ORIGIN
 from mosaic.values.messages import arguments_object, plain_text
@@ -45,7 +45,7 @@ def model_of(llm: LLM, tools: Sequence[Any] = (), response_format: Any = None) -
     if api == "ollama" and keywords.get("num_ctx"):
         window = keywords["num_ctx"]
     return Model(
-        metadata.model_name.strip() or "unknown",
+        name_in_mode(metadata.model_name.strip() or "unknown", getattr(llm, "reasoning_options", None)),
         window=window,
         output=metadata.num_output if metadata.num_output > 0 else None,
         tools=tools,

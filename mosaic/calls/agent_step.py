@@ -17,6 +17,7 @@ from mosaic.compiler.request import Request
 from mosaic.counting.meter import meter_for
 from mosaic.errors import BudgetError
 from mosaic.values.messages import Message
+from mosaic.values.provider_blocks import is_paused
 
 
 class AgentStep(ModelCall):
@@ -69,7 +70,7 @@ class AgentStep(ModelCall):
         if history.open_question() != history.end:
             return False
         last = history.newest()
-        return last is not None and last.role == "assistant"
+        return last is not None and last.role == "assistant" and not is_paused(last)
 
     def _suits_history_tools(self, request: Request) -> bool:
         """Whether the agent has tools, none of the history tools' names, and room to spare for their schemas.

@@ -14,6 +14,7 @@ from mosaic import tuning
 from mosaic.calls.lists.fit import MessageLike, chat_of_plain
 from mosaic.compiler import wording
 from mosaic.compiler.request import Options, Request
+from mosaic.compiler.wire.stand_ins import readable
 from mosaic.context.manager import ContextManager
 from mosaic.cutting.excerpt import GAP
 from mosaic.cutting.passages import with_context
@@ -201,7 +202,7 @@ def _selected(inputs: Inputs, position: int) -> Message | None:
     is_pinned = history.pins.get(position) and lens.accepts(history[position])
     if is_pinned or any(position in run for run in (selection.history, selection.loop, _others(inputs))):
         message = history[position]
-        return None if inputs.forgotten.has(message) else lens.clip_once(message)
+        return None if inputs.forgotten.has(message) else lens.clip_once(readable(message))
     return None
 
 
@@ -219,7 +220,7 @@ def _exact(inputs: Inputs, query: str) -> Iterator[tuple[int, str]]:
     for position in chain(reversed(selection.loop), _others(inputs), reversed(selection.history)):
         if position in own:
             continue
-        text = plain_text(inputs.lens.messages.clip_once(inputs.state.messages[position]))
+        text = plain_text(inputs.lens.messages.clip_once(readable(inputs.state.messages[position])))
         for found in islice(pattern.finditer(text), 3):
             start = max(text.rfind("\n", 0, found.start()) + 1, found.start() - _EXCERPT_CHARACTERS // 3)
             rest_of_line, _, _ = text[found.end() : found.end() + _EXCERPT_CHARACTERS // 2].partition("\n")

@@ -149,3 +149,9 @@ class Model(NamedTuple):
 
 
 UNKNOWN_MODEL = Model()
+
+
+def name_in_mode(name: str | None, reasoning: object) -> str | None:
+    """The name to count a model by. OpenAI's pro mode, which `reasoning` may turn on, has a hidden cost of its own."""
+    is_pro = isinstance(reasoning, Mapping) and reasoning.get("mode") == "pro"
+    return f"{name}-pro" if name and is_pro else name

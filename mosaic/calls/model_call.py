@@ -16,6 +16,7 @@ from mosaic.calls.model import UNKNOWN_MODEL, Model
 from mosaic.compiler.prompt import Prompt
 from mosaic.compiler.reporting.report import document_of
 from mosaic.compiler.request import Options, Request
+from mosaic.compiler.wire.stand_ins import PAUSE
 from mosaic.context.manager import ContextManager
 from mosaic.errors import BudgetError
 from mosaic.lenses import LensLike
@@ -243,7 +244,7 @@ class ModelCall:
         from mosaic.compiler.sections.tool_loop import ToolLoopSection
 
         sent = self.prompt._plan[ToolLoopSection].sent
-        stand_ins = takewhile(lambda entry: not entry.source, reversed(sent))
+        stand_ins = takewhile(lambda entry: not entry.source and entry.message is not PAUSE, reversed(sent))
         return len(list(stand_ins))
 
     def _request_to(self, model: Model) -> Request:
@@ -278,7 +279,7 @@ class ModelCall:
         def fit_to(limit: int) -> None:
             self._fit(request._replace(options=replace(request.options, limit=limit, reserve=0)))
 
-        stated = refusals.share_that_fits(error)
+        stated = refusals.share_that_fits(error, before.tokens)
         share = stated * tuning.OVERFLOW_SHRINK if stated else tuning.BLIND_OVERFLOW_SHRINK
         try:
             fit_to(int(before.tokens * share))

@@ -6,6 +6,7 @@ import math
 import time
 from collections.abc import Iterable, Mapping
 from functools import cached_property
+from itertools import pairwise, takewhile
 
 from mosaic import tuning
 from mosaic.chat.state import ChatState
@@ -14,6 +15,8 @@ from mosaic.compiler.inputs import Inputs
 from mosaic.compiler.plan import Plan
 from mosaic.compiler.prompt import Prompt
 from mosaic.compiler.request import KNOWLEDGE_MARK, Request
+from mosaic.compiler.sections.carried import CarriedSection
+from mosaic.compiler.sections.history import HistorySection
 from mosaic.compiler.sections.knowledge import KnowledgeSection
 from mosaic.compiler.sections.memories import MemoriesSection
 from mosaic.compiler.sections.pinned import PinnedSection
@@ -22,11 +25,15 @@ from mosaic.compiler.sections.today import TodaySection
 from mosaic.compiler.sections.tools import ToolsSection
 from mosaic.compiler.wire.attachments import within_limits
 from mosaic.compiler.wire.conforming import conformed, may_be_refused, without_surplus_markers
+from mosaic.compiler.wire.links import ProviderBlocks, without_broken_links
 from mosaic.compiler.wire.references import without_loose_references
 from mosaic.compiler.wire.repair import needs_joining, with_knowledge
+from mosaic.compiler.wire.restoring import with_notes_moved, with_own_forms, with_settings
+from mosaic.compiler.wire.stand_ins import STAND_IN
 from mosaic.errors import BudgetError
 from mosaic.providers.rules import MOST_MARKERS, NO_SIGNED_THINKING
 from mosaic.values.messages import Message, memoized
+from mosaic.values.provider_blocks import hides_earlier_text
 
 FRAMING = "framing"
 _ROUNDING_TOKENS = 12
@@ -47,6 +54,8 @@ def _fitted(plan: Plan) -> Layout:
     """A plan adds up parts, which merged messages and chat templates may count otherwise. The layout decides."""
     inputs = plan.inputs
     limit = inputs.options.usable
+    if plan[CarriedSection].hidden and (layout := _as_compacted(plan)):
+        return layout
     plan.fit(inputs.budget)
     if 0 < plan.excess <= _most_overcounted(plan):  # everything may fit after all
         plan.fit(inputs.budget + plan.excess)
@@ -66,6 +75,26 @@ def _fitted(plan: Plan) -> Layout:
         plan.fit(inputs.budget - withheld)
         layout = Layout(plan)
     return layout
+
+
+def _as_compacted(plan: Plan) -> Layout | None:
+    """The chat as it is, if all after Claude's compaction fits and nothing that is required would be hidden by it."""
+    carried = plan[CarriedSection]
+    inputs = plan.inputs
+    plan.fit(inputs.budget + carried.hidden + carried.required)
+    if plan.excess > 0 or plan[PinnedSection].required:
+        return None
+    carried.moves_compaction = False
+    layout = Layout(plan)
+    hides_attached = layout.attached and any(map(_hides_earlier_text, inputs.loop.shown))
+    if layout.tokens <= inputs.options.usable and not (hides_attached or layout.hides_own_sections):
+        return layout
+    carried.moves_compaction = True
+    return None
+
+
+def _hides_earlier_text(message: Message) -> bool:
+    return any(map(hides_earlier_text, message.blocks))
 
 
 def _widened(layout: Layout) -> Layout:
@@ -95,7 +124,9 @@ def _most_overcounted(plan: Plan) -> int:
     joints = len(inputs.transcript.seams) + len(plan[QuestionSection].entries()) + 1
     if not inputs.meter.adds_up:
         joints += len(inputs.state.slots) + len(inputs.state.knowledge) + len(inputs.transcript.shown)
-    return min(joints * _ROUNDING_TOKENS, inputs.budget // 2 + _ROUNDING_TOKENS) + plan[PinnedSection].required
+    reserved = plan[PinnedSection].required + plan[CarriedSection].required
+    joints += len(inputs.transcript.provider_entries) + len(inputs.loop.provider_entries)
+    return min(joints * _ROUNDING_TOKENS, inputs.budget // 2 + _ROUNDING_TOKENS) + reserved
 
 
 def _required(layout: Layout) -> dict[str, int]:
@@ -126,6 +157,8 @@ class Layout:
         """How many of the first messages the next request is expected to repeat."""
         self.mended: list[tuple[Message, Message]] = []
         """The messages that the provider's rules changed, before and after."""
+        self.hides_own_sections = False
+        """Whether a compaction in its own place would hide what stands before the window, such as memories."""
         self.saved = 0
         """The tokens that those rules took out."""
 
@@ -138,8 +171,11 @@ class Layout:
         """The raw tokens of each section."""
         for section, counted in zip(plan.sections, texts, strict=True):
             self.sections[section.name] = counted.tokens + section.write(self)
-        self._join()
-        self._conform()
+        if any(message.blocks or STAND_IN in message.native for message in self.messages):
+            self._join_with_provider_blocks()
+        else:
+            self._join()
+            self._conform()
         self.tokens = self._recount()
 
         self._withheld = 0
@@ -196,6 +232,59 @@ class Layout:
         inputs = self._inputs
         varies = inputs.marks and any(KNOWLEDGE_MARK in message.content for message in inputs.frame.before)
         self.stable = 0 if varies else len(self.messages)
+
+    def _join_with_provider_blocks(self) -> None:
+        """Join and conform messages that may have a provider's own blocks, and count what the model reads of them."""
+        inputs = self._inputs
+        carried = self.plan[CarriedSection]
+        self._edit(carried.without_moved(self))
+        self._edit(with_notes_moved(self.messages))
+        self._edit(
+            without_broken_links(self.messages, [ProviderBlocks.of(t) for t in (inputs.transcript, inputs.loop)])
+        )
+        self._edit(with_settings(self.messages, inputs.rules))
+        pairs = enumerate(pairwise(self.messages), 1)
+        self._seams = [index for index, (before, after) in pairs if needs_joining(before, after)]
+        self._join()
+        self._edit(with_own_forms(self.messages, inputs.rules))
+        self._conform()
+
+        first_read = self._uncount_hidden()
+        loaded = carried.loaded_tokens(self.messages[first_read:])
+        self.raw += loaded
+        self.sections[carried.name] += loaded
+
+    def _uncount_hidden(self) -> int:
+        """Take what comes before Claude's latest compaction out of the count, and give the compaction's index."""
+        index = next((n for n in reversed(range(len(self.messages))) if _hides_earlier_text(self.messages[n])), None)
+        if index is None:
+            return 0
+        reply = self.messages[index]
+        place = max(place for place, block in enumerate(reply.blocks) if hides_earlier_text(block))
+        before = [message for n, message in enumerate(self.messages[:index]) if n or message.role != "system"]
+        hidden = sum(map(self._meter.message, before))
+        if place:
+            hidden += self._meter.message(reply) - self._meter.message(reply.replace(content=reply.blocks[place:]))
+        self.raw -= hidden
+        opening = self.plan.sections[self.plan.sections.index(self.plan[CarriedSection]) + 1 :]
+        before_history = takewhile(lambda section: section is not self.plan[HistorySection], opening)
+        self.hides_own_sections = any(self.sections[section.name] for section in before_history)
+        for section in self.plan.sections:
+            if not section.is_constant:
+                part = min(self.sections[section.name], hidden)
+                self.sections[section.name] -= part
+                hidden -= part
+        return index
+
+    def _edit(self, edits: Mapping[int, list[Message]]) -> None:
+        """Put other messages, or none, in the place of those at some indexes."""
+        count = self._meter.message
+        for index in sorted(edits, reverse=True):
+            replacement = edits[index]
+            self.raw += sum(map(count, replacement)) - count(self.messages[index])
+            self.messages[index : index + 1] = replacement
+            if index < self.stable:
+                self.stable += len(replacement) - 1
 
     def _join(self) -> None:
         """Merge neighbours of one role, and put a filler between a tool's result and a user's message."""

@@ -10,7 +10,7 @@ from typing import Any, Literal, NamedTuple, TypedDict
 from mosaic.errors import BudgetError, InputError
 from mosaic.lenses import Lens
 from mosaic.providers.profiles import profile_for
-from mosaic.providers.rules import NONE, Rules
+from mosaic.providers.rules import UNKNOWN, Rules
 from mosaic.values import checks
 from mosaic.values.messages import Content, Message
 from mosaic.values.slots import Slot
@@ -206,7 +206,7 @@ class Request(NamedTuple):
             return self.route
         if self.options.model:
             return profile_for(self.options.model).rules
-        return NONE
+        return UNKNOWN
 
     @classmethod
     def of(

@@ -15,6 +15,7 @@ from mosaic.compiler.inputs import Inputs
 from mosaic.compiler.reporting.report import Fate, Item
 from mosaic.compiler.request import Share
 from mosaic.compiler.wire.repair import Entry, with_knowledge, without_inline_reasoning
+from mosaic.compiler.wire.stand_ins import as_given, is_whole
 from mosaic.values.blocks import is_signed
 from mosaic.values.messages import Message, plain_text
 
@@ -113,14 +114,14 @@ class Section:
     def item_for(self, entry: Entry, reason: str = "") -> Item:
         """The report's item for a message that this section sends."""
         inputs = self.inputs
-        sent = with_knowledge(entry.message, "")
+        sent = with_knowledge(as_given(entry.message) if is_whole(entry.message) else entry.message, "")
         tokens = inputs.scaled(inputs.meter.message(sent))
         if entry.source is None:
             reason = "stands in for a result that is missing or not selected"
             return Item(self.name, "filler result", "added", reason, tokens, sent.content, None, entry.position)
         source = with_knowledge(entry.source, "")
         cut = self._cut_of(entry)
-        if source.role == "system":
+        if source.role == "system" and sent.role != "system":
             reason = "a later system message, sent as a note"
         fate: Fate = "shortened" if cut else "kept"
         return message_item(self.name, entry.position, source, fate, cut or reason, tokens, plain_text(sent))

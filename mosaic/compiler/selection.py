@@ -11,8 +11,10 @@ from typing import NamedTuple
 from mosaic.chat.history import History, Placed
 from mosaic.chat.memories import ForgottenMessages
 from mosaic.chat.state import ChatState
+from mosaic.compiler.wire.repair import may_follow_a_call
 from mosaic.lenses import MessageFilter
 from mosaic.values.messages import Message
+from mosaic.values.provider_blocks import answers, has_provider_blocks, is_paused
 
 
 class Question(NamedTuple):
@@ -88,7 +90,7 @@ def select(state: ChatState, lens: MessageFilter, question: Message | None) -> S
     """
     history = state.messages
     system = history.leading_system()
-    asked = history.end if question else history.open_question()
+    asked = history.end if question else _open_question(history)
     open_question = None
     if question or asked < history.end:
         open_question = Question(asked, question or history[asked])
@@ -113,6 +115,36 @@ def forgotten_positions(state: ChatState, forgotten: ForgottenMessages) -> Seque
     if not forgotten:
         return ()
     return state.cache.shared(forgotten_positions, _Accepted).newest(state.messages, forgotten.has, None)
+
+
+def _open_question(history: History) -> int:
+    """The position of the question that waits for its reply, or the chat's end.
+
+    A paused reply leaves it open, and a user's message that only answers a provider's own call asks nothing new.
+    """
+    asked = history.open_question()
+    if asked == history.end:
+        newest = history.newest()
+        if newest is None or not is_paused(newest) or history.asked < history.first:
+            return asked
+        asked = history.asked
+    if not history[asked].blocks:
+        return asked
+    for position in range(asked, history.first - 1, -1):
+        if history[position].role == "user" and not _answers_a_call(history, position):
+            return position
+    return asked
+
+
+def _answers_a_call(history: History, position: int) -> bool:
+    for earlier in range(position - 1, history.first - 1, -1):
+        if not may_follow_a_call(history[earlier]):
+            return answers(history[position], history[earlier])
+    return False
+
+
+def _is_a_step(message: Message) -> bool:
+    return bool(message.tool_calls) or (message.role == "assistant" and has_provider_blocks(message))
 
 
 def _chosen(state: ChatState, lens: MessageFilter, *, has_unstored_question: bool) -> Sequence[int]:
@@ -143,7 +175,7 @@ def _loop(history: History, steps: range, chosen: Sequence[int], lens: MessageFi
     """The positions of the tool loop's chosen `steps`, and of its newest exchange, which only a filter can hide."""
     if not steps:
         return steps
-    newest = next((position for position in reversed(steps) if history[position].tool_calls), steps.stop)
+    newest = next((position for position in reversed(steps) if _is_a_step(history[position])), steps.stop)
     older = chosen[bisect_left(chosen, steps.start) : bisect_left(chosen, newest)]
     if lens.filter is None and isinstance(older, range):
         return range(older.start if older else newest, steps.stop)

@@ -13,6 +13,7 @@ from functools import cache, partial
 from mosaic import tuning
 from mosaic.basics.allocator import fair_shares, longest_fitting
 from mosaic.compiler import wording
+from mosaic.compiler.wire.links import without_bulk
 from mosaic.compiler.wire.repair import Entry, with_calls
 from mosaic.counting.meter import Meter
 from mosaic.cutting.arguments import without_long_values
@@ -21,7 +22,6 @@ from mosaic.cutting.structures import parsed
 from mosaic.cutting.text import Cutter
 from mosaic.search.focus import focus_on
 from mosaic.search.lasting import passages_to_keep
-from mosaic.values.blocks import is_reasoning_item, kind_of, text_block
 from mosaic.values.messages import Message, memoized, with_text
 from mosaic.values.text import characters_for
 
@@ -118,7 +118,7 @@ def _shortened(entry: Entry, room: int, meter: Meter, task: str) -> Message:
         with_arguments_of = cache(partial(_with_short_calls, entry))
         tokens = longest_fitting(room, lambda size: meter.message(with_arguments_of(size)), room, slack=room // 20)
         message = with_arguments_of(tokens or 0)
-    text_only = _without_attachments(message)
+    text_only = without_bulk(message)
     for candidate in (message,) if text_only is message else (message, text_only):
         if meter.message(candidate) <= room:
             return candidate
@@ -176,18 +176,6 @@ def _with_short_calls(entry: Entry, tokens: int) -> Message:
         size = characters_for(tokens, call.arguments)
         calls.append(replace(call, arguments=without_long_values(call.arguments, size, note)))
     return with_calls(entry.message, calls)
-
-
-def _without_attachments(message: Message) -> Message:
-    """The message with one note for all its attachments. A reasoning item goes with the item that followed it."""
-    stays = [kind_of(block) in ("text", "reasoning", "call") for block in message.blocks]
-    if all(stays):
-        return message
-    kept = []
-    for block, is_kept, is_next_kept in zip(message.blocks, stays, [*stays[1:], True], strict=True):
-        if is_kept and (is_next_kept or not is_reasoning_item(block)):
-            kept.append(block)
-    return message.replace(content=[*kept, text_block(wording.MEDIA_OMITTED)])
 
 
 def _without_refs(message: Message, ref: int) -> Message:

@@ -13,6 +13,7 @@ from mosaic.providers.costs import TokenCosts
 from mosaic.values.blocks import MEDIA_KINDS, Block, Media, kind_of, media_of, reasoning_text, type_of
 from mosaic.values.checks import characters_in
 from mosaic.values.messages import Message, ToolCall
+from mosaic.values.provider_blocks import calls_made_by_code, is_provider_block, own_ids
 
 _BLOCK_FRAMING = 4
 _PUNCTUATION = 2
@@ -20,6 +21,7 @@ _CACHE_MARKERS = ("cache_control", "prompt_cache_breakpoint", "cachePoint")
 
 _FIT_PIXELS, _SHORT_SIDE_PIXELS = 2048, 768
 _CROPS_PER_SHORT_SIDE = 1.5
+_GREATEST_CROP_PIXELS = 768
 _ORIGINAL_DETAIL_CELLS = 10_000
 _ASSUMED_SIZES = ((2048, 2048), (2048, 768))
 _TEXT_TYPES = ("text/", "json", "xml", "yaml", "javascript")
@@ -62,6 +64,10 @@ class ContentCosts:
 
     def _calls(self, message: Message) -> int:
         calls = message.tool_calls
+        if message.blocks:
+            # A provider's own call is counted as its block, and one that the model's code made is not in the context.
+            uncounted = calls_made_by_code(message).union(*map(own_ids, filter(is_provider_block, message.blocks)))
+            calls = tuple(call for call in calls if call.id not in uncounted)
         tokens = sum(map(self._call, calls))
         if len(calls) > 1:
             tokens += len(calls) * self._costs.per_parallel_call
@@ -210,7 +216,8 @@ def _cells(width: int, height: int, costs: TokenCosts) -> int:
     if costs.image_tiled:
         scale = min(scale, _FIT_PIXELS / long, _SHORT_SIDE_PIXELS / short)
     elif costs.image_cropped and long > cell:
-        cell = max(int(short / _CROPS_PER_SHORT_SIDE), 1)
+        crop = min(max(int(short / _CROPS_PER_SHORT_SIDE), 1), _GREATEST_CROP_PIXELS)
+        return 1 + math.ceil(long / crop) * math.ceil(short / crop)  # the whole image, and then its crops
     scaled_long = max(1, round(long * scale))
     scaled_short = max(1, round(short * scale))
     return math.ceil(scaled_long / cell) * math.ceil(scaled_short / cell)

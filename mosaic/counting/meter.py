@@ -22,6 +22,7 @@ from mosaic.values.blocks import kind_of, reasoning_text
 from mosaic.values.checks import freeze
 from mosaic.values.messages import Message, ToolCall, arguments_object, memoized
 from mosaic.values.openai_format import to_openai
+from mosaic.values.provider_blocks import UNSEEN
 
 CountRequest = Callable[[Sequence[Message], list[dict[str, Any]] | None], int]
 
@@ -158,6 +159,7 @@ class Meter:
         """The same in every process that counts alike. A user's own counter has none."""
         self._costs = costs
         self.learns = learns
+        self.keeps_thinking = costs.keeps_thinking
         self._content = ContentCosts(costs, counter.text)
         self._overheads: tuple[tuple[object, int], ...] = ()
 
@@ -166,6 +168,8 @@ class Meter:
         return memoized(message, self, self._message)
 
     def _message(self, message: Message) -> int:
+        if UNSEEN in message.native:
+            return 0
         tokens = self._costs.per_message + self.text(message.content)
         if message.blocks or message.tool_calls or message.fields or message.name is not None:
             tokens += self._content.beyond_text(message)

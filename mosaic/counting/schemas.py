@@ -44,15 +44,46 @@ class Tools(NamedTuple):
 
 
 def read_tools(tools: object) -> Tools:
-    """Read tool schemas in any provider's form. Raises `InputError` for one that is faulty."""
+    """Read the tools that the model is shown, in any provider's form. Raises `InputError` for one that is faulty."""
     read = Tools([], [])
     for index, tool in enumerate(_schemas(tools)):
         bodies = _function_bodies(tool)
+        functions = [_function(body, index) for body in bodies or ()]
+        if is_deferred(tool):
+            continue
         if bodies is None:
-            read.builtins.append(tool)
+            read.builtins.append(_without_deferred_members(tool))
         else:
-            read.functions.extend(_function(body, index) for body in bodies)
+            read.functions.extend(functions)
     return read
+
+
+def is_deferred(tool: Schema) -> bool:
+    """Whether a tool stays out of the model's context until the provider's own search loads it."""
+    holders = (tool, tool.get("function"), tool.get("default_config"))
+    return any(isinstance(holder, Mapping) and holder.get("defer_loading") for holder in holders)
+
+
+def deferred_tools(tools: Sequence[Schema]) -> dict[str, str]:
+    """The JSON text of each deferred function, by its name."""
+    deferred = read_tools([_undeferred(tool) for tool in tools if is_deferred(tool)])
+    return {function.name: _json(function.as_function()) for function in deferred.functions}
+
+
+def _undeferred(tool: Schema) -> Schema:
+    body = tool.get("function", tool)
+    return {key: value for key, value in body.items() if key != "defer_loading"}
+
+
+def _without_deferred_members(tool: Schema) -> Schema:
+    """A group of tools, such as OpenAI's namespace, with only those that are loaded from the start."""
+    members = tool.get("tools")
+    if not isinstance(members, list):
+        return tool
+    return {
+        **tool,
+        "tools": [member for member in members if not (isinstance(member, Mapping) and is_deferred(member))],
+    }
 
 
 def as_openai(tools: object) -> list[dict[str, Any]] | None:
@@ -108,6 +139,8 @@ def _function_bodies(tool: Schema) -> list[Any] | None:
     several = tool.get("function_declarations", tool.get("functionDeclarations"))  # Gemini's
     if isinstance(several, list):
         return several
+    if "name" not in tool and tool.get("type") not in (None, "function", "custom", "object"):
+        return None  # such as `tool_search`, which may have parameters
     if tool.get("type") in ("function", "custom") or any(key in tool for key in _SCHEMA_KEYS):
         return [tool]
     if "properties" in tool:  # a bare JSON schema, named by its title

@@ -30,6 +30,7 @@ class TokenCosts:
     per_parallel_call: int = 10
     signature_character: float = 0.25
     unseen_reasoning: int = 0
+    keeps_thinking: bool = False
 
     schema_style: SchemaStyle = "typescript"
     trims_descriptions: bool = True
@@ -83,6 +84,7 @@ GPT_5_2 = replace(O4_MINI, image_cell_tokens=1.2)
 GPT_5_4 = replace(GPT_5_MINI, image_low_cells=(2048 // 32) ** 2)
 GPT_5_5 = replace(GPT_5, **_patches(32, 10_000, 1.2, image_low_cells=(512 // 32) ** 2, image_high_cells=2500))
 GPT_5_6 = replace(GPT_5_5, image_max_cells=30_000)
+GPT_5_6_PRO = replace(GPT_5_6, per_request=1540)  # a request of 27 tokens was reported as 1,549
 LATER_GPT = replace(GPT_5_6, margin=1.1)
 
 # cl100k is close to o200k on English, and dearer on other scripts, as most other tokenizers are.
@@ -101,6 +103,9 @@ UNKNOWN = TokenCosts(
     **_patches(28, 4784, base=256),
 )
 GPT_OSS = replace(UNKNOWN, vocabulary="o200k_base", single_digits=False, margin=1.05, per_request=80)
+# These models want their thinking back in every turn. Through Anthropic's API it has a signature, which binds nothing.
+OPEN_THINKER = replace(UNKNOWN, keeps_thinking=True)
+DEEPSEEK = replace(OPEN_THINKER, per_request=64)  # a request of 12 raw tokens was reported as 90
 # Recorded traffic showed these hidden tool prompts beyond UNKNOWN's: Cohere 1,016, Nova 2 Lite 476 and Llama 4 286.
 COHERE = replace(UNKNOWN, tool_prompt=1400)
 LLAMA = replace(UNKNOWN, tool_prompt=650)

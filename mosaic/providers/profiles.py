@@ -32,7 +32,7 @@ class Profile(NamedTuple):
     caches_on_bedrock: bool = False
 
 
-UNKNOWN = Profile(costs.UNKNOWN, rules.NONE)
+UNKNOWN = Profile(costs.UNKNOWN, rules.UNKNOWN)
 
 
 # Windows and output limits are those of the model profiles that LangChain's provider packages ship.
@@ -65,6 +65,7 @@ _FAMILIES = (
     (r"gpt-?4", Profile(costs.GPT_4, rules.GPT)),
     (r"gpt-?3\.?5", Profile(costs.GPT_4, rules.both(rules.GPT, rules.NO_IMAGES))),
     (r"gpt-oss", Profile(costs.GPT_OSS, rules.OPEN_MODEL)),
+    (r"gpt-?5\.([6-9]|\d\d)(-[a-z]+)?-pro", _gpt(costs.GPT_5_6_PRO, rules.GPT_5_6)),
     (r"gpt-?5\.([6-9]|\d\d)", _gpt(costs.GPT_5_6, rules.GPT_5_6)),
     (r"gpt-?5\.5", _gpt(costs.GPT_5_5)),
     (r"gpt-?5-nano", _gpt(costs.GPT_5_NANO)),
@@ -83,7 +84,8 @@ _FAMILIES = (
     (r"gemini-[12]", _gemini(costs.GEMINI_2, 1_048_576)),
     (r"gemini.*-(image|tts|live|audio)", _gemini(costs.GEMINI_3, 8192)),
     (r"gemini", _gemini(costs.GEMINI_3, 1_048_576)),
-    (r"deepseek", Profile(costs.UNKNOWN, rules.OPEN_MODEL)),
+    (r"deepseek", Profile(costs.DEEPSEEK, rules.OPEN_MODEL)),
+    (r"kimi|moonshot(ai)?|glm[\d.]*|minimax|qwen[\d.]*", Profile(costs.OPEN_THINKER, rules.OPEN_MODEL)),
     (r"voxtral", Profile(costs.MISTRAL, rules.VOXTRAL)),
     (r"(mi[sx]|minis|magis|pix|codes|devs)tral", Profile(costs.MISTRAL, rules.MISTRAL)),
     (r"llama[-\d]*[a-z]?", Profile(costs.LLAMA, rules.OPEN_MODEL)),

@@ -18,6 +18,9 @@ _OVERFLOW = re.compile(
     "|exceeds the maximum number of tokens"  # Gemini
     "|maximum prompt length|reduce the length of the messages"  # xAI and Groq
     "|exceeds the available context size"  # llama.cpp
+    "|exceeded model token limit|Range of input length should be"  # Kimi, and Qwen on DashScope
+    "|Prompt exceeds max length|context window exceeds limit"  # z.ai and MiniMax
+    "|is longer than the model's context length|exceeded max context length"  # Together and Ollama
 )
 _FIGURES = re.compile(
     r"(\d[\d,]*) (?:input )?(?:tokens|maximum)|(?:token count|tokens allowed|input tokens|length is):? \(?(\d[\d,]*)",
@@ -28,6 +31,9 @@ _WITH_REPLY = (
     re.compile(r"\((?P<reply>\d+) > (?P<window>\d+) - (?P<request>\d+)\)"),
     re.compile(r"length is (?P<window>\d+).*requested (?P<reply>\d+) output tokens.*contains (?P<request>\d+) input"),
 )
+_WINDOW_THEN_REQUEST = re.compile(r"token limit: (?P<window>\d+) \(requested: (?P<request>\d+)\)")
+_WINDOW_ALONE = re.compile(r"input length should be \[1, (\d+)\]")
+_EXCESS_ALONE = re.compile(r"exceeded max context length by (\d+) tokens")
 _BAD_SIGNATURE = re.compile(r"Invalid `?(signature|data)`? in `?(redacted_)?thinking")
 _BAD_MEDIA = re.compile(
     r"(?i)\b(?:invalid|unsupported|not a valid|(?:not|unable to) process(?: input)?)[ _](?:image|pdf|document)"
@@ -41,9 +47,21 @@ def is_overflow(error: Exception) -> bool:
     return "ContextOverflowError" in kinds or bool(_OVERFLOW.search(str(error)))
 
 
-def share_that_fits(error: Exception) -> float | None:
-    """The share of a refused request that the model has room for, or `None` if the error's figures do not say."""
+def share_that_fits(error: Exception, counted: int = 0) -> float | None:
+    """The share of a refused request that the model has room for, or `None` if the error's figures do not say.
+
+    `counted` is Mosaic's own count of the request, for an error that states only the window or only the excess.
+    """
     text = str(error)
+    if stated := _WINDOW_THEN_REQUEST.search(text):
+        return int(stated["window"]) / max(int(stated["request"]), 1)
+    if (stated := _WINDOW_ALONE.search(text)) and int(stated[1]) < counted:
+        return int(stated[1]) / counted
+    if (stated := _EXCESS_ALONE.search(text)) and counted:
+        excess = int(stated[1])
+        return 1 - excess / counted if excess < counted else None
+    if _EXCESS_ALONE.search(text):
+        return None
     for pattern in _WITH_REPLY:
         if stated := pattern.search(text):
             room = max(int(stated["window"]) - int(stated["reply"]), 0)

@@ -32,6 +32,10 @@ class Rules:
     tool_names: tuple[str, ...] = ()
     speaker_names: tuple[str, ...] = ()
     needs_object_arguments: bool = False
+    may_parse_arguments: bool = False
+    """Whether a function's arguments should be a JSON object, since the server behind the name is not known."""
+    refuses_extra_fields: bool = False
+    """Whether a message may have only the standard fields, and only a tool's message a name."""
 
     origins: frozenset[str] | None = None
     """The APIs whose reasoning and own blocks it takes back. `NO_ORIGIN` is for plain reasoning from anywhere."""
@@ -71,6 +75,8 @@ class Rules:
     image_size: int = _NO_LIMIT
     files: int = _NO_LIMIT
     file_size: int = _NO_LIMIT
+    pdf_size: int = _NO_LIMIT
+    all_files_size: int = _NO_LIMIT
     media_size: int = _NO_LIMIT
 
 
@@ -102,7 +108,7 @@ def _base64_size(size: float) -> int:
     return int(size * 4 / 3)
 
 
-NONE = Rules()
+UNKNOWN = Rules(may_parse_arguments=True)
 NO_SIGNED_THINKING = Rules(refuses_signed=True)
 BOUND_THINKING = Rules(binds_thinking=True)
 NO_CALLS = Rules(refuses_calls=True, refuses_signed=True)
@@ -119,7 +125,7 @@ _WEB_IMAGES = _set_of("image/jpeg", "image/png", "image/gif", "image/webp")
 
 OPEN_MODEL = Rules(needs_object_arguments=True)  # a chat template parses the arguments
 
-# The "Images and vision" guide, and the API's own error messages for ids and names.
+# The "Images and vision" and "File inputs" guides, and the API's own error messages for ids and names.
 GPT = Rules(
     call_ids=(".{1,40}",),
     tool_names=(f"{_WORD}{{1,64}}",),
@@ -131,6 +137,7 @@ GPT = Rules(
     media_kinds=_set_of("image", "audio", "file"),
     image_types=_WEB_IMAGES,
     images=1500,
+    all_files_size=_base64_size(50 * _MB),
     media_size=512 * _MB,
 )
 GPT_5_6 = replace(GPT, image_patches=30_000)
@@ -156,19 +163,22 @@ CLAUDE = Rules(
 CLAUDE_5_1 = replace(CLAUDE, binds_thinking=True)  # the "Preserved thinking" page
 CLAUDE_IN_A_CLOUD = Rules(image_size=5 * _MB)  # Bedrock and Vertex, by the "Vision" page
 
-# The "Image understanding" page. A request may have 20 MB inline, with its text.
+# The "Image understanding" and "File input methods" pages. A request may have 100 MB inline, with its text.
 GEMINI = Rules(
     needs_object_arguments=True,
     origins=_set_of("gemini", "openai", NO_ORIGIN),
     image_types=_set_of("image/jpeg", "image/png", "image/webp", "image/heic", "image/heif"),
     images=3600,
-    media_size=18 * _MB,
+    pdf_size=_base64_size(50 * _MB),
+    media_size=96 * _MB,
 )
 
 # The FAQ of the "Vision" page, and the checks of ids and names in mistral-common.
 MISTRAL = replace(
     OPEN_MODEL,
     call_ids=("[a-zA-Z0-9]{9}",),
+    refuses_extra_fields=True,
+    refuses_signed=True,
     tool_names=(f"{_WORD}{{1,64}}",),
     image_types=_WEB_IMAGES,
     media_kinds=_set_of("image"),

@@ -87,7 +87,7 @@ def test_images_cost_by_size(kind):
         ("pixtral-12b", 68, 4160),
         ("claude-sonnet-4-5", 8, 1572),
         ("claude-opus-4-7", 8, 4788),
-        ("gemini-2.5-pro", 258, 1032),
+        ("gemini-2.5-pro", 258, 2580),
         ("gemini-3-pro", 1120, 1120),
     ],
 )
@@ -104,8 +104,8 @@ def test_each_family_has_its_image_rule(model, small, large):
         ("gpt-5.5", (2048, 2048), "low", 16 * 16 * 1.2),
         ("gpt-5.6", (4096, 4096), "high", 2500 * 1.2),
         ("gpt-5.6", (4096, 4096), "auto", 128 * 128 * 1.2),
-        ("gemini-2.0-flash", (960, 540), None, 6 * 258),
-        ("gemini-2.0-flash", (1000, 100), None, 32 * 258),
+        ("gemini-2.0-flash", (960, 540), None, 7 * 258),
+        ("gemini-2.0-flash", (1000, 100), None, 33 * 258),
     ],
 )
 def test_size_and_detail_count_as_each_providers_guide_says(model, size, detail, tokens):

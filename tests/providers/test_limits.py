@@ -136,12 +136,40 @@ def test_an_overflow_that_counts_the_reply_leaves_it_room(wording):
         ("request (10000 tokens) exceeds the available context size (8000 tokens)", 0.8),
         ("Input tokens exceed the configured limit of 8000 tokens. Your messages resulted in 10000 tokens.", 0.8),
         ("Too many input tokens. Max input tokens: 8000, request input token count: 10000", 0.8),
+        ("Your request exceeded model token limit: 8000 (requested: 10000)", 0.8),
+        ("The input (10000 tokens) is longer than the model's context length (8000 tokens).", 0.8),
+        ("Prompt exceeds max length", None),
+        ("invalid params, context window exceeds limit (2013)", None),
         ("Please reduce the length of the messages or completion.", None),
         ("maximum context length is 8000 tokens. Your prompt contains at least 8001 input tokens", None),
     ],
 )
 def test_the_overflow_errors_of_compatible_servers_are_read(wording, share):
     assert (is_overflow(ValueError(wording)), share_that_fits(ValueError(wording))) == (True, share)
+
+
+@pytest.mark.parametrize(
+    "wording",
+    ["Range of input length should be [1, 8000]", "prompt too long; exceeded max context length by 2000 tokens"],
+)
+def test_an_overflow_with_one_figure_is_read_beside_mosaics_own_count(wording):
+    assert (is_overflow(ValueError(wording)), share_that_fits(ValueError(wording), 10_000)) == (True, 0.8)
+
+
+@pytest.mark.parametrize(("model", "megabytes", "sent"), [("gpt-5.4", [26, 26], 1), ("gemini-3-pro", [26, 26], 2)])
+def test_files_keep_to_the_providers_sizes(model, megabytes, sent):
+    context = ContextManager()
+    for size in megabytes:
+        pdf = {"type": "file", "base64": "JVBER" + "A" * (size * 1_333_334), "mime_type": "application/pdf"}
+        context.add_messages([Message("user", ["Read", pdf]), Message("assistant", "Read.")])
+    prompt = context.compile(limit=100_000, model=model, question="And?")
+    assert sum(block["type"] == "file" for message in prompt.messages for block in message.blocks) == sent
+
+
+@pytest.mark.parametrize(("model", "reported"), [("deepseek-v4-flash", 90), ("gpt-5.6-pro", 1549)])
+def test_a_hidden_prompt_is_counted(model, reported):
+    prompt = ContextManager().compile(limit=9000, model=model, question="What is the capital of France, please?")
+    assert reported <= prompt.tokens <= reported * 1.1
 
 
 @pytest.mark.parametrize(

@@ -96,6 +96,8 @@ def rich_chat():
         text = [prose(100 * number + sentence, chance.randint(4, 14)) for sentence in range(sentences)]
         pasted = " ".join([*text[: sentences // 2], "Never mention the price.", *text[sentences // 2 :]])
         messages += [user(pasted), reply("\n\n".join(text))]
+    messages += [user("Patch it."), reply([{"type": "patch_call", "call_id": "p1"}])]
+    messages += [user([{"type": "patch_call_output", "call_id": "p1", "output": prose(0, 200)}]), reply("Patched.")]
     messages += [user(["What is in this picture?", image(600)]), reply("A kettle."), user("And now?")]
     start = datetime(2025, 1, 1, 12, tzinfo=UTC)
     return [

@@ -18,7 +18,7 @@ from langchain_mosaic.conversion.messages import write_message
 from mosaic import Prompt
 from mosaic.adapters import Api, Model, ModelCall
 from mosaic.basics.caching import BoundedCache
-from mosaic.calls.model import LEAST_OUTPUT, MOST_OUTPUT, THINKING_BINDING_BETA
+from mosaic.calls.model import LEAST_OUTPUT, MOST_OUTPUT, THINKING_BINDING_BETA, name_in_mode
 from mosaic.calls.templating import TextTemplate
 from mosaic.compiler.request import Request
 from mosaic.values import blocks
@@ -40,7 +40,7 @@ class _KnownSchema(NamedTuple):
     schema: dict[str, Any]
 
 
-_schemas: BoundedCache[int, _KnownSchema] = BoundedCache(512)
+_schemas: BoundedCache[int, _KnownSchema] = BoundedCache(4096)
 
 
 class LangChainCall(ModelCall):
@@ -134,12 +134,13 @@ def model_of(model: BaseLanguageModel[Any], keywords: Mapping[str, Any]) -> Mode
     api = api_of(model, keywords)
     tools = [*(settings.get("tools") or ()), *(settings.get("functions") or ())]
     output_config = settings.get("output_config") or {}
+    name = _first(keywords, ("model",), str) or _first(settings, _NAMES, str)
     return Model(
-        _first(keywords, ("model",), str) or _first(settings, _NAMES, str),
+        name_in_mode(name, settings.get("reasoning")),
         tokenizer if hasattr(tokenizer, "apply_chat_template") else None,
         _window_in(settings, api),
         _output_limit_in(settings, api),
-        [_schema_of(tool) for tool in tools],
+        [_schema_for(tool, api) for tool in tools],
         _first(settings, _FORMATS, dict | type) or output_config.get("format"),
         api,
         profile.get("max_output_tokens"),
@@ -210,6 +211,18 @@ def _first(settings: Mapping[str, Any], keys: Sequence[str], kind: Any) -> Any:
         if value and isinstance(value, kind):
             return value
     return None
+
+
+def _schema_for(tool: Any, api: Api | None) -> dict[str, Any]:
+    """Return a tool's schema, with those of its `extras` that decide whether this API shows it to the model."""
+    extras = getattr(tool, "extras", None)
+    if not extras:
+        return _schema_of(tool)
+    if api == "anthropic" and isinstance(extras.get("provider_tool_definition"), dict):
+        return dict(extras["provider_tool_definition"])
+    if api in ("anthropic", "responses") and extras.get("defer_loading"):
+        return {**_schema_of(tool), "defer_loading": True}
+    return _schema_of(tool)
 
 
 def _schema_of(tool: Any) -> dict[str, Any]:

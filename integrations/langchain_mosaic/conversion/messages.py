@@ -181,8 +181,13 @@ def as_given(message: Message, originals: Sequence[BaseMessage], history: Histor
     source: BaseMessage = originals[index]
     if message is history[index]:
         return source
+    if message.role != history[index].role:  # such as the answer to one provider's own call, which goes to another
+        return write_message(message.replace(native=None))
     parts = sent_parts(message, call_errors(source))
     kwargs = source.additional_kwargs | thaw(message.fields)
+    if history[index].tool_calls and not message.tool_calls:
+        parts |= {"tool_calls": [], "invalid_tool_calls": []}
+        kwargs.pop("tool_calls", None)
     return source.model_copy(update={**parts, "name": message.name, "additional_kwargs": kwargs})
 
 

@@ -21,6 +21,7 @@ from mosaic.compiler.wire.repair import (
     CallIds,
     Entry,
     Joiner,
+    may_follow_a_call,
     needs_joining,
     units,
     without_inline_reasoning,
@@ -29,12 +30,14 @@ from mosaic.compiler.wire.repair import (
 from mosaic.counting.meter import Meter
 from mosaic.lenses import EVERYTHING, MessageFilter
 from mosaic.values.messages import Message, ToolCall, memoized
+from mosaic.values.provider_blocks import has_provider_blocks
 from mosaic.values.times import Zone
 
 if TYPE_CHECKING:
     from mosaic.compiler.history.earlier_lines import EarlierLines
     from mosaic.compiler.history.recall import Recall
     from mosaic.compiler.loop.steps import Steps
+    from mosaic.compiler.wire.links import ProviderBlocks
     from mosaic.search.index import Index
 
 _FEW_MESSAGES = 16
@@ -57,6 +60,8 @@ class Transcript:
         self.call_positions = array("I")
         self.by_tool: dict[str, array[int]] = {}  # the entries of each tool's results
         self.steps: Steps | None = None
+        self.provider_entries = array("I")  # the entries that have a provider's own blocks
+        self.provider_blocks: ProviderBlocks | None = None
         self.recall: tuple[object, Entry, Recall] | None = None  # the last ranking, under what it depends on
         self.entries: list[Entry] = []
         self.positions = array("I")
@@ -115,7 +120,7 @@ class Transcript:
 
     def extend(self, placed: Sequence[Placed], lens: MessageFilter) -> None:
         """Repair, count and append these messages."""
-        for unit in units(placed, lens, self.ids):
+        for unit in units(placed, lens, self.ids, is_open=self._is_open):
             for entry in unit:
                 self._append(entry)
 
@@ -124,7 +129,7 @@ class Transcript:
         common = self._common_prefix(history, positions)
         if common == len(positions) == len(self.seen):
             return
-        self._rewind(common)
+        self._rewind(common, [history[position] for position in positions[common : common + 1]])
         new = history.at(positions[len(self.seen) :])
         try:
             self.extend(new, lens)
@@ -157,11 +162,13 @@ class Transcript:
             common -= 1
         return common
 
-    def _rewind(self, count: int) -> None:
+    def _rewind(self, count: int, next_new: Sequence[Message] = ()) -> None:
         """Keep at most `count` messages, and no tool exchange that later messages could add to."""
-        while count and self.seen[count - 1].role in ("tool", "system"):
+        while count and may_follow_a_call(self.seen[count - 1]):
             count -= 1
-        if count and self.seen[count - 1].tool_calls:
+        # A provider's own call is only a block, which becomes a call once a result follows it.
+        has_results = any(map(may_follow_a_call, [*self.seen[count : count + 1], *next_new]))
+        if count and (self.seen[count - 1].tool_calls or (has_results and self.seen[count - 1].blocks)):
             count -= 1
         if count < self.loaded_to:  # a loaded index cannot be truncated, so start afresh
             Transcript.__init__(self, self.meter, self.zone)
@@ -174,7 +181,7 @@ class Transcript:
         size = len(self.positions)
         while size and self.positions[size - 1] >= position:
             size -= 1
-        for follower in (self.index, self.earlier, self.steps):
+        for follower in (self.index, self.earlier, self.steps, self.provider_blocks):
             if follower is not None:
                 follower.truncate(size)
         self.ids.forget_from(position)
@@ -184,6 +191,7 @@ class Transcript:
             del totals[size + 1 :]
         for numbers in (self.openings, self.seams, self.new_days, self.calls, *self.by_tool.values()):
             del numbers[bisect_left(numbers, size) :]
+        del self.provider_entries[bisect_left(self.provider_entries, size) :]
         del self.answered[bisect_left(self.answered, size - 1) :]  # the last entry that stays has lost its reply
         del self.call_positions[len(self.calls) :]
         while self.thinking and next(reversed(self.thinking)) >= size:
@@ -196,7 +204,7 @@ class Transcript:
             return entry, message
         if "<think" in message.content:
             message = without_inline_reasoning(message)
-        shown = without_thinking(message) if message.blocks else message
+        shown = without_thinking(message) if message.blocks and not self.meter.keeps_thinking else message
         if shown is not entry.message:
             entry = entry._replace(message=shown)
         return entry, message
@@ -234,6 +242,8 @@ class Transcript:
             self.call_positions.append(entry.position)
         elif shown.role == "tool":
             self.by_tool.setdefault(self.call_of(place, shown).name, array("I")).append(place)
+        if entry.source and entry.source.blocks and has_provider_blocks(entry.source):
+            self.provider_entries.append(place)
         self.entries.append(entry)
         self.positions.append(entry.position)
         self.shown.append(shown)
@@ -250,7 +260,7 @@ class Transcript:
             if not 0 < position <= history.end:
                 continue
             before = history[position - 1]
-            if self.seen[position - 1] is before and before.role in ("user", "assistant") and not before.tool_calls:
+            if self.seen[position - 1] is before and not (may_follow_a_call(before) or before.tool_calls):
                 return entry
         return 0
 
@@ -264,6 +274,7 @@ class Transcript:
             "answered": _within(self.answered, first, stop),
             "seams": _within(self.seams, first, stop),
             "new_days": _within(self.new_days, first, stop),
+            "provider_entries": _within(self.provider_entries, first, stop),
             "calls": _within(self.calls, first, stop),
         }
         lists: dict[str, list[Any]] = {
@@ -298,6 +309,7 @@ class Transcript:
         transcript.answered = joined_array(dumps, "answered")
         transcript.seams = joined_array(dumps, "seams")
         transcript.new_days = joined_array(dumps, "new_days")
+        transcript.provider_entries = joined_array(dumps, "provider_entries")
         transcript.calls = joined_array(dumps, "calls")
         transcript.call_positions = array("I", [transcript.positions[entry] for entry in transcript.calls])
         transcript.ids.used.update(joined_list(dumps, "call_ids"))
@@ -330,11 +342,12 @@ class Transcript:
         first = place
         start = self.positions[place]
         stop = start + 1
-        if history[start].role == "tool" or history[start].tool_calls:
+        is_result = may_follow_a_call(history[start]) and not _within(self.openings, place, place + 1)
+        if is_result or history[start].tool_calls or _within(self.calls, place, place + 1):
             first = self.calls[bisect_right(self.calls, place) - 1]
             start = self.positions[first]
             stop = start + 1
-            while stop < self.loaded_to and history[stop].role in ("tool", "system"):
+            while stop < self.loaded_to and may_follow_a_call(history[stop]):
                 stop += 1
         unit = next(units(history.at(range(start, stop)), EVERYTHING.messages, self.ids.as_before(start)))
         entry, with_thinking = self._finished(unit[place - first])

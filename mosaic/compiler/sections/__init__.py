@@ -1,6 +1,7 @@
 """The sections of a request, one in each module."""
 
 from mosaic.compiler.section import Section
+from mosaic.compiler.sections.carried import CarriedSection
 from mosaic.compiler.sections.earlier import EarlierSection
 from mosaic.compiler.sections.history import HistorySection
 from mosaic.compiler.sections.knowledge import KnowledgeSection
@@ -21,6 +22,7 @@ from mosaic.compiler.sections.tools import ToolsSection
 SECTIONS: list[type[Section]] = [
     ToolsSection,
     SystemSection,
+    CarriedSection,
     MemoriesSection,
     PinnedSection,
     SummarySection,

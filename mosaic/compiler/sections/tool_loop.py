@@ -16,7 +16,9 @@ from mosaic.compiler.loop.step_notes import OlderSteps
 from mosaic.compiler.loop.steps import Steps
 from mosaic.compiler.reporting.report import Item
 from mosaic.compiler.section import Section, message_item, quote_items
+from mosaic.compiler.wire.links import with_linked_steps
 from mosaic.compiler.wire.repair import Entry, Unit, suffixed
+from mosaic.compiler.wire.stand_ins import PAUSE
 from mosaic.values.messages import memoized
 
 if TYPE_CHECKING:
@@ -84,7 +86,7 @@ class ToolLoopSection(Section):
         if self.cost <= offer or not self._step_count:
             self.sent = self._loop.entries[:]
         else:
-            self.sent = self._fitted(plan, offer - self._beside_steps)
+            self.sent = with_linked_steps(self._fitted(plan, offer - self._beside_steps), self._loop)
         return offer  # the same for every step, so that the rest of the request stays as it was
 
     def write(self, layout: Layout) -> int:
@@ -112,7 +114,7 @@ class ToolLoopSection(Section):
         return with_a_line + [quote.position for quote in self.older.recalled]
 
     def explain(self, plan: Plan) -> Iterator[Item]:
-        yield from map(self.item_for, self.sent)
+        yield from (self.item_for(entry) for entry in self.sent if entry.message.tool_call_id != PAUSE.tool_call_id)
         sent = {entry.position for entry in self.sent}
         for entry, line in self.older.lined:
             if entry.source:  # its tokens are those of the result that carries the line

@@ -145,6 +145,10 @@ def why_refused(block: Block, message: Message, rules: Rules) -> str | None:
     patches = math.ceil(width / _PATCH_PIXELS) * math.ceil(height / _PATCH_PIXELS)
     is_too_wide = max(width, height) > rules.image_pixels or patches > rules.image_patches
     greatest_size = rules.image_size if kind == "image" else rules.file_size
+    if kind == "file":
+        greatest_size = min(greatest_size, rules.all_files_size)
+    if media_type == "application/pdf":
+        greatest_size = min(greatest_size, rules.pdf_size)
     if is_too_wide or size > min(greatest_size, rules.media_size):
         return f"the {kind} is larger than the provider takes"
     return None
@@ -171,12 +175,13 @@ def within_limits(
     surplus += _refused_older(attached, messages, rules, question)
     omitted = {(part.message_index, part.place) for part in surplus}
 
-    total_size = 0
-    for index, place, attachment in reversed(attached):
-        if (index, place) not in omitted:
-            total_size += attachment.size
-        if total_size > rules.media_size and attachment.size:
-            omitted.add((index, place))
+    for parts, greatest in ((files, rules.all_files_size), (attached, rules.media_size)):
+        total_size = 0
+        for index, place, attachment in reversed(parts):
+            if (index, place) not in omitted:
+                total_size += attachment.size
+            if total_size > greatest and attachment.size:
+                omitted.add((index, place))
 
     places_by_message: dict[int, list[int]] = {}
     for index, place in sorted(omitted):

@@ -12,7 +12,8 @@ from typing import Any, Literal
 
 from mosaic.compiler import wording
 from mosaic.compiler.wire.attachments import OMITTED, as_taken
-from mosaic.compiler.wire.repair import with_calls
+from mosaic.compiler.wire.repair import with_calls, with_name_in_text
+from mosaic.compiler.wire.stand_ins import PROVIDERS_OWN
 from mosaic.providers.rules import NO_ORIGIN, ORIGIN, Rules
 from mosaic.values.blocks import (
     MEDIA_KINDS,
@@ -26,6 +27,7 @@ from mosaic.values.blocks import (
 )
 from mosaic.values.messages import Message, ToolCall, arguments_object, is_blank, memoized, plain_text
 from mosaic.values.openai_format import media_block
+from mosaic.values.provider_blocks import bare, hides_earlier_text, is_provider_block
 from mosaic.values.text import SURROGATE, encodable
 
 _ESCAPED_SURROGATE = re.compile(r"\\ud[89a-f]", re.IGNORECASE)
@@ -38,11 +40,14 @@ _APIS_BY_FILE_PREFIX = {
 }
 _APIS_BY_BLOCK_TYPE = {
     **dict.fromkeys(("input_text", "output_text", "input_image", "input_file"), ("responses",)),
+    **dict.fromkeys(("additional_tools", "configuration_update"), ("responses",)),
+    **dict.fromkeys(("tool_addition", "tool_removal"), ("anthropic",)),
     "text-plain": ("anthropic",),
     **dict.fromkeys(("citable", "citation", "server_tool_use"), ("anthropic", "bedrock")),
     "json": ("bedrock",),
     "media": ("gemini",),
 }
+_APIS_WITH_SETTINGS = ("anthropic", "responses")
 _RESULT_BLOCK = re.compile(
     r"\w+_(?:result|output|reference|screenshot|state|content)|searchResult|text|json|cache\w*|non_standard"
 )
@@ -62,6 +67,7 @@ def may_be_refused(messages: Sequence[Message]) -> list[int]:
         or m.name
         or m.fields
         or ORIGIN in m.native
+        or (m.native and m.role == "system")
         or not m.content.isascii()
     ]
 
@@ -69,9 +75,34 @@ def may_be_refused(messages: Sequence[Message]) -> list[int]:
 def conformed(message: Message, rules: Rules) -> Message:
     """The message in a form that the provider takes. One that needs no change is returned itself."""
     is_text = not (message.blocks or message.tool_calls or message.tool_call_id or message.name or message.fields)
-    if is_text and ORIGIN not in message.native and not memoized(message, _has_surrogate, _has_surrogate):
+    may_be_misspelt = message.role == "system" and message.native  # as "developer"
+    if (
+        is_text
+        and not may_be_misspelt
+        and ORIGIN not in message.native
+        and not memoized(message, _has_surrogate, _has_surrogate)
+    ):
         return message
     return memoized(message, rules, lambda _: _changed(message, rules)) or message
+
+
+def is_foreign(reply: Message, rules: Rules) -> bool:
+    """Whether a reply is known to come from another provider than the one whose rules these are."""
+    origin = reply.native.get(ORIGIN)
+    return bool(origin) and rules.origins is not None and origin not in rules.origins
+
+
+def reads(block: Block, rules: Rules) -> bool:
+    """Whether the provider may read a block: it is not known to be another API's own."""
+    readers = _only_readers(bare(block))
+    return readers is None or rules.origins is None or not rules.origins.isdisjoint(readers)
+
+
+def takes_setting(message: Message, rules: Rules) -> bool:
+    """Whether the provider takes the blocks by which a later message changes a setting, such as the set of tools."""
+    if rules.origins is not None and rules.origins.isdisjoint(_APIS_WITH_SETTINGS):
+        return False
+    return all(reads(block, rules) for block in message.blocks if is_provider_block(block))
 
 
 def _has_surrogate(message: Message) -> bool:
@@ -85,11 +116,15 @@ def _changed(given: Message, rules: Rules) -> Message | Literal[False]:
         message = _without_foreign_parts(message, rules)
     if rules.refuses_calls:
         message = _as_text(message)
+    if rules.refuses_extra_fields:
+        message = _without_extra_fields(message)
     calls = tuple(_legal_call(call, rules) for call in message.tool_calls)
     if calls != message.tool_calls:
         message = with_calls(message, calls)
 
-    blocks = tuple(_legal_block(block, message, place, rules) for place, block in enumerate(message.blocks))
+    blocks = message.blocks
+    if PROVIDERS_OWN not in message.native:
+        blocks = tuple(_legal_block(block, message, place, rules) for place, block in enumerate(blocks))
     legal = {
         "content": encodable(blocks or message.content),
         "fields": encodable(message.fields),
@@ -106,10 +141,25 @@ def _changed(given: Message, rules: Rules) -> Message | Literal[False]:
     return message
 
 
+def _without_extra_fields(message: Message) -> Message:
+    """The message with no fields but the standard ones. A user's name goes into the text."""
+    if message.name and message.role == "user":
+        message = with_name_in_text(message)
+    changes = {
+        "name": message.name if message.role == "tool" else None,
+        "fields": {key: value for key, value in message.fields.items() if key == "prefix"},
+        "tool_calls": tuple(replace(call, fields={}) for call in message.tool_calls),
+        "native": {key: value for key, value in message.native.items() if key != "openai" or message.role != "system"},
+    }
+    if all(getattr(message, key) == value for key, value in changes.items()):
+        return message
+    return message.replace(**changes)
+
+
 def _without_foreign_parts(reply: Message, rules: Rules) -> Message:
     """Another provider's reply keeps its text and its calls. Its reasoning, ids and own tools mean nothing here."""
     origin = reply.native.get(ORIGIN)
-    if origin and rules.origins is not None and origin not in rules.origins:
+    if is_foreign(reply, rules):
         text = reply.content
         if any(kind_of(block) in MEDIA_KINDS for block in reply.blocks):
             text = f"{text}\n{wording.MEDIA_OMITTED}".lstrip()
@@ -118,7 +168,7 @@ def _without_foreign_parts(reply: Message, rules: Rules) -> Message:
     kept = [block for block in reply.blocks if not _is_reasoning(block) or _takes_reasoning(block, origin, rules)]
     for place in reversed(range(len(kept))):  # a reasoning item needs the item that followed it, known by its id
         if place + 1 < len(kept) and (following := kept[place + 1]):
-            is_followed = "id" in following or kind_of(following) == "call"
+            is_followed = "id" in bare(following) or "call_id" in bare(following) or kind_of(following) == "call"
         else:
             is_followed = bool(reply.tool_calls)
         if is_reasoning_item(kept[place]) and not is_followed and rules.origins is not None:
@@ -155,10 +205,10 @@ def _legal_block(block: Block, message: Message, place: int, rules: Rules) -> Bl
     readers = _only_readers(block)
     if readers is None and kind == "unknown" and message.role == "tool" and not _is_a_result_block(block):
         readers = ()  # the tool's data, which no API reads as it is
-    is_foreign = readers is not None and rules.origins is not None and rules.origins.isdisjoint(readers)
+    is_unreadable = readers is not None and rules.origins is not None and rules.origins.isdisjoint(readers)
 
     if kind in MEDIA_KINDS:
-        if is_foreign:
+        if is_unreadable:
             media = media_of(block)
             if media.url and not media.url.startswith("http"):
                 return OMITTED
@@ -166,7 +216,7 @@ def _legal_block(block: Block, message: Message, place: int, rules: Rules) -> Bl
             block = media_block(media._replace(file_id=None)) or OMITTED
         if kind_of(block) in MEDIA_KINDS:
             block = as_taken(block, message, place, rules)
-    elif is_foreign or (kind == "unknown" and _is_refused(block, rules)):
+    elif is_unreadable or (kind == "unknown" and _is_refused(block, rules)):
         return _as_text_block(block, message)
 
     if block.keys().isdisjoint(rules.refused_keys):
@@ -210,7 +260,7 @@ def _only_readers(block: Block) -> tuple[str, ...] | None:
         return ("bedrock",)
     block_type = type_of(block)
     is_server_tool_result = kind == "unknown" and "tool_use_id" in block and block_type != "tool_result"
-    if is_server_tool_result:
+    if is_server_tool_result or hides_earlier_text(block):
         return _APIS_BY_BLOCK_TYPE["server_tool_use"]
     return _APIS_BY_BLOCK_TYPE.get(block_type)
 
@@ -239,21 +289,23 @@ def _text_in(value: Any) -> str:
 
 def _legal_call(call: ToolCall, rules: Rules) -> ToolCall:
     fields = call.fields
-    if rules.needs_object_arguments and fields.get("type") == "custom":
+    is_free_text = fields.get("type") == "custom"
+    if rules.needs_object_arguments and is_free_text:
         fields = {}
+    needs_object = rules.needs_object_arguments or (rules.may_parse_arguments and not is_free_text)
     return replace(
         call,
         id=_legal_id(call.id, rules),
         name=_legal_name(call.name, rules.tool_names),
-        arguments=_legal_arguments(call.arguments, rules),
+        arguments=_legal_arguments(call.arguments, needs_object),
         fields=fields,
     )
 
 
-def _legal_arguments(given: str, rules: Rules) -> str:
+def _legal_arguments(given: str, needs_object: bool) -> str:
     """A call's arguments with no lone surrogate, and as a JSON object if the provider needs one."""
     arguments: str = encodable(given)
-    if not (rules.needs_object_arguments or _ESCAPED_SURROGATE.search(arguments)):
+    if not (needs_object or _ESCAPED_SURROGATE.search(arguments)):
         return arguments
     parsed = arguments_object(arguments) if arguments else None
     if parsed is not None:
@@ -261,7 +313,7 @@ def _legal_arguments(given: str, rules: Rules) -> str:
         if mended == parsed:
             return arguments
         return json.dumps(mended, ensure_ascii=False)
-    if not rules.needs_object_arguments:
+    if not needs_object:
         return arguments
     if not arguments.strip():
         return "{}"

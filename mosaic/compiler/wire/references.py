@@ -1,21 +1,19 @@
-"""Parts of Claude's replies that point at others: citations, and calls of its own tools. Alone, they are refused."""
+"""Claude's citations, which it refuses unless the search or the document that they cite is in the request."""
 
 from __future__ import annotations
 
 from collections.abc import Sequence
 from functools import partial
 
-from mosaic.compiler import wording
 from mosaic.values.blocks import Block, kind_of, type_of
 from mosaic.values.messages import Message, memoized
 
 
 def without_loose_references(messages: Sequence[Message], indexes: Sequence[int]) -> dict[int, Message]:
-    """Replacements for the replies whose sources or results are not in the request."""
+    """Replacements for the replies whose sources are not in the request."""
     blocks = [(index, block) for index in indexes for block in messages[index].blocks]
-    if not any("citations" in block or type_of(block) == "server_tool_use" for _, block in blocks):
+    if not any("citations" in block for _, block in blocks):
         return {}
-    answered = {str(block.get("tool_use_id")) for _, block in blocks}
     first_search = next((index for index, block in blocks if type_of(block) == "web_search_tool_result"), len(messages))
     documents = 0
     loose = {}
@@ -25,9 +23,7 @@ def without_loose_references(messages: Sequence[Message], indexes: Sequence[int]
         for place, block in enumerate(message.blocks):
             if kind_of(block) == "file" or type_of(block) == "web_fetch_tool_result":
                 documents += 1
-            is_open = type_of(block) == "server_tool_use" and str(block.get("id")) not in answered
-            is_over = index < len(messages) - 1 and not message.tool_calls  # or else its result is still to come
-            if (is_open and is_over) or _cites_what_is_gone(block, documents, has_searched=index >= first_search):
+            if _cites_what_is_gone(block, documents, has_searched=index >= first_search):
                 places.append(place)
         if places:
             loose[index] = memoized(message, (_without, *places), partial(_without, places))
@@ -51,11 +47,11 @@ def _cites_what_is_gone(block: Block, documents: int, *, has_searched: bool) -> 
 
 
 def _without(places: list[int], reply: Message) -> Message:
-    """The reply without the blocks at these places. A text among them stays, and loses only its citations."""
+    """The reply without the citations of the texts at these places."""
     blocks = []
     for place, block in enumerate(reply.blocks):
         if place not in places:
             blocks.append(block)
-        elif kind_of(block) == "text":
+        else:
             blocks.append({key: value for key, value in block.items() if key != "citations"})
-    return reply.replace(content=blocks or wording.NO_REPLY.content)
+    return reply.replace(content=blocks)

@@ -13,9 +13,11 @@ from typing import Literal, NamedTuple
 
 from mosaic.compiler import wording
 from mosaic.compiler.request import KNOWLEDGE_MARK
+from mosaic.compiler.wire import stand_ins
 from mosaic.lenses import MessageFilter
 from mosaic.values.blocks import Block, is_signed, kind_of, text_block
 from mosaic.values.messages import Message, ToolCall, is_blank, memoized, with_substitution, with_text
+from mosaic.values.provider_blocks import answers, has_provider_blocks, is_answer, is_paused, is_provider_block
 from mosaic.values.refs import ref_of
 
 Cut = Literal["masked", "shortened"]
@@ -83,25 +85,43 @@ class CallIds:
             self.used.popitem()
 
 
-def units(messages: Sequence[tuple[int, Message]], lens: MessageFilter, ids: CallIds) -> Iterator[Unit]:
-    """The messages as units that can be sent.
+def units(
+    messages: Sequence[tuple[int, Message]], lens: MessageFilter, ids: CallIds, *, is_open: bool = False
+) -> Iterator[Unit]:
+    """The messages as units that can be sent. `is_open` says that they are the tool loop of an unanswered question.
 
     Blank messages and results without a call are left out. A call without a result gets a filler.
     """
-    index = 0
-    while index < len(messages):
-        position, message = messages[index]
-        index += 1
-        if message.tool_calls:
-            end = index
-            while end < len(messages) and messages[end][1].role in ("tool", "system"):
-                end += 1
-            yield _exchange(position, message, messages[index:end], lens, ids)
-            # The loop goes on over the results, so that system notes among them come after the unit.
-        elif message.role != "tool":
-            shown = presentable(lens.clip_once(message))
-            if not is_blank(shown):
-                yield [Entry(position, message, shown)]
+    answered_to = 0  # a user's message before this index may be part of an exchange already
+    asking = wording.NO_REPLY
+    for index, (position, message) in enumerate(messages):
+        if message.role == "tool" or (index < answered_to and answers(message, asking)):
+            continue
+        if message.tool_calls or (message.role == "assistant" and message.blocks):
+            asking = message
+            answered_to = index + 1
+            while answered_to < len(messages) and may_follow_a_call(messages[answered_to][1]):
+                answered_to += 1
+            following = messages[index + 1 : answered_to]
+            results = [(at, given, part) for at, given in following for part in stand_ins.as_results(given, message)]
+            with_calls_listed = stand_ins.with_block_calls(message, [part for _, _, part in results])
+            if with_calls_listed.tool_calls:
+                # The loop goes on over the results, so that system notes among them come after the unit.
+                yield _exchange(Entry(position, message, with_calls_listed), results, lens, ids)
+                continue
+        if message.role == "system" and has_provider_blocks(message):
+            yield [Entry(position, message, stand_ins.for_setting(message))]
+            continue
+        shown = presentable(lens.clip_once(message))
+        if is_open and is_paused(shown):
+            yield [Entry(position, message, stand_ins.for_paused(shown)), Entry(position, None, stand_ins.PAUSE)]
+        elif not is_blank(shown):
+            yield [Entry(position, message, shown)]
+
+
+def may_follow_a_call(message: Message) -> bool:
+    """Whether a message can stand between a call and the next reply or question: as a result, or a system note."""
+    return message.role in ("tool", "system") or is_answer(message)
 
 
 def presentable(message: Message) -> Message:
@@ -182,34 +202,38 @@ def _is_sendable(block: Block, message: Message) -> bool:
 
 
 def _exchange(
-    position: int,
-    request: Message,
-    following: Sequence[tuple[int, Message]],
-    lens: MessageFilter,
-    ids: CallIds,
+    request: Entry, results: Sequence[tuple[int, Message, Message]], lens: MessageFilter, ids: CallIds
 ) -> Unit:
-    """A message that calls tools, with exactly one result for each call, under ids that are unique."""
-    given = tuple(ids.unique(call.id, position) for call in request.tool_calls)
-    shown = presentable(lens.clip_once(request))
-    if given != tuple(call.id for call in request.tool_calls):
+    """A message that calls tools, with exactly one result for each call, under ids that are unique.
+
+    Each of the `results` is a position, the message that is there, and one result that it holds.
+    """
+    reply = request.message
+    calls = reply.tool_calls
+    given = tuple(call.id if stand_ins.is_stand_in(call) else ids.unique(call.id, request.position) for call in calls)
+    shown = presentable(lens.clip_once(reply))
+    if given != tuple(call.id for call in calls):
         shown = memoized(shown, given, partial(_with_call_ids, given))
     elif shown.content.isspace():
-        shown = shown.replace(content="")
+        shown = without_blank_text(shown) if shown.blocks else shown.replace(content="")
     waiting: dict[str, list[str]] = {}
-    for call, new_id in zip(request.tool_calls, given, strict=True):
+    for call, new_id in zip(calls, given, strict=True):
         waiting.setdefault(call.id, []).append(new_id)
-    unit = [Entry(position, request, shown)]
-    for place, result in following:
-        if result.role == "tool" and (new_ids := waiting.get(result.tool_call_id or "")):
-            shown_result = _as_result(presentable(lens.clip_once(result)), new_ids.pop(0))
-            unit.append(Entry(place, result, shown_result))
+    unit = [request._replace(message=shown)]
+    for place, source, result in results:
+        if new_ids := waiting.get(result.tool_call_id or ""):
+            if reply.blocks or result.blocks:
+                result = stand_ins.for_result(result, reply)
+            if not stand_ins.is_whole(result):
+                result = presentable(lens.clip_once(result))
+            unit.append(Entry(place, stand_ins.as_tools(source), _as_result(result, new_ids.pop(0))))
     last = unit[-1].position
     unanswered = [new_id for new_ids in waiting.values() for new_id in new_ids]
-    return unit + [Entry(last, None, Message("tool", wording.NO_RESULT, tool_call_id=new_id)) for new_id in unanswered]
+    return unit + [Entry(last, None, stand_ins.for_missing_result(shown, new_id)) for new_id in unanswered]
 
 
 def _as_result(result: Message, call_id: str) -> Message:
-    if is_blank(result):
+    if is_blank(result) and not stand_ins.is_whole(result):
         return result.replace(content=wording.EMPTY_RESULT, tool_call_id=call_id)
     if result.tool_call_id == call_id:
         return result
@@ -223,9 +247,13 @@ def _with_call_ids(ids: Sequence[str], message: Message) -> Message:
 def with_calls(message: Message, calls: Sequence[ToolCall]) -> Message:
     """The message with other ids or arguments for its calls, in the blocks that repeat them too."""
     pending = list(zip(message.tool_calls, calls, strict=True))
-    blocks = [_restated(block, pending) if kind_of(block) == "call" else block for block in message.blocks]
+    blocks = [_restated(block, pending) if _may_repeat_a_call(block) else block for block in message.blocks]
     text = message.content if message.content.strip() else ""
     return message.replace(content=blocks or text, tool_calls=calls)
+
+
+def _may_repeat_a_call(block: Block) -> bool:
+    return kind_of(block) == "call" or is_provider_block(block)
 
 
 def _restated(block: Block, pending: list[tuple[ToolCall, ToolCall]]) -> Block:
@@ -236,6 +264,8 @@ def _restated(block: Block, pending: list[tuple[ToolCall, ToolCall]]) -> Block:
         return block
     old, new = pending.pop(index)
     restated = {**block, id_key: new.id}
+    if is_provider_block(block):  # only its id is understood
+        return restated
     if new.arguments != old.arguments:
         for key in block.keys() & _ARGUMENT_KEYS:
             restated[key] = new.arguments if isinstance(block[key], str) else json.loads(new.arguments)
@@ -257,7 +287,7 @@ def merged(run: Sequence[Message]) -> Message:
         return run[0]
     name = run[-1].name
     if any(message.name != name for message in run):
-        run = [_with_name_in_text(message) for message in run]
+        run = [with_name_in_text(message) for message in run]
         name = None
 
     content: str | list[Block]
@@ -270,7 +300,8 @@ def merged(run: Sequence[Message]) -> Message:
     return run[-1].replace(content=content, name=name)
 
 
-def _with_name_in_text(message: Message) -> Message:
+def with_name_in_text(message: Message) -> Message:
+    """The message with its speaker's name, if it has one, at the start of its text."""
     if not message.name:
         return message
     return with_text(message, f"{wording.escape_tags(message.name)}: {message.content}")

@@ -2,7 +2,7 @@
 
 import json
 
-from tests.support.apis import claude
+from tests.support.apis import claude, claude_features
 from tests.support.apis.claude import Part
 from tests.support.apis.common import (
     WORD,
@@ -21,18 +21,22 @@ from tests.support.apis.common import (
 
 
 def read(body):
-    tools = [tool_of(tool, tool.get("input_schema")) for tool in body.get("tools") or []]
+    shown = claude_features.tools_in_context(body)
+    tools = [tool_of(tool, tool.get("input_schema")) for tool in shown]
     schema = ((body.get("output_config") or {}).get("format") or {}).get("schema")
     request = Request(
         "anthropic", body, [], tools, schema, (body.get("tool_choice") or {}).get("type") in ("any", "tool")
     )
-    request.parts = claude.tool_parts(tools, map(_marker, body.get("tools") or []))
+    request.parts = claude.tool_parts(tools, map(_marker, shown))
     request.end_markers, images = list(filter(None, [_marker(body)])), []
     system = [{"role": "system", "content": body["system"]}] if body.get("system") else []
-    for message in [*system, *body["messages"]]:
+    for message in [*system, *claude_features.without_settings(body["messages"])]:
         role, blocks = message["role"], blocks_of(message["content"])
         own = {"user": ("tool_result", "image", "document"), "assistant": ("tool_use", "thinking", "redacted_thinking")}
-        request.turns.append(turn := turn_of(role, blocks, ("text", *own.get(role, ()))))
+        features = [block for block in blocks if role == "assistant" and claude_features.is_own(block)]
+        usual = [block for block in blocks if block not in features]
+        request.turns.append(turn := turn_of(role, usual, ("text", *own.get(role, ()))))
+        turn.own = features
         for index, block in enumerate(blocks):
             require("prompt_cache_breakpoint" not in block, "unknown parameter prompt_cache_breakpoint")
             require(block["type"] != "tool_result" or index == len(turn.results), "text before a tool result")
@@ -40,6 +44,7 @@ def read(body):
             request.parts.append(Part(content, _marker(block), block.get("signature")))
     check_calls(request.turns, f"{WORD}+", f"{WORD}{{1,128}}")
     check_images(images, 100, 2000 if len(images) > 20 else 8000, 10_000_000)
+    claude_features.check(request)
     claude.check(request, body["model"], body.get("thinking"), body["betas"])
     return request
 
@@ -55,7 +60,7 @@ def _read_block(block, turn, images):
     if block["type"] == "tool_result":
         inner = blocks_of(block.get("content"))
         require(not any(map(_marker, inner)), "a cache marker inside a tool result")
-        result = turn_of("tool", inner, ("text", "image", "document"))
+        result = turn_of("tool", inner, ("text", "image", "document", "tool_reference"))
         turn.results.append((block["tool_use_id"], result.text))
         turn.images += result.images
         images += [part["source"]["data"] for part in inner if part["type"] == "image" and "data" in part["source"]]
@@ -83,6 +88,7 @@ def write(request, reply, serial):
         blocks.append(
             {"type": "thinking", "thinking": thinking, "signature": claude.signature(thinking, request.parts)}
         )
+    blocks += reply.blocks
     if reply.text:
         blocks.append({"type": "text", "text": reply.text})
     for n, (name, arguments) in enumerate(reply.calls):
@@ -93,7 +99,7 @@ def write(request, reply, serial):
     }
     usage |= {"cache_read_input_tokens": request.read, "cache_creation_input_tokens": request.written}
     head = {"id": f"msg_{serial}", "type": "message", "role": "assistant", "model": request.body["model"]}
-    stop = {"stop_reason": "tool_use" if reply.calls else "end_turn", "stop_sequence": None}
+    stop = {"stop_reason": reply.stop or ("tool_use" if reply.calls else "end_turn"), "stop_sequence": None}
     if not request.body.get("stream"):
         return whole(head | stop | {"content": blocks, "usage": usage})
     stream = [{"type": "message_start", "message": head | {"content": [], "usage": usage | {"output_tokens": 0}}}]

@@ -29,6 +29,7 @@ def read(body):
         role, blocks = message["role"].replace("developer", "system"), blocks_of(message.get("content"))
         require(message.keys() <= _KEYS | {"prefix"}, f"unknown fields {message.keys() - _KEYS}")
         require(re.fullmatch(r"[^\s<|\\/>]+", message.get("name") or "a") or is_mistral, "an illegal name")
+        require(not (is_mistral and role == "user" and "name" in message), "422: a user's name is an extra input")
         keys = {key for block in blocks for key in block}
         require("cache_control" not in keys, "unknown parameter cache_control")
         require("prompt_cache_breakpoint" not in keys or takes_breakpoints, "this model takes no breakpoint")
@@ -38,7 +39,12 @@ def read(body):
         images += [url for url in (u if isinstance(u, str) else u["url"] for u in urls) if url.startswith("data:")]
         turn.calls = [_call(call, is_mistral) for call in message.get("tool_calls") or []]
         add_result(turns, message["tool_call_id"], turn.text) if role == "tool" else turns.append(turn)
-    check_calls(turns, "[a-zA-Z0-9]{9}" if is_mistral else ".{1,40}", f"{WORD}{{1,64}}", objects=is_mistral)
+    check_calls(
+        turns,
+        "[a-zA-Z0-9]{9}" if is_mistral else ".{1,40}",
+        f"{WORD}{{1,64}}",
+        objects=not body["model"].startswith(("gpt", "o")),
+    )
     check_images(images, 8, 10_000) if is_mistral else check_images(images, 1500)
     tools = [tool_of(tool["function"], tool["function"].get("parameters")) for tool in body.get("tools") or []]
     schema = ((body.get("response_format") or {}).get("json_schema") or {}).get("schema")

@@ -17,11 +17,16 @@ WORD = "[a-zA-Z0-9_-]"
 
 @dataclass
 class Reply:
-    """`calls` are (name, arguments) pairs. `thinking` is sent where the request turns it on."""
+    """`calls` are (name, arguments) pairs. `thinking` is sent where the request turns it on.
+
+    `blocks` are the provider's own blocks or items, which come before the text. `stop` is Claude's stop reason.
+    """
 
     text: str = ""
     calls: list = field(default_factory=list)
     thinking: str = ""
+    blocks: list = field(default_factory=list)
+    stop: str | None = None
 
 
 @dataclass
@@ -34,6 +39,8 @@ class Turn:
     results: list = field(default_factory=list)
     images: int = 0
     thinking: str = ""
+    own: list = field(default_factory=list)
+    """The provider's own blocks or items."""
 
 
 @dataclass
@@ -48,6 +55,8 @@ class Request:
     parts: list = field(default_factory=list)
     """Claude's blocks, as its cache and its signatures see them."""
     end_markers: list = field(default_factory=list)
+    unread_tokens: int = 0
+    """What the request holds that never enters the model's context."""
     tokens: int = 0
     read: int = 0
     written: int = 0
@@ -122,11 +131,12 @@ def check_images(encoded, most, pixels=1 << 30, size=1 << 40, formats=("PNG", "J
 
 def check_sequence(turns):
     chat = turns[1:] if turns and turns[0].role == "system" else turns
-    require(chat and chat[-1].role == "user", "the request must end on a user message or tool results")
+    is_paused = chat and chat[-1].own and not chat[-1].calls
+    require(chat and (chat[-1].role == "user" or is_paused), "the request must end on a user message or tool results")
     waiting, used = [], set()
     for turn, expected in zip(chat, itertools.cycle(["user", "assistant"])):
         require(turn.role == expected, f"a {turn.role} message where a {expected} message belongs")
-        require(turn.text or turn.calls or turn.results or turn.images, f"an empty {turn.role} message")
+        require(turn.text or turn.calls or turn.results or turn.images or turn.own, f"an empty {turn.role} message")
         answered = sorted(call_id for call_id, _ in turn.results)
         require(answered == sorted(waiting), f"calls {waiting} are followed by results {answered}")
         waiting = [call_id for call_id, _, _ in turn.calls]
@@ -141,16 +151,16 @@ def count_text(text):
 
 
 def count_request(request):
-    tokens = 3 + sum(_count_turn(turn) for turn in request.turns)
+    tokens = 3 + sum(count_turn(turn) for turn in request.turns) - request.unread_tokens
     for tool in request.tools:
         tokens += 6 + count_text(tool["name"]) + count_text(tool["description"]) + _count_schema(tool["schema"])
     return tokens + _count_schema(request.schema or {})
 
 
-def _count_turn(turn):
+def count_turn(turn):
     calls = sum(3 + count_text(name) + count_text(arguments) for _, name, arguments in turn.calls)
     results = sum(count_text(text) for _, text in turn.results)
-    framing = 4 * max(1, len(turn.results))
+    framing = 4 * max(1, len(turn.results)) + sum(count_text(json.dumps(block)) for block in turn.own)
     return framing + count_text(turn.text) + count_text(turn.thinking) + calls + results + IMAGE_TOKENS * turn.images
 
 

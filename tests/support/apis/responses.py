@@ -20,15 +20,24 @@ from tests.support.apis.common import (
 
 overflow, error = chat.overflow, chat.error
 
+_CLIENT_CALLS = ("custom_tool_call", "computer_call", "apply_patch_call", "mcp_approval_request")
+_SERVER_ITEMS = ("mcp_call", "mcp_list_tools", "tool_search_call", "tool_search_output", "web_search_call")
+
 
 def read(body):
     require(not body.get("previous_response_id"), "the server would add the earlier responses")
     items = [{"role": "user", "content": body["input"]}] if isinstance(body["input"], str) else body["input"]
     turns, images = [Turn("system", body["instructions"])] if body.get("instructions") else [], []
+    kinds = {}  # each call's type, by its id
+    items = [item for item in items if item.get("type") != "additional_tools"]
     for item, following in zip(items, [*items[1:], {}], strict=True):
         kind, role = item.get("type", "message"), item.get("role", "assistant").replace("developer", "system")
-        if kind == "function_call_output":
-            add_result(turns, item["call_id"], _text(item["output"], images))
+        if kind.endswith("_call_output"):
+            require(f"{kinds.get(item['call_id'])}_output" == kind, f"a {kind} without a call of its type")
+            add_result(turns, item["call_id"], _output(item, images))
+            continue
+        if kind == "mcp_approval_response":
+            add_result(turns, item["approval_request_id"], "")
             continue
         if not (turns and turns[-1].role == role == "assistant"):
             turns.append(Turn(role))
@@ -40,7 +49,15 @@ def read(body):
             )
         elif kind == "function_call":
             require(isinstance(item["arguments"], str), "arguments must be a string")
+            kinds[item["call_id"]] = kind
             turns[-1].calls.append((item["call_id"], item["name"], item["arguments"]))
+        elif kind in _CLIENT_CALLS:
+            kinds[call_id := item.get("call_id", item["id"])] = kind
+            turns[-1].calls.append((call_id, kind, json.dumps(item)))
+        elif kind in _SERVER_ITEMS:
+            asked = item.get("approval_request_id")
+            require(not asked or asked in kinds, "an mcp_call without its approval request")
+            turns[-1].own.append(item)
         else:
             require(kind == "message", f"an item of type {kind}")
             before = len(images)
@@ -48,8 +65,17 @@ def read(body):
             turns[-1].images += len(images) - before
     check_calls(turns, ".{1,64}", f"{WORD}{{1,64}}", objects=False)
     check_images([url for url in images if url.startswith("data:")], 1500)
-    tools = [tool_of(tool, tool.get("parameters")) for tool in body.get("tools") or []]
+    shown = [tool for tool in body.get("tools") or [] if "name" in tool and not tool.get("defer_loading")]
+    tools = [tool_of(tool, tool.get("parameters")) for tool in shown]
     return Request("responses", body, turns, tools, forces_call=body.get("tool_choice") == "required")
+
+
+def _output(item, images):
+    if item["type"] != "computer_call_output":
+        return _text(item["output"], images)
+    require(item["output"]["image_url"].startswith("data:image/"), "a computer call's output must be a screenshot")
+    images.append(item["output"]["image_url"])
+    return ""
 
 
 def _text(content, images):
@@ -67,6 +93,7 @@ def write(request, reply, serial):
     if request.body.get("reasoning"):
         summary = [{"type": "summary_text", "text": reply.thinking or "Let me see."}]
         items.append({"type": "reasoning", "id": f"rs_{serial}", "summary": summary, "encrypted_content": "c2VhbGVk"})
+    items += reply.blocks
     if reply.text:
         content = [{"type": "output_text", "text": reply.text, "annotations": []}]
         items.append({"type": "message", "id": f"msg_{serial}", "role": "assistant", "content": content})
