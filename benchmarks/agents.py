@@ -18,7 +18,7 @@ from benchmarks import checker, replay
 from benchmarks.cache import repeated_tokens
 from benchmarks.common import data_parser, print_table, read_lines
 from mosaic import ContextManager, HistoryTools
-from mosaic.lab.probes import values_in
+from mosaic.lab.needs import values_in
 
 
 def text_of(messages):

@@ -1,5 +1,6 @@
 """Offline stand-ins for a chat model and an embedding model. They match words, and understand nothing."""
 
+import json
 import re
 import zlib
 
@@ -17,12 +18,23 @@ _DIMENSIONS = 1024
 
 def reply_to(texts, question):
     """The choice that was named last, if the request asks for one; or else its sentence most like the question."""
+    if texts[0].startswith("The JSON below"):
+        return _for_the_lab(json.loads(texts[0].partition("\n")[2]))
     if choices := re.search(r"one of: (.+)\.", texts[0]):
         return max(choices[1].split(", "), key=" ".join(texts[1:]).rfind)
     lines = (re.sub(r"^\w+: ", "", line) for text in texts for line in text.splitlines() if not line.startswith("<"))
     sentences = [part for line in lines for part in re.split(r"(?<=[.?!]) ", line) if not part.endswith("?")]
     best = max(sentences, key=lambda sentence: len(_words(sentence) & _words(question)), default="")
     return best if _words(best) & _words(question) else "I cannot find that in what I was sent."
+
+
+def _for_the_lab(material):
+    """A verdict on an answer, or a probe that asks for the last words of a passage's first sentence."""
+    if "expected" in material:
+        return "yes" if material["expected"] in material["answer"] else "no"
+    words = re.split(r"[.?!](?: |$)", material["passage"])[0].split()
+    ending = " ".join(words[-3:])
+    return json.dumps({"question": " ".join([*words[:-3], "what?"]), "answer": ending, "quote": ending})
 
 
 def _words(text):

@@ -18,7 +18,7 @@ PUBLIC_NAMES = [
     *CLASSES_IN_SUBMODULES,
 ]
 # Users get these as results and never construct them, so their constructors' arguments are not public.
-RESULT_CLASSES = {"Comparison", "Evaluation", "Prompt", "Replay", "View"}
+RESULT_CLASSES = {"Comparison", "Evaluation", "Prompt", "Replay", "Retrieval", "View"}
 
 
 def is_ours(value):

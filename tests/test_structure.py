@@ -21,7 +21,7 @@ EXPORTS = {
         render_conversation_summary render_router_context to_openai
     """,
     "mosaic.display": "Comparison compare sweep",
-    "mosaic.lab": "Evaluation Prices Probe Replay evaluate replay",
+    "mosaic.lab": "Evaluation Prices Probe Replay Retrieval compare_retrieval evaluate replay write_probes",
     "mosaic.loading": "load_transcript load_transcripts",
     "langchain_mosaic": """
         MosaicMiddleware MosaicPromptTemplate MosaicRetriever SentRequest feed_knowledge from_langchain history_tools

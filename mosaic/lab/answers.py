@@ -12,7 +12,7 @@ from mosaic.basics.flows import blocking, finish
 from mosaic.compiler.reporting.report import normalized
 from mosaic.errors import InputError
 from mosaic.lab.probes import Probe
-from mosaic.preparation.calls import ask_for_text, call_model
+from mosaic.preparation.calls import call_model
 from mosaic.values import checks
 from mosaic.values.messages import Message
 from mosaic.values.openai_format import to_openai
@@ -24,35 +24,56 @@ _JUDGING = (
 _VERDICT = re.compile(r"\W*(yes|no)\b", re.IGNORECASE)
 
 
+class ChatModel:
+    """A model of either framework, or a function from OpenAI-style messages to text."""
+
+    def __init__(self, argument: str, model: Any) -> None:
+        if not (callable(model) or _is_model(model)):
+            raise InputError(
+                f"{argument} must be a LangChain or LlamaIndex model, or a function from OpenAI-style messages to the "
+                f"reply's text. Got {checks.brief(model)}."
+            )
+        self._model = model
+
+    def reply_to(self, messages: Sequence[Message]) -> str:
+        if hasattr(self._model, "invoke"):
+            reply = finish(call_model(blocking, self._model, "invoke", to_openai(messages)))
+        elif _is_model(self._model):
+            from llama_index_mosaic import to_llama_index
+
+            return finish(call_model(blocking, self._model, "chat", to_llama_index(messages))).message.content or ""
+        else:
+            reply = finish(call_model(blocking, self._model, None, to_openai(messages)))
+        text = getattr(reply, "text", None) or getattr(reply, "content", reply)
+        return str(checks.text("The model's reply", text))
+
+
 class Examiner:
-    """With no judge, an answer is right if it contains what is expected."""
+    """An answerer and its judge. With no judge, an answer is right if it contains what is expected."""
 
     def __init__(self, answerer: Any, judge: Any) -> None:
-        if not (callable(answerer) or hasattr(answerer, "invoke")):
-            raise InputError(
-                "answerer must be a LangChain chat model, or a function from OpenAI-style messages to the reply's "
-                f"text. Got {checks.brief(answerer)}."
-            )
-        if not (judge is None or callable(judge) or _is_model(judge)):
+        self.answerer = ChatModel("answerer", answerer)
+        if _is_model(judge):
+            judge = ChatModel("judge", judge)
+        elif not (judge is None or callable(judge) or isinstance(judge, ChatModel)):
             raise InputError(
                 "judge must be a LangChain or LlamaIndex model, or a function of the question, what is expected and "
                 f"the answer. Got {checks.brief(judge)}."
             )
-        self._answerer, self._judge = answerer, judge
+        self._judge = judge
 
-    def answer(self, messages: Sequence[Message]) -> str:
-        method = "invoke" if hasattr(self._answerer, "invoke") else None
-        reply = finish(call_model(blocking, self._answerer, method, to_openai(messages)))
-        text = getattr(reply, "text", None) or getattr(reply, "content", reply)
-        return str(checks.text("The answerer's reply", text))
+    def examine(self, probe: Probe, request: Sequence[Message]) -> dict[str, Any]:
+        """The `answer` that a request gets, and how `correct` that is."""
+        answer = self.answerer.reply_to(request)
+        return {"answer": answer, "correct": self.score(probe.question, probe.answer or probe.needs, answer)}
 
-    def score(self, probe: Probe, answer: str) -> float:
-        expected = [probe.answer] if probe.answer else probe.needs
+    def score(self, question: str, expected: str | Sequence[str], answer: str) -> float:
+        texts = [expected] if isinstance(expected, str) else expected
         if self._judge is None:
-            return float(all(normalized(text) in normalized(answer) for text in expected))
-        case = {"question": probe.question, "expected": "\n".join(expected), "answer": answer}
-        if _is_model(self._judge):
-            verdict = finish(ask_for_text(blocking, self._judge, _JUDGING + json.dumps(case, ensure_ascii=False)))
+            return float(all(normalized(text) in normalized(answer) for text in texts))
+        case = {"question": question, "expected": "\n".join(texts), "answer": answer}
+        if isinstance(self._judge, ChatModel):
+            verdict = self._judge.reply_to([Message("user", _JUDGING + json.dumps(case, ensure_ascii=False))])
         else:
             verdict = finish(call_model(blocking, lambda parts: self._judge(*parts), None, case.values()))
         if isinstance(verdict, str) and (word := _VERDICT.match(verdict)):
@@ -62,5 +83,5 @@ class Examiner:
         raise InputError(f"The judge must say yes or no, or give a score from 0 to 1. Got {checks.brief(verdict)}.")
 
 
-def _is_model(judge: object) -> bool:
-    return hasattr(judge, "invoke") or hasattr(judge, "complete")
+def _is_model(value: object) -> bool:
+    return hasattr(value, "invoke") or hasattr(value, "complete")

@@ -2,66 +2,20 @@
 
 from __future__ import annotations
 
-from collections.abc import Mapping
-from dataclasses import dataclass, fields
 from datetime import datetime
 from itertools import compress, count
 from operator import attrgetter, is_not
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
-from mosaic.errors import InputError
 from mosaic.lab.players import Sent
-from mosaic.values import checks
+from mosaic.lab.prices import PriceList, Prices
+from mosaic.lab.usage import Observed, Usage
 from mosaic.values.messages import Message, leading_system
 
 _USUAL_CACHED_SHARE = 0.1
 _PRICED_TOKENS = 1_000_000
+_NO_PRICES = Prices(1)
 _on_the_wire = attrgetter("role", "content", "blocks", "tool_calls", "tool_call_id", "name", "fields")
-
-
-@dataclass(frozen=True, slots=True)
-class Prices:
-    """A provider's prices for a million tokens, in any currency, and the terms of its cache.
-
-    Args:
-        input: The price of input that is not cached.
-        cached: The price of input that is read from the cache. By default, a tenth of `input`.
-        output: The price of the reply.
-        cache_write: The price of input that is written to the cache. Give it for a provider that caches only up to a
-            marker, such as Claude.
-        shortest_cached: The tokens below which a prefix is not cached.
-        cache_minutes: A longer pause between two dated replies empties the cache. By default it never expires.
-
-    Raises:
-        InputError: If a value is negative or not a finite number, or `input` is 0.
-    """
-
-    input: float
-    cached: float | None = None
-    output: float = 0.0
-    cache_write: float | None = None
-    shortest_cached: int = 1024
-    cache_minutes: float | None = None
-
-    def __post_init__(self) -> None:
-        for field in fields(self):
-            value = getattr(self, field.name)
-            if (value is not None or field.default is not None) and checks.finite_number(field.name, value) < 0:
-                raise InputError(f"{field.name} must not be negative. Got {checks.brief(value)}.")
-        if not self.input:
-            raise InputError("The price of input must be above 0. To count tokens alone, leave out prices.")
-
-
-PricesLike = Prices | Mapping[str, Any]
-
-
-def as_prices(prices: PricesLike | None) -> Prices | None:
-    if prices is None or isinstance(prices, Prices):
-        return prices
-    given = checks.known_keys("prices", prices, [field.name for field in fields(Prices)])
-    if "input" not in given:
-        raise InputError("prices needs the price of a million input tokens, as in {'input': 2.5, 'cached': 1.25}.")
-    return Prices(**given)
 
 
 class Charge(NamedTuple):
@@ -75,11 +29,14 @@ class Charge(NamedTuple):
 
 
 class Bill:
-    """Charges one chat's requests in order. The cache holds the previous request, and matches whole messages."""
+    """Charges one chat's requests in order. The cache holds the previous request, and matches whole messages.
 
-    def __init__(self, prices: Prices | None) -> None:
-        self._is_priced = prices is not None
-        self._prices = prices or Prices(1)
+    With `as_recorded`, a call that has recorded usage is charged for that, and not for the request that is given.
+    """
+
+    def __init__(self, prices: PriceList, *, as_recorded: bool = False) -> None:
+        self._prices = prices
+        self._as_recorded = as_recorded
         self._previous: Sent | None = None
         self._replied: datetime | None = None
         self._totals: list[int] = []  # the raw tokens before each message of the previous request, and after its last
@@ -87,50 +44,71 @@ class Bill:
 
     @property
     def nothing(self) -> Charge:
-        return Charge(0, 0, 0.0, 0, 0.0 if self._is_priced else None)
+        return Charge(0, 0, 0.0, 0, 0.0 if self._prices.usual else None)
 
-    def charge(self, sent: Sent, reply: Message) -> Charge:
+    def charge(self, sent: Sent, reply: Message, observed: Observed | None) -> Charge:
         """What the chat's next request and its reply are charged."""
-        prices = self._prices
-        shared = 0
-        is_warm = False
-        if self._previous and not self._has_expired(reply):
-            shared = _shared_messages(self._previous, sent)
-            is_warm = True
-        self._count(sent, shared)
-        self._previous = sent
-        self._replied = None if reply.undated else reply.timestamp
-
-        write_surcharge = 0.0
-        if prices.cache_write is None:
-            cached = self._cacheable(sent, shared) if is_warm else 0
-        else:
-            held = {mark for mark in self._markers if mark <= shared and is_warm}
-            self._markers = held | _markers(sent)
-            cached = self._cacheable(sent, max(held)) if held else 0
-            written = self._cacheable(sent, max(self._markers)) - cached
-            write_surcharge = written * (prices.cache_write / prices.input - 1)
+        usage = observed.usage if observed else None
+        if usage and not usage.input:  # the call was broken off before it was billed
+            return self.nothing
+        prices = self._prices.of(reply) or _NO_PRICES
+        scale = observed or Observed(0, sent.margin)
+        tokens = round(scale.hidden + scale.ratio * sent.raw) if observed else sent.tokens
+        is_first = self._previous is None
+        cached, cacheable = (min(part, tokens) for part in self._use_cache(sent, reply, prices, scale))
+        if usage and usage.cached is not None and _shows_the_cache(usage, prices):
+            if is_first:  # other chats may have left the same system text there
+                cached = min(usage.cached, tokens)
+            elif scale.has_only_grown:  # what this request missed, as after a pause, any other would have missed
+                cached = min(usage.cached, cached)
+        written = max(cacheable - cached, 0)
+        output = int(sent.meter.message(reply) * scale.ratio)
+        if usage and usage.output is not None:
+            output = usage.output
+        if usage and self._as_recorded:
+            cached = usage.input * cached // tokens if usage.cached is None else usage.cached
+            written = usage.written or 0
+            tokens = usage.input
 
         cached_share = _USUAL_CACHED_SHARE if prices.cached is None else prices.cached / prices.input
-        billed = sent.tokens - cached * (1 - cached_share) + write_surcharge
-        output = int(sent.meter.message(reply) * sent.margin)
+        billed = tokens - cached * (1 - cached_share)
+        if prices.cache_write is not None:
+            billed += written * (prices.cache_write / prices.input - 1)
         cost = (billed * prices.input + output * prices.output) / _PRICED_TOKENS
-        return Charge(sent.tokens, cached, billed, output, cost if self._is_priced else None)
+        return Charge(tokens, cached, billed, output, cost if self._prices.usual else None)
 
-    def _count(self, sent: Sent, shared: int) -> None:
-        totals = self._totals = self._totals[: shared + 1] or [sent.schemas]
+    def _use_cache(self, sent: Sent, reply: Message, prices: Prices, scale: Observed) -> tuple[int, int]:
+        """Put a request in the cache. Returns its tokens that were there already, and those that are there now."""
+        shared = 0
+        is_warm = False
+        if self._previous and not self._has_expired(reply, prices):
+            shared = _shared_messages(self._previous, sent)
+            is_warm = True
+        self._previous = sent
+        self._replied = None if reply.undated else reply.timestamp
+        self._totals = self._totals[: shared + 1] or [sent.schemas]
         for message in sent.messages[shared:]:
-            totals.append(totals[-1] + sent.meter.message(message))
+            self._totals.append(self._totals[-1] + sent.meter.message(message))
 
-    def _cacheable(self, sent: Sent, messages: int) -> int:
-        tokens = min(int(self._totals[messages] * sent.margin), sent.tokens)
-        return tokens if tokens >= self._prices.shortest_cached else 0
+        def prefix(messages: int) -> int:
+            tokens = int(scale.hidden + scale.ratio * self._totals[messages])
+            return tokens if tokens >= prices.shortest_cached else 0
 
-    def _has_expired(self, reply: Message) -> bool:
-        minutes = self._prices.cache_minutes
-        if minutes is None or self._replied is None or reply.timestamp is None or reply.undated:
+        if prices.cache_write is None:
+            return prefix(shared) if is_warm else 0, prefix(len(sent.messages))
+        held = {mark for mark in self._markers if mark <= shared and is_warm}
+        self._markers = held | _markers(sent)
+        return prefix(max(held)) if held else 0, prefix(max(self._markers))
+
+    def _has_expired(self, reply: Message, prices: Prices) -> bool:
+        if prices.cache_minutes is None or self._replied is None or reply.timestamp is None or reply.undated:
             return False
-        return reply.timestamp.timestamp() - self._replied.timestamp() > 60 * minutes
+        return reply.timestamp.timestamp() - self._replied.timestamp() > 60 * prices.cache_minutes
+
+
+def _shows_the_cache(usage: Usage, prices: Prices) -> bool:
+    """Whether a call's usage tells what the cache had. It does not if the provider needs markers, and got none."""
+    return prices.cache_write is None or bool(usage.cached or usage.written)
 
 
 def _shared_messages(before: Sent, after: Sent) -> int:
@@ -142,5 +120,5 @@ def _shared_messages(before: Sent, after: Sent) -> int:
 
 def _markers(sent: Sent) -> set[int]:
     """Where cache markers stand: after the system text, the stable prefix and, in a tool loop, the last message."""
-    is_in_loop = sent.messages[-1].role == "tool"
+    is_in_loop = bool(sent.messages) and sent.messages[-1].role == "tool"
     return {len(leading_system(sent.messages)), sent.stable_prefix, len(sent.messages) if is_in_loop else 0}

@@ -10,7 +10,8 @@ from mosaic.context.manager import ContextManager
 from mosaic.context.requests import CompileKeywords
 from mosaic.display.comparison import as_limits
 from mosaic.errors import InputError
-from mosaic.lab.players import Compiler, Player, Trimmer
+from mosaic.lab.baselines import NO_LIMIT, Trimmer
+from mosaic.lab.players import Compiler, Player
 from mosaic.lab.recording import Recording
 from mosaic.lenses import LensLike, as_lens
 from mosaic.values import checks
@@ -19,6 +20,7 @@ from mosaic.values.text import one_line, rough_tokens
 
 MOSAIC = "Mosaic"
 TRIMMING = "plain trimming"
+TODAY = "today"
 
 _USUAL_LIMITS = sorted([250 * 2**step for step in range(10)] + [375 * 2**step for step in range(9)])  # up to 128,000
 _MOST_USUAL_LIMITS = 8
@@ -28,10 +30,10 @@ _SHARED_WITH_TRIMMING = ("system", "tools", "response_format", "reserve", "model
 
 
 class Setting(NamedTuple):
-    """`labels` names its value of each option that the grid varies."""
+    """One way to make requests. `labels` names its value of each option that the grid varies. Today has no limit."""
 
     method: str
-    limit: int
+    limit: int | None
     labels: Mapping[str, Any]
     options: Mapping[str, Any]
 
@@ -42,7 +44,8 @@ class Setting(NamedTuple):
 
     def player(self, recording: Recording) -> Player:
         options = dict(self.options)
-        return (Compiler if self.method == MOSAIC else Trimmer)(recording, options.pop("lens"), self.limit, options)
+        kind = Compiler if self.method == MOSAIC else Trimmer
+        return kind(recording, options.pop("lens"), NO_LIMIT if self.limit is None else self.limit, options)
 
 
 def settings_for(
@@ -106,8 +109,8 @@ def _usual_limits(chats: Sequence[ContextManager], options: Mapping[str, Any]) -
     top = next((limit for limit in _USUAL_LIMITS if limit >= whole), _USUAL_LIMITS[-1])
     floor = least + max(min(whole, top) - least, 0) * _LEAST_SHARE_OF_CHAT
     limits = [limit for limit in _USUAL_LIMITS if floor < limit <= top] or [whole]
-    if len(limits) > _MOST_USUAL_LIMITS:
-        return sorted(limits[::-2])  # every other one, with the greatest among them
+    for place in range(1, len(limits) - _MOST_USUAL_LIMITS + 1):
+        del limits[place]  # every other one of the least, where a step changes the bill least
     return limits
 
 

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from io import BytesIO
 from itertools import cycle
 from typing import Any
@@ -14,7 +14,7 @@ from matplotlib.colors import to_rgba
 from matplotlib.figure import Figure
 from matplotlib.font_manager import FontProperties, findfont, get_font
 from matplotlib.patches import Patch
-from matplotlib.ticker import FuncFormatter, LogLocator, MaxNLocator, NullFormatter, PercentFormatter
+from matplotlib.ticker import FuncFormatter, MaxNLocator, PercentFormatter
 
 from mosaic.compiler.prompt import Prompt
 from mosaic.display.markup import LOOKS
@@ -22,11 +22,18 @@ from mosaic.lab.grid import MOSAIC
 
 Row = Mapping[str, Any]
 
-_INK, _RED, _AMBER = "#7f848d", "#e5483d", "#e39a2d"
+_INK = "#7f848d"
+_RED = "#e5483d"
+_AMBER = "#e39a2d"
 _SERIES_COLOURS = ("#3b82d6", "#d6479a", "#1fa055", "#d98a00", "#8f6ad6", "#1aa3a3")
-_WIDTH, _DOTS_AN_INCH = 9.6, 150
+_WIDTH = 9.6
+_DOTS_AN_INCH = 150
+_MOST_TICKS = 8
+_LEGEND_CHARACTERS = 130  # across the figure
 _MOST_COLUMNS = 200  # each takes a compile
-_WHOLE, _SHORTENED, _QUOTED = "whole", "shortened", "quoted"
+_WHOLE = "whole"
+_SHORTENED = "shortened"
+_QUOTED = "quoted"
 _FORMS = {_WHOLE: LOOKS["history"].colour, _SHORTENED: _AMBER, _QUOTED: "#d6479a"}
 
 
@@ -51,26 +58,34 @@ def timeline(rows: Sequence[Row], limit: int, prompt_of: Callable[[int], Prompt]
 
 
 def _draw_tokens(axes: Axes, rows: Sequence[Row], limit: int) -> None:
-    edges, base = np.arange(len(rows) + 1) - 0.5, np.zeros(len(rows))
+    edges = np.arange(len(rows) + 1) - 0.5
+    base = np.array([max(row.get("unlogged", 0), 0) for row in rows])
+    if base.any():
+        axes.stairs(base, edges, fill=True, color=_INK, alpha=0.3, linewidth=0, label="unlogged")
+    limits = limit + base  # the limit is for the chat's own part
     for look in (look for look in LOOKS.values() if look.name in rows[0]):
         top = base + [row[look.name] for row in rows]
         axes.stairs(top, edges, baseline=base, fill=True, color=look.colour, linewidth=0, label=look.name)
         base = top
     size = 4 if len(rows) <= 100 else 2
     axes.plot([row["cached"] for row in rows], "o", color="#2a6fd0", markersize=size, mew=0, label="cached up to")
-    height = limit if base.max() * 2 > limit else base.max()
-    if height == limit:
-        axes.axhline(limit, color=_INK, linestyle="--", linewidth=0.8, label="limit")
+    height = base.max()
+    if height * 2 > limits.max():
+        height = limits.max()
+        axes.stairs(limits, edges, baseline=None, color=_INK, linestyle="--", linewidth=0.8, label="limit")
     for column, marker, colour, label in (("moved", "v", _INK, "window moves"), ("error", "x", _RED, "does not fit")):
         if calls := [row["call"] for row in rows if row[column]]:
             axes.plot(calls, [height * 1.05] * len(calls), marker, color=colour, markersize=4, label=label)
     axes.set(xlim=(edges[0], edges[-1]), ylim=(0, height * 1.1))
-    _finish(axes, "", "Tokens", axes.get_legend_handles_labels()[0][::-1])
+    _style(axes, "", "Tokens")
+    _legend_beside(axes, axes.get_legend_handles_labels()[0][::-1])
 
 
 def _draw_messages(axes: Axes, rows: Sequence[Row], prompt_of: Callable[[int], Prompt]) -> None:
-    columns, messages = min(len(rows), _MOST_COLUMNS), max(rows[-1]["message"], 1)
-    picture, used = np.zeros((messages, columns, 4), np.float32), set()
+    columns = min(len(rows), _MOST_COLUMNS)
+    messages = max(rows[-1]["message"], 1)
+    picture = np.zeros((messages, columns, 4), np.float32)
+    used = set()
     for column in range(columns):
         row = rows[int((column + 0.5) * len(rows) / columns)]
         picture[: row["message"], column] = to_rgba(_INK, 0.14)
@@ -82,12 +97,14 @@ def _draw_messages(axes: Axes, rows: Sequence[Row], prompt_of: Callable[[int], P
     keys = [Patch(color=colour, label=form) for form, colour in _FORMS.items() if form in used]
     for axis in (axes.xaxis, axes.yaxis):
         axis.set_major_locator(MaxNLocator(integer=True, steps=[1, 2, 5, 10], min_n_ticks=1))
-    _finish(axes, "Model call", "Message", [*keys, Patch(color=_INK, alpha=0.14, linewidth=0, label="not sent")])
+    _style(axes, "Model call", "Message")
+    _legend_beside(axes, [*keys, Patch(color=_INK, alpha=0.14, linewidth=0, label="not sent")])
 
 
 def _forms(prompt: Prompt) -> dict[str, list[int]]:
     """The messages' positions, by how they were sent. The whole report would also explain all that were not."""
-    plan, names = prompt._plan, {"kept": _WHOLE, "shortened": _SHORTENED, "recalled": _QUOTED}
+    plan = prompt._plan
+    names = {"kept": _WHOLE, "shortened": _SHORTENED, "recalled": _QUOTED}
     forms = {_WHOLE: [position for position, _ in prompt._inputs.selection.system]}
     for item in (item for section in plan.sections for item in section.explain(plan)):
         if item.position is not None and item.fate in names:
@@ -95,50 +112,56 @@ def _forms(prompt: Prompt) -> dict[str, list[int]]:
     return forms
 
 
-def trade_off(rows: Sequence[Row], series: Sequence[str], score: str, target: float, best: Row | None) -> Plot:
-    """A line for each series, with a point for each limit."""
-    figure = Plot(figsize=(_WIDTH, 4), layout="constrained")
-    axes, colours = figure.subplots(), cycle(_SERIES_COLOURS)
-    for name in dict.fromkeys(series):
-        own = [row for row, of in zip(rows, series, strict=True) if of == name and row["billed"]]
+def trade_off(
+    series: Mapping[str, Sequence[Row]], today: Row, best: Row | None, score: str, bill: str, target: float
+) -> Plot:
+    """Two panels over the limit, with a line for each series: the `score` with its interval, and the `bill`."""
+    figure = Plot(figsize=(_WIDTH, 3.8), layout="constrained")
+    risk, cost = figure.subplots(1, 2, gridspec_kw={"wspace": 0.06})
+    limits = sorted({row["limit"] for rows in series.values() for row in rows})
+
+    def draw(axes: Axes, column: str, rows: Sequence[Row], style: str, **look: Any) -> None:
+        axes.plot([limits.index(row["limit"]) for row in rows], [row[column] for row in rows], style, **look)
+
+    colours = cycle(_SERIES_COLOURS)
+    for name, rows in series.items():
         is_mosaic = name.startswith(MOSAIC)
-        colour, style = (next(colours), "o-") if is_mosaic else (_INK, "s--")
-        axes.plot(*_points(own, score), style, color=colour, markersize=5, linewidth=1.3, label=_as_text(name))
-    if refusing := [row for row in rows if row["refused"] and row["billed"]]:
-        axes.plot(*_points(refusing, score), "x", color=_RED, markersize=9, label="refuses calls")
+        colour = next(colours) if is_mosaic else _INK
+        look = {"color": colour, "markersize": 4.5, "linewidth": 1.4, "zorder": 3 if is_mosaic else 2}
+        style = "o-" if is_mosaic else "s--"
+        draw(risk, score, rows, style, label=_as_text(name), **look)
+        draw(cost, bill, [row for row in rows if not row["refused"]], style, **look)
+        lows = [row[f"{score}_low"] for row in rows]
+        highs = [row[f"{score}_high"] for row in rows]
+        risk.fill_between(range(len(limits)), lows, highs, color=colour, alpha=0.14, linewidth=0)
+    if refusing := [row for rows in series.values() for row in rows if row["refused"]]:
+        draw(risk, score, refusing, "x", color=_RED, markersize=9, zorder=4, label="refuses calls")
     if best:
-        axes.plot(*_points([best], score), "o", color=_AMBER, mfc="none", markersize=14, mew=2, label="cheapest")
-    axes.axhline(target, color=_INK, linestyle=":", linewidth=1, label="target")
-    axes.set(ylim=(-0.04, 1.1), yticks=np.linspace(0, 1, 6))
-    billed = [row["billed"] for row in rows if row["billed"]]
-    if billed and max(billed) > 10 * min(billed):
-        axes.set_xscale("log")
-        axes.xaxis.set_major_locator(LogLocator(subs=(1, 2, 5)))
-        axes.xaxis.set_minor_formatter(NullFormatter())
-    _finish(axes, "Billed tokens a call; each point is labelled with its limit", score.capitalize())
-    axes.yaxis.set_major_formatter(PercentFormatter(1))
-    _label_limits(axes, sorted((row for row in rows if row["billed"]), key=lambda row: row is not best), score)
+        ring = {"color": _AMBER, "mfc": "none", "markersize": 13, "mew": 2, "zorder": 4}
+        draw(risk, score, [best], "o", label="recommended", **ring)
+        draw(cost, bill, [best], "o", **ring)
+    risk.axhline(target, color=_INK, linestyle=":", linewidth=1, label="target")
+    cost.axhline(today[bill], color=_RED, linewidth=1.2, label="today")
+
+    _style(risk, "Limit", f"{score.capitalize()}, with its 95% interval")
+    _style(cost, "Limit", "Cost of all calls" if bill == "cost" else "Billed tokens a call")
+    risk.yaxis.set_major_locator(MaxNLocator(6, steps=[1, 2, 5, 10]))
+    risk.yaxis.set_major_formatter(PercentFormatter(1, decimals=0))
+    cost.set_ylim(0, cost.get_ylim()[1] * 1.05)
+    named = range(0, len(limits), math.ceil(len(limits) / _MOST_TICKS))
+    for axes in (risk, cost):
+        axes.set_xticks(named, [_short(limits[place]) for place in named])
+        axes.set_xlim(-0.3, len(limits) - 0.7)
+    figure.legend(loc="outside lower center", ncols=_legend_columns(series), frameon=False, labelcolor=_INK, fontsize=9)
     return figure
 
 
-def _points(rows: Sequence[Row], score: str) -> tuple[list[float], list[float]]:
-    return [row["billed"] for row in rows], [row[score] for row in rows]
+def _legend_columns(names: Iterable[str]) -> int:
+    return max(_LEGEND_CHARACTERS // (max(map(len, names)) + 6), 1)
 
 
-def _label_limits(axes: Axes, rows: Sequence[Row], score: str) -> None:
-    """Above its point or else below, and not at all where both would cover another label."""
-    axes.figure.draw_without_rendering()  # type: ignore[union-attr]
-    taken: list[Any] = []
-    distinct = {(row["limit"], row[score], round(math.log(row["billed"]), 1)): row for row in rows}
-    for row in distinct.values():
-        text = f"{row['limit'] / 1000:g}k" if row["limit"] >= 1000 else str(row["limit"])
-        for offset in (9, -16):
-            place: dict[str, Any] = {"xytext": (0, offset), "textcoords": "offset points", "ha": "center"}
-            label = axes.annotate(text, (row["billed"], row[score]), color=_INK, fontsize=8.5, **place)
-            if not (box := label.get_window_extent().padded(1)).count_overlaps(taken):
-                taken.append(box)
-                break
-            label.remove()
+def _short(limit: int) -> str:
+    return f"{limit / 1000:.4g}k" if limit >= 1000 else str(limit)
 
 
 def _as_text(name: str) -> str:
@@ -147,7 +170,7 @@ def _as_text(name: str) -> str:
     return "".join(letter if ord(letter) in drawable else "?" for letter in name).replace("$", r"\$")
 
 
-def _finish(axes: Axes, across: str, up: str, keys: Sequence[Any] | None = None) -> None:
+def _style(axes: Axes, across: str, up: str) -> None:
     axes.set_xlabel(across, color=_INK)
     axes.set_ylabel(up, color=_INK)
     axes.tick_params(colors=_INK, which="both", labelsize=9)
@@ -155,4 +178,7 @@ def _finish(axes: Axes, across: str, up: str, keys: Sequence[Any] | None = None)
     axes.spines[["left", "bottom"]].set_color(_INK)
     for axis in (axes.xaxis, axes.yaxis):
         axis.set_major_formatter(FuncFormatter(lambda value, _: f"{value:,.10g}"))
+
+
+def _legend_beside(axes: Axes, keys: Sequence[Any]) -> None:
     axes.legend(handles=keys, loc="upper left", bbox_to_anchor=(1.01, 1), frameon=False, labelcolor=_INK, fontsize=9)

@@ -1,24 +1,18 @@
-"""What a request must hold to count as remembering: a probe's text, or the values of the tool call that followed."""
+"""Probes: questions to ask at the end of a chat, each with the text that its request must hold."""
 
 from __future__ import annotations
 
-import re
-from collections.abc import Iterable, Iterator, Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, fields
 from functools import cache
 from typing import Any
 
 from mosaic.compiler.reporting.report import normalized
 from mosaic.context.manager import ContextManager
-from mosaic.cutting.structures import parsed
 from mosaic.errors import InputError
 from mosaic.values import checks
-from mosaic.values.messages import Message, leading_system, plain_text
+from mosaic.values.messages import Message, plain_text
 
-_SHORTEST_VALUE = 5
-_COMMAND_KEYS = ("command", "cmd")
-_IN_A_COMMAND = re.compile(r"[\w./-]{8,}")
-_COMPOUND = re.compile(r"\w[_./]\w|[a-z][A-Z]")
 _HOW_TO_WRITE = "Give them as {'a question': 'the text that must reach the prompt'}, or as a list of Probe objects."
 
 
@@ -93,40 +87,6 @@ def probes_by_chat(probes: ProbesLike, chats: Sequence[ContextManager]) -> list[
 
 def text_of(messages: Iterable[Message]) -> str:
     return "\n".join(map(plain_text, messages))
-
-
-def values_needed(messages: Sequence[Message]) -> dict[int, list[list[str]]]:
-    """By a message's index, for each of its tool calls, the values that it took from earlier in the chat."""
-    start = len(leading_system(messages))
-    first_place = cache(text_of(messages[start:]).find)
-    offset = 0  # where the message starts in the chat's text
-    needed = {}
-    for index, message in enumerate(messages[start:], start):
-        calls = (values_in(call.arguments) for call in message.tool_calls)
-        taken = ([value for value in sorted(values) if 0 <= first_place(value) < offset] for values in calls)
-        if lists := list(filter(None, taken)):
-            needed[index] = lists
-        offset += len(plain_text(message)) + 1
-    return needed
-
-
-def values_in(arguments: str) -> set[str]:
-    """Strings of five characters or more with no space; of a shell command, its paths and compound names."""
-    data = parsed(arguments)
-    return set(_values(arguments, _COMMAND_KEYS[0]) if data is None else _values(data, ""))
-
-
-def _values(data: Any, key: str) -> Iterator[str]:
-    if isinstance(data, dict):
-        for name, item in data.items():
-            yield from _values(item, name)
-    elif isinstance(data, list):
-        for item in data:
-            yield from _values(item, key)
-    elif isinstance(data, str) and key in _COMMAND_KEYS:
-        yield from (word.strip(".") for word in _IN_A_COMMAND.findall(data) if _COMPOUND.search(word))
-    elif isinstance(data, str) and len(data) >= _SHORTEST_VALUE and " " not in data:
-        yield data
 
 
 def _as_probe(probe: object) -> Probe:

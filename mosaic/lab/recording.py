@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections import defaultdict
-from collections.abc import Callable
+from collections.abc import Callable, Iterable, Mapping
 from typing import NamedTuple
 
 from mosaic.chat.changes import AddKnowledge, Append, NextTurn, WriteSlot
@@ -85,6 +85,14 @@ def checked_chat(chat: object) -> ContextManager:
             "messages in a new context with add_messages."
         )
     return chat
+
+
+def checked_chats(chats: ContextManager | Iterable[ContextManager]) -> list[ContextManager]:
+    """One chat or several, as a list."""
+    several = chats if isinstance(chats, Iterable) and not isinstance(chats, str | Mapping) else [chats]
+    if not (listed := list(map(checked_chat, several))):
+        raise InputError("There is no chat to evaluate. Pass a context, or a list of them.")
+    return listed
 
 
 def _before_first_message(source: ChatState) -> ChatState:

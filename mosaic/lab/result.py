@@ -81,8 +81,3 @@ def money(amount: float) -> str:
         return f"{amount:,.2f}"
     decimals = 2 - math.floor(math.log10(amount))
     return f"{amount:.{decimals}f}"
-
-
-def percent(share: float) -> str:
-    """A share as a percentage, rounded down, so that nothing seems to meet a target that it misses."""
-    return f"{math.floor(share * 1000 + 1e-6) / 10:g}%"

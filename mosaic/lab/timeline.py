@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from numbers import Integral
 from typing import TYPE_CHECKING, Any, Unpack
 
@@ -12,11 +12,14 @@ from mosaic.context.manager import ContextManager
 from mosaic.context.requests import CompileKeywords
 from mosaic.display.markup import LOOKS, Node
 from mosaic.errors import BudgetError, InputError
-from mosaic.lab.billing import Bill, PricesLike, as_prices
+from mosaic.lab.baselines import observed_calls
+from mosaic.lab.billing import Bill
 from mosaic.lab.pages import departures
 from mosaic.lab.players import Compiler, Sent
+from mosaic.lab.prices import PriceList, PricesLike
 from mosaic.lab.recording import OnQuestion, Recording
 from mosaic.lab.result import Result, money
+from mosaic.lab.usage import Observed
 from mosaic.lenses import LensLike
 from mosaic.values import checks
 from mosaic.values.messages import leading_system
@@ -43,7 +46,8 @@ def replay(
         context: The chat to play. It does not change.
         lens: What the requests may see. The default is everything but internal slots.
         limit: The tokens that each request may use.
-        prices: A `Prices`, or a dict with its keys. Without them, rows have no cost.
+        prices: A `Prices`, or a dict with its keys. By default, the list prices of `model` or of the model that the
+            chat records, if the `prices` extra is installed. Without any, rows have no cost.
         on_question: A function that gets the chat each time a question is about to be answered, and may add knowledge
             or set slots.
         **options: `model`, `recall`, `summarizer` and the other options of `ContextManager.compile`.
@@ -55,11 +59,12 @@ def replay(
         InputError: If the chat has no assistant message, or an argument is not usable.
         BudgetError: If no call at all fits the limit.
     """
-    bill = Bill(as_prices(prices))
     recording = Recording(context, on_question)
     if not recording.calls:
         raise InputError("This chat has no assistant message, so it has no model call to replay. Use compile.")
-    return Replay(recording, Compiler(recording, lens, limit, options), bill)
+    compiler = Compiler(recording, lens, limit, options)
+    bill = Bill(PriceList(prices, options.get("model"), recording.messages))
+    return Replay(recording, compiler, bill, observed_calls(recording, lens, options))
 
 
 class Replay(Result):
@@ -68,19 +73,22 @@ class Replay(Result):
     Attributes:
         rows: A dict for each model call: its number (`call`), its `turn`, the index of its reply (`message`), `tokens`,
             `cached`, `billed`, `output`, `cost`, whether the window `moved`, any `error`, and each section's tokens.
+            If the chat records usage, `unlogged` is what that shows beyond the sections, such as system text.
         left: When each message left the window for good: by its index in the chat, the first call from which on it
             was not sent whole. It may still be quoted or shortened.
         limit: The tokens that each request could use: the limit, less the reply's reserve.
     """
 
-    def __init__(self, recording: Recording, compiler: Compiler, bill: Bill) -> None:
+    def __init__(
+        self, recording: Recording, compiler: Compiler, bill: Bill, observed: Sequence[Observed | None]
+    ) -> None:
         self._recording = recording
         self._compiler = compiler
         self._summaries: list[Mapping[str, Summary]] = []
         self.rows: list[dict[str, Any]] = []
         self.left: dict[int, int] = {}
         self.limit = compiler.request.options.usable
-        self._play(bill)
+        self._play(bill, observed)
 
     def prompt(self, call: int) -> Prompt:
         """Compile the request of one call again. They are not kept, since all of them would take much room.
@@ -151,7 +159,7 @@ class Replay(Result):
     def _details(self) -> Node:
         return departures(self.rows, self.left, self._recording.messages)
 
-    def _play(self, bill: Bill) -> None:
+    def _play(self, bill: Bill, observed: Sequence[Observed | None]) -> None:
         whole: set[int] = set()
         seen = len(leading_system(self._recording.messages))
         sections: list[dict[str, int]] = []
@@ -171,12 +179,15 @@ class Replay(Result):
                 seen = state.messages.end
                 self._note_leaving(call, before.union(new) - whole, whole - before)
                 sections.append(prompt._layout.section_tokens)
-                row |= bill.charge(Sent.of(prompt), reply)._asdict() | {"moved": not before <= whole, "error": None}
+                charge = bill.charge(Sent.of(prompt), reply, observed[call])
+                row |= charge._asdict() | {"moved": not before <= whole, "error": None}
+                if observed[call]:
+                    sections[-1] = sections[-1] | {"unlogged": charge.tokens - prompt.tokens}
             self.rows.append(row)
             self._summaries.append(self._compiler.summaries)
         if len(errors) == len(self.rows):
             raise errors[0]
-        used = [name for name in LOOKS if any(name in tokens for tokens in sections)]
+        used = [name for name in ("unlogged", *LOOKS) if any(name in tokens for tokens in sections)]
         for row, tokens in zip(self.rows, sections, strict=True):
             row |= {name: tokens.get(name, 0) for name in used}
         self.left = dict(sorted(self.left.items()))

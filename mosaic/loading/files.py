@@ -3,10 +3,12 @@
 from __future__ import annotations
 
 import codecs
+import gzip
 import json
 import os
 import re
 import zipfile
+import zlib
 from collections.abc import Iterator
 from io import BytesIO
 from pathlib import Path
@@ -20,18 +22,24 @@ _NOT_BLANK = re.compile(r"\S")
 _JSON_START = re.compile(rb'\s*("?[\[{]|\Z)')  # JSON that was encoded twice starts with a quote
 _CHATS_IN_ZIP = re.compile(r"(.*/)?conversations(-\d+)?\.json")  # a large export has numbered parts
 _ZIP_START = b"PK\x03\x04"
+_GZIP_START = b"\x1f\x8b"
 
 
 def content_of(path: str | os.PathLike[str], losses: Losses) -> list[Any] | str:
     """The items of a JSON list or the lines of JSON Lines. A file that is not JSON gives its text."""
     try:
-        data = Path(path).expanduser().read_bytes().removeprefix(codecs.BOM_UTF8)
+        data = Path(path).expanduser().read_bytes()
+        if data.startswith(_GZIP_START):
+            data = gzip.decompress(data)
+        data = data.removeprefix(codecs.BOM_UTF8)
         if data.startswith(_ZIP_START):
             return [record for text in _unzipped(data) for record in _records(text, losses)]
         if _JSON_START.match(data):
             # This decoder leaves out half a character at the very end, where a log may have been cut.
             return _records(codecs.getincrementaldecoder("utf-8")().decode(data), losses)
         return data.decode()
+    except (gzip.BadGzipFile, zlib.error, EOFError) as error:
+        raise InputError(f"The gzip file is damaged ({error}). Pack or download it again.") from error
     except OSError as error:
         raise InputError(f"{error.strerror}. Check the path.") from error
     except UnicodeDecodeError as error:

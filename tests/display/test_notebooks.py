@@ -1,3 +1,4 @@
+import ast
 import json
 import re
 import shutil
@@ -21,7 +22,7 @@ EXPECTED = {
     ],
     "2-langchain.ipynb": ["leaves Oban at 21:30", RECALLED, "delayed by forty minutes", "Notice 150"],
     "3-llamaindex.ipynb": ["costs £9.40", "leaves Oban at 21:30", RECALLED],
-    "4-budget-lab.ipynb": ["Cheapest for the target of 95%: limit=", "<Replay of 115 calls", "<Comparison", "correct"],
+    "4-budget-lab.ipynb": ["saves $", "Too little to tell", "<Replay of", "<Retrieval", "correct"],
 }
 
 
@@ -55,17 +56,12 @@ def test_a_notebook_is_saved_with_clean_outputs(name):
     assert not re.search(r"[\s\"']/(?:home|Users|root|tmp|work)/|site-packages", json.dumps(outputs))
 
 
-def test_the_lab_takes_a_readers_own_transcript(tmp_path):
-    call = {"id": "c", "type": "function", "function": {"name": "tides", "arguments": "{}"}}
-    turn = [
-        {"role": "user", "content": "When is high water?"},
-        {"role": "assistant", "content": None, "tool_calls": [call]},
-        {"role": "tool", "content": "06:10 and 18:35. " * 40, "tool_call_id": "c"},
-    ]
-    (tmp_path / "own.json").write_text(json.dumps([{"role": "system", "content": "Be brief. " * 50}, *turn * 4]))
-    lab = nbformat.read(FOLDER / "4-budget-lab.ipynb", as_version=4)
-    own = lab.cells[1].source.replace("ferry-export.json", "own.json")
-    assert len(own.splitlines()) < 10
-    lab.cells = [nbformat.v4.new_code_cell(re.sub(r"\{.*\}", '{"And the tide?": "18:35"}', own, flags=re.DOTALL))]
-    assert "Cheapest for the target" in executed(lab, tmp_path)
-    assert "data:image/png" in outputs_of(lab)[-1].data["text/html"]
+def test_the_lab_goes_from_a_trace_to_a_limit_in_five_statements(monkeypatch):
+    *statements, last = ast.parse(nbformat.read(FOLDER / "4-budget-lab.ipynb", as_version=4).cells[1].source).body
+    assert len(statements) < 5
+    monkeypatch.chdir(FOLDER)
+    names = {}
+    exec(ast.unparse(ast.Module(statements, [])), names)
+    result = eval(ast.unparse(last), names)
+    assert result.best["saved"] > 0.1
+    assert re.match(rf"limit={result.best['limit']} saves \$.*\nToday, as recorded.*\n.*Its risk", str(result))

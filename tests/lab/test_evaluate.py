@@ -1,5 +1,5 @@
-import json
 import random
+import re
 from functools import partial
 
 import pandas as pd
@@ -10,7 +10,7 @@ from llama_index.core.llms import MockLLM
 from benchmarks import checker
 from benchmarks.common import trimmed
 from mosaic import ContextManager, InputError, Message, ToolCall, define_lens, lab, to_openai
-from mosaic.lab.probes import Probe, values_in
+from mosaic.lab.probes import Probe
 from mosaic.lab.timeline import replay
 from tests.lab.chats import FACTS, chat_of, run, talk
 
@@ -28,7 +28,7 @@ def test_the_cheapest_setting_that_meets_the_target_is_named():
     assert column(result, "remembered") == [0, 1, 1, 1]
     assert column(result, "remembered", "plain trimming") == [0, 1]
     assert result.best == min((row for row in result.rows[:4] if row["remembered"]), key=lambda row: row["billed"])
-    assert f"limit={result.best['limit']}, recall={result.best['recall']}" in str(result).splitlines()[0]
+    assert f"Mosaic with limit={result.best['limit']}, recall={result.best['recall']} " in str(result)
     played = replay(ctx, limit=600, prices={"input": 2})
     assert (result.rows[2]["billed"], result.rows[2]["cost"]) == pytest.approx(
         (played.total("billed") / 80, played.total("cost"))
@@ -47,7 +47,7 @@ def test_a_missed_target_says_how_near_it_came():
     result = evaluate(chat_of(talk()), FACTS, limits=[600], recall=False)
     assert result.best is None
     assert result.cheapest(0) == result.rows[0]
-    assert str(result).startswith("No setting meets the target of 95%\nMosaic: 0% remembered at most with limit=600")
+    assert re.search(r"Mosaic, at its best, with limit=600 .* 2 of 2 probes missed, so 0% \(0–65.7%\)", str(result))
 
 
 def test_a_setting_that_refuses_a_call_is_not_recommended():
@@ -89,13 +89,6 @@ def test_with_no_probes_the_runs_own_calls_are_scored():
     ]
 
 
-def test_the_values_of_a_call():
-    arguments = {"id": "AB-1234", "note": "two words", "n": 123456, "seats": [{"row": "row_12"}, "4A"]}
-    assert values_in(json.dumps(arguments)) == {"AB-1234", "row_12"}
-    assert values_in('{"command": ["grep", "-n parseHeader src/main.py something"]}') == {"parseHeader", "src/main.py"}
-    assert values_in("*** Update File: src/main.py") == {"src/main.py"}
-
-
 @pytest.mark.parametrize("limit", [300, 700, 2500])
 def test_plain_trimming_sends_what_langchain_would(limit):
     messages, sent = [Message("system", "Be brief."), *talk()], []
@@ -119,7 +112,7 @@ def test_any_chat_can_be_evaluated_and_trimming_stays_within_its_limit(seed):
     result = evaluate(ctx, {"Reference?": "KX-4471"}, limits=[400], answerer=lambda m: sent.append(m) or "")
     assert [row["remembered"] for row in result.rows] == [1, 1]
     assert all(0 <= row["cached"] <= row["tokens"] <= 400 for row in result.rows)
-    assert [checker.faults(request, 400, "", "Reference?") for request in sent] == [[], []]
+    assert [checker.faults(request, 400, "", "Reference?") for request in sent[:2]] == [[], []]
 
 
 def test_both_methods_send_what_is_retrieved_and_it_is_retrieved_once():
@@ -186,7 +179,7 @@ async def judge_later(question, expected, answer):
         (quote, lambda question, expected, answer: "know" in answer, [0, 1]),
         (quote, judge_later, [0.5, 0]),
         (FakeListChatModel(responses=["KX-4471"]), None, [1, 1]),
-        (quote, FakeListChatModel(responses=["**Yes.**", "no"]), [1, 0]),
+        (quote, FakeListChatModel(responses=["**Yes.**", "no", "yes"]), [1, 0]),
     ],
 )
 def test_answers_are_scored_and_then_decide(answerer, judge, correct):
@@ -198,7 +191,7 @@ def test_answers_are_scored_and_then_decide(answerer, judge, correct):
 def test_progress_goes_to_standard_error_and_reaches_the_end(capsys):
     lab.evaluate(chat_of(talk(5)), FACTS, limits=[400])
     printed = capsys.readouterr()
-    assert (printed.out, "14/14" in printed.err) == ("", True)
+    assert (printed.out, "21/21" in printed.err) == ("", True)
 
 
 def test_bad_arguments_name_their_cause():
@@ -223,7 +216,7 @@ def test_bad_arguments_name_their_cause():
         "recall must be": lambda: evaluate(ctx, FACTS, grid={"recall": [True, "yes"]}),
         "goes in answerer": lambda: evaluate(ctx, FACTS, model=FakeListChatModel(responses=[""])),
         "answerer must be": lambda: evaluate(ctx, FACTS, judge=lambda *_: True),
-        "needs questions": lambda: evaluate(chat_of(run()), answerer=quote),
+        "wrote no usable probe": lambda: evaluate(ctx, answerer=quote),
         "judge must say yes or no": lambda: evaluate(ctx, FACTS, answerer=quote, judge=MockLLM()),
     }.items():
         with pytest.raises(InputError, match=cause):

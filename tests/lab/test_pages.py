@@ -1,5 +1,6 @@
 import subprocess
 import sys
+from itertools import combinations
 
 import pytest
 from matplotlib.colors import to_rgba
@@ -28,13 +29,29 @@ def test_the_timeline_shows_each_move_and_each_messages_form():
     assert {"whole", "shortened"} <= legend_of(replay(chat_of(run()), limit=2000).plot().axes[1])
 
 
-def test_the_trade_off_has_a_line_for_each_series_and_marks_the_cheapest():
-    result = evaluate(chat_of(talk()), FACTS, limits=[600, 2000], grid={"recall": [True, False]}, progress=False)
-    lines = {line.get_label(): line.get_xydata().tolist() for line in result.plot().axes[0].lines}
-    points = [[row["billed"], row["remembered"]] for row in result.rows]
-    assert lines["Mosaic, recall=True"] + lines["Mosaic, recall=False"] + lines["plain trimming"] == points
-    assert lines["cheapest"] == [[result.best["billed"], 1]]
-    assert f"Mosaic, recall=True ← cheapest {result.best['limit']:,} 100%" in Page(result).text
+def test_the_trade_off_has_a_line_for_each_series_beside_today_and_marks_the_recommended():
+    result = evaluate(
+        chat_of(talk()), FACTS, limits=[600, 2000], grid={"recall": [True, False]}, target=0.3, progress=False
+    )
+    risk, cost = ({line.get_label(): list(line.get_ydata()) for line in axes.lines} for axes in result.plot().axes)
+    drawn = risk["Mosaic, recall=True"] + risk["Mosaic, recall=False"] + risk["plain trimming"]
+    assert drawn == [row["remembered"] for row in result.rows]
+    assert (risk["recommended"], cost["today"][0]) == ([1], result.today["billed"])
+    text = Page(result).text
+    assert f"Mosaic, recall=True ← recommended {result.best['limit']:,} 100% (34.2–100%)" in text
+    assert "saved today – 100%" in text
+
+
+def test_no_label_of_a_crowded_plot_covers_another():
+    grid = {"system": ["Be brief, and answer in the user's own language.", "Hi."], "recall": [True, False]}
+    figure = evaluate(chat_of(talk(3)), FACTS, limits=range(1250, 9000, 625), grid=grid, progress=False).plot()
+    figure.draw_without_rendering()
+    labels = [*figure.legends[0].get_texts()]
+    for axes in figure.axes:
+        labels += [*axes.get_xticklabels(), axes.xaxis.label, axes.yaxis.label]
+    boxes = [label.get_window_extent() for label in labels]
+    assert not any(one.overlaps(other) for one, other in combinations(boxes, 2))
+    assert all(box.x0 >= 0 and box.x1 <= figure.bbox.x1 for box in boxes)
 
 
 @pytest.mark.parametrize("given", ['"><script>x</script>', r"$\frac$ a\ud83d", "予約番号"])
@@ -63,5 +80,5 @@ def test_without_matplotlib_a_result_still_prints_and_a_plot_names_the_remedy(mo
 
 
 def test_the_lab_imports_its_libraries_on_first_use():
-    program = "import sys, mosaic.lab; print({'matplotlib', 'pandas', 'tqdm'} & set(sys.modules))"
+    program = "import sys, mosaic.lab; print({'genai_prices', 'matplotlib', 'pandas', 'tqdm'} & set(sys.modules))"
     assert subprocess.check_output([sys.executable, "-c", program], text=True).strip() == "set()"

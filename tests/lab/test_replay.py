@@ -8,7 +8,7 @@ import pytest
 from benchmarks import checker
 from benchmarks.cache import repeated_tokens
 from mosaic import BudgetError, ContextManager, InputError, Message, Slot, Store, define_lens
-from mosaic.lab.billing import Prices
+from mosaic.lab.prices import Prices
 from mosaic.lab.timeline import replay
 from tests.lab.chats import chat_of, live, run, talk
 

@@ -1,3 +1,4 @@
+import gzip
 import io
 import json
 import zipfile
@@ -20,6 +21,7 @@ FORMS = {
     "request": json.dumps({"model": "any", "messages": DICTS}),
     "lines": "\n".join(LINES),
     "windows": "\ufeff" + "\r\n\r\n".join(LINES) + "\r\n",
+    "gzip": gzip.compress("\n".join(LINES).encode()),
     "pandas": json.dumps([{**message, "tool_calls": float("nan"), "name": None} for message in DICTS]),
     "capitals": json.dumps([{"Role": role.upper() + " ", "Content": content} for role, content in SAID]),
     "sharegpt": json.dumps(
@@ -45,6 +47,7 @@ FAULTS = {
     "Claude export. Its 'chat_messages' must be a list": b'{"chat_messages": "none"}',
     "Read as a snapshot": b'{"turnCount": "many", "messages": []}',
     "zip cannot be read.*Download it again": b"PK\x03\x04",
+    "gzip file is damaged": gzip.compress(b"[]")[:-9],
     "nested too deeply": b"[" * 100_000,
 }
 
