@@ -23,6 +23,7 @@ if TYPE_CHECKING:
 
 _SCORES = ("remembered", "quoted", "correct")
 _LEAST_SAVING = 0.01
+_WORTHWHILE_SAVING = 0.1
 _LEAST_HIDDEN = 100  # fewer tokens than this are not worth a sentence
 
 
@@ -218,14 +219,14 @@ class Evaluation(Result):
         return f"The target is met from {self._described(least)}, but that {self._saving(least)}."
 
     def _about_safest_saving(self) -> str | None:
-        """If the setting that does best saves nothing, what a saving would risk."""
+        """If the setting that does best saves little, what a real saving would risk."""
         closest = self._closest(MOSAIC)
-        saving = [row for row in self._usable(MOSAIC) if row["saved"] >= _LEAST_SAVING]
-        if self._is_too_little or not closest or not saving or closest["saved"] >= _LEAST_SAVING:
+        saving = [row for row in self._usable(MOSAIC) if row["saved"] >= _WORTHWHILE_SAVING]
+        if self._is_too_little or not closest or not saving or closest["saved"] >= _WORTHWHILE_SAVING:
             return None
         row = max(saving, key=lambda row: (row[self._score], row["saved"]))
         risk = f"{with_interval(row, self._score)} {self._score}"
-        return f"The safest saving is with {self._described(row)}, which {self._saving(row)}, at {risk}."
+        return f"The safest way to save a tenth or more is {self._described(row)}. It {self._saving(row)}, at {risk}."
 
     def _about_hidden_tokens(self) -> str | None:
         if not self._evidence.observed:

@@ -18,21 +18,8 @@ if TYPE_CHECKING:
 NEEDS_MATPLOTLIB = "Plots need matplotlib. Install it with: pip install matplotlib"
 
 
-class Result(ABC):
-    rows: list[dict[str, Any]]
-
-    def plot(self) -> Plot:
-        """Draw the page's plot.
-
-        Returns:
-            A matplotlib figure.
-
-        Raises:
-            ModuleNotFoundError: If matplotlib is not installed.
-        """
-        if not find_spec("matplotlib"):
-            raise ModuleNotFoundError(NEEDS_MATPLOTLIB, name="matplotlib")
-        return self._plot()
+class Page(ABC):
+    """A result that shows itself in a notebook, and can be saved."""
 
     def save(self, path: str | os.PathLike[str]) -> Path:
         """Write the page as one HTML file that needs nothing else.
@@ -48,6 +35,32 @@ class Result(ABC):
         """
         return save_page(path, self._title, self._repr_html_())
 
+    @abstractmethod
+    def _repr_html_(self) -> str: ...
+
+    @property
+    @abstractmethod
+    def _title(self) -> str: ...
+
+
+class Result(Page):
+    """A result whose page has a plot."""
+
+    rows: list[dict[str, Any]]
+
+    def plot(self) -> Plot:
+        """Draw the page's plot.
+
+        Returns:
+            A matplotlib figure.
+
+        Raises:
+            ModuleNotFoundError: If matplotlib is not installed.
+        """
+        if not find_spec("matplotlib"):
+            raise ModuleNotFoundError(NEEDS_MATPLOTLIB, name="matplotlib")
+        return self._plot()
+
     def _repr_html_(self) -> str:
         picture = image(self._png, self._title) if find_spec("matplotlib") else note(NEEDS_MATPLOTLIB)
         return page(self._title, self._facts, map(note, self._notes), picture, self._details())
@@ -55,10 +68,6 @@ class Result(ABC):
     @cached_property
     def _png(self) -> bytes:
         return self._plot().png(transparent=True)
-
-    @property
-    @abstractmethod
-    def _title(self) -> str: ...
 
     @property
     @abstractmethod

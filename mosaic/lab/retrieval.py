@@ -2,10 +2,8 @@
 
 from __future__ import annotations
 
-import os
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import replace
-from pathlib import Path
 from statistics import fmean
 from typing import Any, Unpack
 
@@ -13,7 +11,7 @@ from mosaic.compiler.reporting.report import normalized
 from mosaic.context.manager import ContextManager
 from mosaic.context.requests import CompileKeywords
 from mosaic.cutting.excerpt import GAP
-from mosaic.display.markup import note, page, save_page
+from mosaic.display.markup import note, page
 from mosaic.errors import InputError
 from mosaic.lab.baselines import Trimmer
 from mosaic.lab.grid import MOSAIC
@@ -21,6 +19,7 @@ from mosaic.lab.pages import excerpts_in_sources, figures_table
 from mosaic.lab.players import Compiler, Sent
 from mosaic.lab.probes import text_of
 from mosaic.lab.recording import Recording
+from mosaic.lab.result import Page
 from mosaic.lab.shares import Share, with_interval
 from mosaic.lenses import LensLike
 from mosaic.values import checks
@@ -73,7 +72,7 @@ def compare_retrieval(
     return Retrieval(outcomes, limit)
 
 
-class Retrieval:
+class Retrieval(Page):
     """What each method keeps of the retrieved chunks, as `compare_retrieval` returns it. Print it, or show its page.
 
     Attributes:
@@ -90,20 +89,6 @@ class Retrieval:
         self.outcomes = outcomes
         self.limit = limit
         self.rows = [_row(method, outcomes) for method in (MOSAIC, _WHOLE_CHUNKS)]
-
-    def save(self, path: str | os.PathLike[str]) -> Path:
-        """Write the page as one HTML file that needs nothing else.
-
-        Args:
-            path: Where to write. A file that is already there is replaced.
-
-        Returns:
-            The path of the file.
-
-        Raises:
-            InputError: If the file cannot be written.
-        """
-        return save_page(path, self._title, self._repr_html_())
 
     def __str__(self) -> str:
         table = self._table()

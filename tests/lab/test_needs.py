@@ -1,6 +1,7 @@
 """What tool calls need, and when there are enough of them to recommend a limit."""
 
 import json
+import re
 from functools import partial
 
 import pytest
@@ -89,3 +90,11 @@ def test_the_interval_is_wilsons():
     for target in (0.5, 0.9, 0.95, 0.99):
         count = cases_needed(target)
         assert Share.of([1] * count).low >= target > Share.of([1] * (count - 1)).low
+
+
+def test_where_no_safe_limit_saves_much_the_result_says_what_a_saving_would_risk():
+    result = evaluate(
+        chat_of(talk()), FACTS, limits=[600, 50_000], target=0.3, recall=False, prices={"input": 1, "cached": 1}
+    )
+    assert result.best["limit"] == 50_000
+    assert re.search(r"safest way to save a tenth or more is limit=600\. It saves .*, at 0% ", str(result))
