@@ -95,10 +95,13 @@ def with_context_apart(entry: Entry | Loss, context: re.Pattern[str]) -> Entries
             added.append(found[0])
             piece = piece.lstrip()[found.end() :].lstrip()
         own.append(piece)
-    if added:
-        yield replace(entry, role="system", pieces=added)
-    if any(own) or not added:
-        yield replace(entry, pieces=own)
+    if not added:
+        yield entry
+        return
+    results: list[Piece] = [piece for piece in own if isinstance(piece, Entry)]  # these must follow their calls
+    yield replace(entry, role="system", pieces=[*results, *added])
+    if words := [piece for piece in own if piece and not isinstance(piece, Entry)]:
+        yield replace(entry, pieces=list(words))
 
 
 def absent(name: str) -> list[Piece]:

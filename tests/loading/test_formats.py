@@ -307,6 +307,12 @@ def test_what_an_agent_wrote_in_the_users_name_is_system_text(read, added, log):
     assert read(log(added)) == [("system", added), ("user", "Go")]
 
 
+def test_a_reminder_beside_a_result_comes_after_it(read):
+    reminder = tagged("system-reminder")
+    log = [logged("1", None, "assistant", samples.USES[:1]), logged("2", "1", "user", [samples.RESULTS[0], reminder])]
+    assert read(log) == [("assistant", ""), ("tool", "04:10"), ("system", reminder)]
+
+
 def test_a_tag_that_the_user_typed_stays_the_users(read):
     assert read([rolled("response_item", said("user", tagged("task")))]) == [("user", tagged("task"))]
 
