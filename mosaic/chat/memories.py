@@ -205,6 +205,11 @@ class TurnMemories:
             self._edited = (stored, edited)
         return self._edited[1]
 
+    @property
+    def has_revised_notes(self) -> bool:
+        """Whether the turn has forgotten or replaced a note."""
+        return any(isinstance(edit, ForgetNote) or (isinstance(edit, AddNote) and edit.replaces) for edit in self.edits)
+
     def after(self, edit: MemoryEdit) -> TurnMemories:
         return TurnMemories(self.link, self.chat, (*self.edits, edit), is_read_only=self.is_read_only)
 

@@ -10,7 +10,15 @@ from typing import NamedTuple
 
 from mosaic.chat.changes import ClearMessages, Restore, added_messages
 from mosaic.chat.extents import ChatExtent
-from mosaic.chat.memories import AddNote, DisplaceSources, EraseSources, MemoryEdit, UserMemories
+from mosaic.chat.memories import (
+    AddNote,
+    DisplaceSources,
+    EraseSources,
+    ForgetNote,
+    MemoryEdit,
+    MessageKey,
+    UserMemories,
+)
 from mosaic.store.erasures import ErasureCounts
 from mosaic.turns.checkout import Commit
 from mosaic.values.memories import MemorySource
@@ -125,6 +133,9 @@ def _as_stored(edit: MemoryEdit, commit: Commit) -> MemoryEdit | None:
     if isinstance(edit, DisplaceSources):  # a caller's list may bring displaced messages back
         back = {(message.id, message.content) for message in added_messages(commit.changes)}
         return edit._replace(messages=[old for old in edit.messages if (old.id, old.content) not in back])
+    if isinstance(edit, ForgetNote):  # the reply that confirms it may repeat it
+        this_turn = [message for message in added_messages(commit.changes) if message.turn == commit.state.turn]
+        return edit._replace(messages=(*edit.messages, *map(MessageKey.of, this_turn)))
     if not isinstance(edit, AddNote) or edit.note.source is None:
         return edit
     source = edit.note.source

@@ -2,6 +2,8 @@
 
 import asyncio
 import json
+import time
+from concurrent.futures import ThreadPoolExecutor
 from datetime import UTC, datetime
 
 import pytest
@@ -185,6 +187,22 @@ def test_turns_go_on_and_two_workers_store_a_batch_once(connect):
     loser = NoteTaker(lambda: other.memories("ana").learn(replying({"add": "Skis.", "message": 1})))
     assert store.memories("ana").learn(loser).added == []
     assert notes(store) == ["I sing.", "I row.", "Skis."]
+
+
+def test_workers_that_learn_talk_and_delete_at_once_leave_a_note_for_each_remaining_message(connect):
+    workers = [connect() for _ in range(3)]
+
+    def work(number):
+        store = workers[number % 3]
+        talk(store, f"chat {number}", f"I own boat {number}.")
+        store.memories("ana").learn(NoteTaker(lambda: time.sleep(0.005)))
+        if number % 4 == 3:
+            store.delete(f"chat {number}")
+
+    with ThreadPoolExecutor(4) as threads:
+        list(threads.map(work, range(16)))
+    assert connect().memories("ana").learn(NoteTaker()).is_complete
+    assert sorted(notes(connect())) == sorted(f"I own boat {number}." for number in range(16) if number % 4 != 3)
 
 
 def test_a_lens_keeps_messages_from_the_model():

@@ -2,7 +2,7 @@
 
 import pytest
 
-from mosaic import HistoryTools, InputError, MemoryTools, Store, define_lens
+from mosaic import HistoryTools, InputError, MemoryTools, Store, ToolCall, define_lens
 from tests.memories.chats import NUMBER, call, pad, remembered, request, talk, text_of
 
 
@@ -86,6 +86,27 @@ def test_a_note_made_in_a_loop_leaves_its_prefix_and_has_an_id_only_for_the_tool
     assert "note: Has a phone." in request(store)
 
 
+@pytest.mark.parametrize(
+    ("change", "is_kept"),
+    [
+        (lambda ctx, memories, note: MemoryTools(ctx).run("remember", {"text": "Rows."}), True),
+        (lambda ctx, memories, note: MemoryTools(ctx).run("forget", {"memory": note.id}), False),
+        (lambda ctx, memories, note: memories.add("Rows."), False),
+    ],
+)
+def test_thinking_that_was_signed_over_other_notes_is_not_sent(change, is_kept):
+    store = Store()
+    note = store.memories("ana").add("Has a cat.")
+    with store.turn("a", user="ana") as ctx:
+        ctx.add_message("user", "Hello.")
+        signed = {"type": "thinking", "thinking": "Hm.", "signature": "s"}
+        ctx.add_message("assistant", [signed], tool_calls=[ToolCall("a", "work")])
+        change(ctx, store.memories("ana"), note)
+        ctx.add_message("tool", "Done.", tool_call_id="a")
+        prompt = ctx.compile(limit=2000, model="claude-opus-5-5")
+    assert any(signed in message.blocks for message in prompt.messages) is is_kept
+
+
 def summarize(text):
     return "The user talked of stars" + (", and gave 555-0199." if "555-0199" in text else ".")
 
@@ -115,6 +136,7 @@ def test_a_forgotten_memorys_source_is_quoted_nowhere(connect, by_model):
             ctx.add_message("user", "Forget 555-0199.")
             call(ctx, "forget", memory=note.id)
             assert "Phone number is" not in text_of(ctx.compile(limit=2000))
+            ctx.add_message("assistant", "I have forgotten your phone number, 555-0199.")
     else:
         store.memories("ana").forget(note.id)
     assert not any(everywhere(store) + everywhere(connect()))

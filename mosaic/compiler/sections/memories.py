@@ -54,10 +54,14 @@ class MemoriesSection(Section):
         """Whether the turn's earlier requests may have had other notes, or other quotes."""
         inputs = self.inputs
         memories = inputs.memories
-        if not inputs.selection.question or not (memories.changed_at or memories.notes or memories.forgotten):
+        if inputs.state.memories is None or inputs.selection.question is None:
+            return False
+        if inputs.state.memories.has_revised_notes:
+            return True
+        if memories.changed_at is None:
             return False
         asked = time_sent(inputs.selection.question.message, UTC)
-        if asked is None or memories.changed_at is None or (inputs.state.memories and inputs.state.memories.edits):
+        if asked is None:
             return True
         has_expired = len(memories.current(asked)) != len(memories.current(datetime.now(UTC)))
         return has_expired or memories.changed_at >= asked
