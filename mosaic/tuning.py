@@ -178,16 +178,16 @@ WORTH_THE_CACHE = 1.3  # if that is this many times what is free,
 PRICE_OF_THE_CACHE = 2e-5  # and gains this share of its matches' score for each token of the room
 MEANING_GAIN = 2  # a gain counts more with `embed`, whose weak matches hold more answers than those of words
 LEAST_NEED = 0.4  # of recall's room, for a question that is not about the past,
-STATEMENT_NEED = 0.2  # and for a message that asks nothing
+FAVOUR_NEED = 0.65  # at most for one such as "Can you ...?",
+STATEMENT_NEED = 0.18  # and for a message that asks nothing
 PAST_CUE_LIFT = 2  # a question about the past needs it all if it is half of its message,
 NOVELTY_LIFT = 1.6  # and another one if two thirds of the message ask about something new
-WEAK_NEED_SHARE_OF_BEST = 0.2  # the score below which a message that needs little recalls nothing
+WEAK_NEED_SHARE_OF_BEST = 0.3  # the score below which a message that needs little recalls nothing
 CHECKED_STATEMENTS = 2  # the user's best matching statements, whose updates are looked for
 FOLLOWERS = 2  # later messages that come with each
 ASKED_TERM_WEIGHT = 3.0  # a statement's words that the question has too say what it is about, and pasted ones do not
 CHECKED_FOR_CODES = 3  # times as many matches of any speaker, since a question outranks the result that answers it
 RARE_CODE_FREQUENCY = 16  # an identifier in more passages is the customer's own, and not one order's
-BRIEF_TOKENS, BRIEF_EVERY = 30, 500  # and one statement this short, that tells of a change, for each so much room
 RARE_FREQUENCY = 8  # "Yes, add sesame" asks something of the past if no more passages have such a word
 LONGEST_RUN = 500  # of "continue", that is followed back to its task
 ONE_RARE_MATCH = 1.5  # about the BM25 score for one rare word
@@ -227,11 +227,35 @@ MEANING_LIFT = 0.2  # for each standard deviation of similarity
 MEANING_FLOOR, MEANING_FLOOR_LIFT = 0.04, 0.8  # of the best score, so that room to spare goes to the next closest
 MEANING_BESIDE_WORDS = (1, 0.15)  # the deviations above the mean, and the cosine, that count as a match
 MEANING_ALONE = (2, 0.3)  # stricter, where no word confirms it
+LOOKUP_COSINE = 0.4  # for a hit of `search_history` or `store.search` that has no word of the query
+EMBEDDED_PASSAGES = 256  # that the caller's embedder judges in a lookup, or among a user's other chats
 LONG_MESSAGE_EXPONENT = 0.6  # a message of many passages has many chances to match,
 MANY_PASSAGES = 8  # counted up to here
 FURTHER_PASSAGE_WEIGHT = 0.5  # for a message's passages after its best one
 LEAST_SHARE_OF_BEST = 0.01  # weaker matches are noise
 NEIGHBOUR_LIFT = (0.3, 0.4, 0, 0.5, 0.3)  # for the two messages before a match, and the two after it
+
+# Remembering a user (benchmarks.memory)
+
+PERSONAL_WEIGHTS = (0.5, 0.8, 1, 1, 1)  # by `Personal` grade: a statement outranks a question
+PERSONAL_HEAD_STARTS = (
+    -9,
+    -9,
+    0,
+    0.5,
+    3,
+)  # by that grade, in deviations of closeness: a taste needs to be little alike
+LEAST_BEARING, LEAST_BEARING_ON_A_STATEMENT = 1, 4  # deviations with the head start, below which nothing is added
+PERSONAL_SHARE, BEARING_EXPONENT = 0.1, 1.5  # of the best score, for each deviation beyond that
+RESUMING_TERMS, RESUMING_SHARE = 5, 0.65  # a message with so many words of an old one returns to its subject,
+RESUMED_MESSAGES, RESUMED_WEIGHT = 30, 0.4  # and what the user said in so many messages after that comes too
+CORRECTING_COSINES = (0.5, 0.55)  # for the closest later passage that tells of a change, and for the next
+CORRECTION_ROUNDS = 2  # a correction may have been corrected too
+ABOUT_THE_USER_SHARE, ABOUT_THE_USER_TOKENS = 0.2, 1200  # of the room, and at most, whatever is asked
+ENDING_SHARE = 0.3  # of that, for the end of the latest chat
+TOKENS_OF_A_GRADE = 50  # a statement this much shorter ranks as one of the next grade: it is about nothing else
+COMPARED_RULES, COMPARED_STATEMENTS, COMPARED_CHANGES = 300, 4000, 4000  # the newest, so that a turn's cost stays flat
+ALIKE_QUOTES = 3  # further passages that differ from these only in figures come after all others
 
 # Recall in a very long chat, whose cost must not grow with it (benchmarks.speed)
 

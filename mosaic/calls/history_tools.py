@@ -5,10 +5,11 @@ from __future__ import annotations
 import json
 import re
 from bisect import bisect_left
-from collections.abc import Iterable, Iterator, Mapping
+from collections.abc import Callable, Iterable, Iterator, Mapping
 from contextlib import suppress
+from functools import partial
 from itertools import chain, islice, zip_longest
-from typing import TYPE_CHECKING, Any, ClassVar
+from typing import TYPE_CHECKING, Any, ClassVar, Literal, NamedTuple
 
 from mosaic import tuning
 from mosaic.calls.lists.fit import MessageLike, chat_of_plain
@@ -24,15 +25,19 @@ from mosaic.values import checks
 from mosaic.values.messages import Message, plain_text
 from mosaic.values.refs import has_own_refs, positions_of, ref_of
 from mosaic.values.text import characters_for, split
+from mosaic.values.times import day_sent
 
 if TYPE_CHECKING:
+    from mosaic.compiler.history.transcript import Transcript
     from mosaic.compiler.inputs import Inputs
+    from mosaic.preparation.lookup import Candidate, Lookup
 
 SEARCH = "search_history"
 READ = wording.READ_TOOL
 
 _EXCERPT_CHARACTERS = 400
 _MOST_MATCHES = 10
+_RANKED_MATCHES = 30
 _NUMBER = re.compile(r"\W*(?:ref|page)?\W*(\d{1,12})(?:\.0)?\W*", re.IGNORECASE)
 
 
@@ -41,6 +46,19 @@ def _schema(name: str, description: str, **properties: str) -> dict[str, Any]:
     types = {key: {"type": kind} for key, kind in properties.items()}
     parameters = {"type": "object", "properties": types, "required": list(properties)[:1]}
     return {"type": "function", "function": {"name": name, "description": description, "parameters": parameters}}
+
+
+class _Match(NamedTuple):
+    """One result of a search. `message` is the same for passages of one message, and `line` is made only if needed."""
+
+    message: int
+    passage: str
+    line: Callable[[], str]
+
+    def echoes(self, earlier: Iterable[_Match]) -> bool:
+        """Whether it repeats a passage that was found earlier in the same message."""
+        passages = [other.passage for other in earlier if other.message == self.message]
+        return any(text in self.passage or self.passage in text for text in passages)
 
 
 class HistoryTools:
@@ -52,6 +70,8 @@ class HistoryTools:
         context: The chat to search and read, or the list of messages that is given to `fit`.
         lens: What the tools may see of the chat. By default, all of it.
         limit: The limit of the model's requests, in tokens. A page of a result is a small share of it.
+        recall: "user" to search the user's other chats too, as that option of `ContextManager.compile` does.
+        embed: `False` to search by words alone, or an embedding model to use in place of the built-in vectors.
 
     Attributes:
         names: The two tools' names.
@@ -65,7 +85,13 @@ class HistoryTools:
     )
 
     def __init__(
-        self, context: ContextManager | Iterable[MessageLike], lens: LensLike | None = None, *, limit: int | None = None
+        self,
+        context: ContextManager | Iterable[MessageLike],
+        lens: LensLike | None = None,
+        *,
+        limit: int | None = None,
+        recall: bool | Literal["user"] = True,
+        embed: Any = None,
     ) -> None:
         least, most = tuning.PAGE_TOKENS
         tokens: float = most // 2
@@ -75,7 +101,7 @@ class HistoryTools:
             context = chat_of_plain(context, Options()).context
         self._context = context
         self._page_tokens = min(max(tokens, least), most)
-        self._request = Request(context._declare_lens(lens), Options(most))
+        self._request = Request(context._declare_lens(lens), Options(most, recall=recall, embed=embed))
 
     def run(self, name: str, arguments: str | Mapping[str, Any]) -> str:
         """Answer a model's call of one of the tools.
@@ -139,33 +165,80 @@ class HistoryTools:
 
         Returns:
             Up to a page of passages, each with its ref and page: exact matches, newest first, and then the best
-            matches by words. If there are none, a text that says so.
+            matches by words and meaning. If there are none, a text that says so.
         """
         query = query.strip()
         if not query:
             return wording.NO_QUERY
-        with self._context._state.cache.lock:
-            inputs = self._inputs()
-            lines: dict[tuple[int, str], str] = {}
-            room = self._page_tokens
-            for position, passage in chain(islice(_exact(inputs, query), _MOST_MATCHES), _ranked(inputs, query)):
-                message = _selected(inputs, position)
-                if message and not _is_echo(position, passage, lines):
-                    line = self._match(ref_of(inputs.state.messages[position], position), message, passage)
-                    room -= inputs.meter.text(line)
-                    if lines and (room < 0 or len(lines) == _MOST_MATCHES):
-                        break
-                    lines[position, passage] = line
-        return "".join(lines.values()) or wording.NO_MATCH
+        from mosaic.preparation.embedding import passing_vectors  # on first use, as they need numpy
+        from mosaic.preparation.lookup import Lookup
 
-    def _match(self, ref: int, message: Message, passage: str) -> str:
-        """A search's line on one passage, which is widened to whole sentences with what they need."""
-        text = plain_text(message)
-        start = text.find(passage)
-        middle = max(start, 0) + len(passage) // 2
-        page = next((number for number, (_, end) in enumerate(self._pages(text), 1) if middle < end), 1)
-        shown = with_context(text, start, start + len(passage)).removesuffix(GAP) if start >= 0 else passage
-        return wording.entry(f"ref {ref}, page {page}, {wording.speaker(message)}", shown.strip())
+        state = self._context._state
+        lookup = Lookup(query, self._request.options.embed)
+        with state.cache.lock:
+            inputs = self._inputs()
+            exact = [self._match(inputs, *found) for found in islice(_exact(inputs, query), _MOST_MATCHES)]
+            sources = [
+                self._candidates(inputs, lookup, *part)
+                for part in ((inputs.loop, 0), (inputs.transcript, inputs.first))
+            ]
+            if inputs.options.recall == "user" and state.other_chats:
+                sources.append(_in_other_chats(inputs, lookup))
+        by_turns = chain.from_iterable(
+            zip_longest(*[lookup.hits(source, passing_vectors(state)) for source in sources])
+        )
+        chosen: list[_Match] = []
+        lines = []
+        room = self._page_tokens
+        for match in filter(None, chain(exact, by_turns)):
+            if match.echoes(chosen):
+                continue
+            line = match.line()
+            room -= inputs.meter.text(line)
+            if chosen and (room < 0 or len(chosen) == _MOST_MATCHES):
+                break
+            chosen.append(match)
+            lines.append(line)
+        return "".join(lines) or wording.NO_MATCH
+
+    def _candidates(
+        self, inputs: Inputs, lookup: Lookup, transcript: Transcript, first: int
+    ) -> list[Candidate[_Match]]:
+        """The passages of the tool loop or of history, from entry `first` on, that may match."""
+        from mosaic.compiler.history.recall import index_of
+        from mosaic.preparation.lookup import Candidate
+
+        index = index_of(transcript)
+        own = _own_steps(inputs)
+        candidates = []
+        for found in lookup.passages(index, len(index)):
+            entry = index.document[found.number]
+            position = transcript.entries[entry].position
+            passage = index.passage(found.number)
+            match = self._match(inputs, position, passage) if entry >= first and position not in own else None
+            if match and passage.strip():
+                candidates.append(Candidate(found, passage, match))
+            if len(candidates) >= max(_RANKED_MATCHES, lookup.least_candidates):
+                break
+        return candidates
+
+    def _match(self, inputs: Inputs, position: int, passage: str) -> _Match | None:
+        """A passage of this chat as a result, unless its message may not be shown."""
+        message = _selected(inputs, position)
+        if message is None:
+            return None
+        ref = ref_of(inputs.state.messages[position], position)
+
+        def line() -> str:
+            """The passage is widened to whole sentences, with what they need."""
+            text = plain_text(message)
+            start = text.find(passage)
+            middle = max(start, 0) + len(passage) // 2
+            page = next((number for number, (_, end) in enumerate(self._pages(text), 1) if middle < end), 1)
+            shown = with_context(text, start, start + len(passage)).removesuffix(GAP) if start >= 0 else passage
+            return wording.match(ref, page, message, day_sent(message, inputs.zone), shown.strip())
+
+        return _Match(position, passage, line)
 
     def _pages(self, text: str) -> list[tuple[int, int]]:
         return list(split(text, max(characters_for(self._page_tokens, text), 2), by_lines=True))
@@ -227,21 +300,23 @@ def _exact(inputs: Inputs, query: str) -> Iterator[tuple[int, str]]:
             yield position, text[start : found.end()] + rest_of_line
 
 
-def _ranked(inputs: Inputs, query: str) -> Iterator[tuple[int, str]]:
-    """The best passages by words, each with its position, taken by turns from the tool loop and from history."""
-    from mosaic.compiler.history.recall import index_of
-    from mosaic.search.ranking import best_first
+def _in_other_chats(inputs: Inputs, lookup: Lookup) -> list[Candidate[_Match]]:
+    """The passages of the user's other chats that may match. They have no ref, so each is given whole."""
+    from mosaic.compiler.history.other_chat_quotes import OtherChatEntries
+    from mosaic.preparation.lookup import Candidate
 
-    rankings = []
-    own = _own_steps(inputs)
-    for transcript, first in ((inputs.loop, 0), (inputs.transcript, inputs.first)):
-        index = index_of(transcript)
-        scores = index.match_any(query)
-        scores[: index.first_passage[first]] = 0
-        best = best_first(scores, 5 * _MOST_MATCHES) if len(scores) else []
-        found = [(transcript.entries[index.document[number]].position, index.passage(number)) for number in best]
-        rankings.append([(position, passage) for position, passage in found if position not in own])
-    return filter(None, chain.from_iterable(zip_longest(*rankings)))
+    candidates = []
+    with inputs.state.other_chats.opened() as library:
+        entries = OtherChatEntries(inputs, library)
+        for found in lookup.passages(library.index, _RANKED_MATCHES):
+            document = library.index.document[found.number]
+            entry = entries.at(document)
+            passage = entries.text_of(found.number) if entry else ""
+            if entry and passage.strip():
+                day = day_sent(entry.message, inputs.zone)
+                line = partial(wording.other_chat_match, library.chat_of(document).ordinal, entry.message, day, passage)
+                candidates.append(Candidate(found, passage, _Match(-1 - document, passage, line)))
+    return candidates
 
 
 def _own_steps(inputs: Inputs) -> set[int]:
@@ -252,8 +327,3 @@ def _own_steps(inputs: Inputs) -> set[int]:
             call = transcript.calls[bisect_left(transcript.calls, entry) - 1]
             own |= {transcript.entries[entry].position, transcript.entries[call].position}
     return own
-
-
-def _is_echo(position: int, passage: str, earlier: Iterable[tuple[int, str]]) -> bool:
-    """Whether a passage repeats one that was found earlier in the same message."""
-    return any(other == position and (text in passage or passage in text) for other, text in earlier)

@@ -53,7 +53,7 @@ class Options:
         shares: By a section's name, the (least, greatest) part of the room that it gets, each from 0 to 1.
         recall: Whether to bring back old messages that bear on the question. "user" also searches the user's
             other chats.
-        embed: An embedding model or function, for search by meaning.
+        embed: An embedding model or function to use in place of the built-in vectors, or False for words alone.
         summarizer: A model, or a function from text to text, that summarizes what leaves the window.
         keep_results: The names of the tools whose results always stay.
         excerpts: Whether a chunk that does not fit may give excerpts. If not, each is sent whole or not at all.
@@ -93,7 +93,8 @@ class Options:
             raise InputError(f"recall must be True or False, or 'user'. Got {checks.brief(self.recall)}.")
         if not isinstance(self.excerpts, bool):
             raise InputError(f"excerpts must be True or False. Got {checks.brief(self.excerpts)}.")
-        _check_model("embed", self.embed, "embed_documents", "get_text_embedding_batch", "encode")
+        if not isinstance(self.embed, bool):
+            _check_model("embed", self.embed, "embed_documents", "get_text_embedding_batch", "encode")
         _check_model("summarizer", self.summarizer, "invoke", "complete")
         if self.keep_results != ():
             object.__setattr__(self, "keep_results", checks.names("keep_results", self.keep_results))
@@ -120,9 +121,14 @@ class Options:
         return cls(limit, **checks.known_keys("options of compile", keywords, OptionKeywords.__annotations__))
 
     @property
+    def embedder(self) -> Any:
+        """The caller's embedding model, or None if the search is by the built-in vectors or by words alone."""
+        return None if isinstance(self.embed, bool) else self.embed
+
+    @property
     def calls_models(self) -> bool:
         """Whether there is an embedder or a summarizer for `prepare` to call."""
-        return self.embed is not None or self.summarizer is not None
+        return self.embedder is not None or self.summarizer is not None
 
     @property
     def usable(self) -> int:

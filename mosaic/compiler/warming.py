@@ -37,5 +37,7 @@ def fill_caches(state: ChatState, request: Request) -> None:
         if request.options.recall and inputs.transcript.totals[-1] > inputs.budget:
             from mosaic.compiler.history.recall import index_of
 
-            index_of(inputs.transcript)
+            index = index_of(inputs.transcript)
+            if request.options.embed is not False:
+                index.make_vectors()
             EarlierLines.of(inputs.transcript, len(inputs.transcript.entries))

@@ -66,6 +66,11 @@ MEMORIES = (
 )
 MORE_MEMORIES = ("<chat_memories>\nSome more of the notes about this user.\n", MEMORIES[1])
 KEPT_RESULTS = ("<chat_earlier>\nResults of earlier calls.\n", "</chat_earlier>\n")
+ABOUT_THE_USER = (
+    "<chat_earlier>\nOnly a selection from this user's other chats, oldest first: "
+    "things that they said of themselves, how each chat began, and how the latest ended.\n",
+    "</chat_earlier>\n",
+)
 RECALL_IN_LOOP = ("<chat_recall>\nSome passages of earlier results.\n", "</chat_recall>\n")
 NEW_MESSAGE = "The new message follows."
 STEPS = ("<chat_steps>\nYour steps from here on, in brief:\n", "</chat_steps>\n")
@@ -330,6 +335,17 @@ def mention_line(ref: int | None, origin: str, identifiers: str) -> str:
 
 def next_message(ref: int) -> str:
     return f"[The next message is ref {ref}.]\n"
+
+
+def match(ref: int, page: int, message: Message, sent: date | None, text: str) -> str:
+    """A result of `search_history`."""
+    when = f"{_date(sent)}, " if sent else ""
+    return entry(f"ref {ref}, page {page}, {when}{speaker(message)}", text)
+
+
+def other_chat_match(chat: int, message: Message, sent: date | None, text: str) -> str:
+    """A result of `search_history` that is from another chat, and so has no ref."""
+    return entry(f"In the user's other chat {chat}, {_date(sent)}, {speaker(message)}", text.strip())
 
 
 def page_heading(ref: int, message: Message, page: int, pages: int) -> str:

@@ -84,8 +84,9 @@ class RequestMethods(StateHolder):
                 it needs.
             recall: Whether to quote old messages that no longer fit but bear on the question. The default is `True`.
                 "user" also searches the other chats of this chat's user, in a store.
-            embed: An embedding model, to search by meaning as well as by words: one of LangChain, LlamaIndex or
-                sentence-transformers, or a function from a list of texts to their vectors. Call `prepare` first.
+            embed: How to search by meaning. By default, built-in vectors are used beside words, and `False` turns them
+                off. An embedding model replaces them: one of LangChain, LlamaIndex or sentence-transformers, or a
+                function from a list of texts to their vectors. With a model, call `prepare` first.
             summarizer: A model that keeps a running summary of what no longer fits: a chat model of either framework,
                 or a function from a request's text to the summary. Call `prepare` first.
             keep_results: The names of tools whose results must stay. The latest result of each distinct call is then

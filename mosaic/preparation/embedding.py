@@ -13,12 +13,14 @@ from typing import Any
 import numpy as np
 
 from mosaic.basics.caching import BoundedCache
-from mosaic.basics.flows import Io
+from mosaic.basics.flows import Io, in_thread
 from mosaic.chat.changes import Change, StoreEmbeddings
-from mosaic.chat.state import Embedding
+from mosaic.chat.state import ChatState, Embedding
 from mosaic.compiler.history.recall import index_of, vectors_of
+from mosaic.compiler.history.user_recall import passages_to_embed, prepared_cosines
 from mosaic.compiler.inputs import Inputs
 from mosaic.compiler.knowledge.passages import similarities
+from mosaic.compiler.request import Request
 from mosaic.cutting.outline import Outline
 from mosaic.preparation.calls import call_model
 from mosaic.search.index import Index
@@ -26,6 +28,7 @@ from mosaic.search.vectors import OF_THE_QUESTION, QuestionVector, Vectors, cosi
 from mosaic.values.messages import digest_of
 
 _BATCH = 64
+_PASSING_VECTORS = 2048
 _MOST_SENTENCES = 512  # of the best chunks
 # How far the values that an embedder is bound to are followed, to give it a name.
 _DEEPEST = 4
@@ -39,7 +42,7 @@ _METHODS = {"embed_documents": "embed_query", "get_text_embedding_batch": "get_q
 async def embed_passages(io: Io, inputs: Inputs, apply: Callable[[Change], object]) -> None:
     """Embed the question and the chat's passages that have no vector, and store the new vectors through `apply`."""
     state = inputs.state
-    model = inputs.options.embed
+    model = inputs.options.embedder
     with state.cache.lock:
         vectors = vectors_of(inputs)
     asked = vectors.questions.get(inputs.query)
@@ -99,9 +102,42 @@ async def embed_sentences(io: Io, inputs: Inputs, texts: list[str]) -> None:
         vectors = vectors_of(inputs)
     asked = vectors.questions.get(question) or await _embed_question(io, vectors, inputs)
     for batch in _batches(new, Counter()):
-        embedded = await _embed(io, inputs.options.embed, batch)
+        embedded = await _embed(io, inputs.options.embedder, batch)
         cosines = cosines_with(asked, unpacked(embedded)).tolist()
         known = similarities(inputs).put(question, {**known, **dict(zip(batch, cosines, strict=True))})
+
+
+async def embed_other_chats(io: Io, state: ChatState, request: Request) -> None:
+    """Compare the question with the most promising passages of the user's other chats."""
+
+    def candidates() -> tuple[Inputs, list[str]]:
+        with state.cache.lock:
+            inputs = Inputs(state, request)
+            return inputs, passages_to_embed(inputs) if inputs.query else []
+
+    inputs, texts = await io(candidates, in_thread(candidates))
+    if texts:
+        cosines = await cosines_of(io, request.options.embedder, inputs.query, texts, passing_vectors(state))
+        prepared_cosines(inputs).put(inputs.query, dict(zip(map(hash, texts), cosines, strict=True)))
+
+
+def passing_vectors(state: ChatState) -> BoundedCache[str, bytes]:
+    """The vectors of texts that a chat has searched and does not own, by their keys. They are not stored."""
+    return state.cache.shared(passing_vectors, lambda: BoundedCache(_PASSING_VECTORS))
+
+
+async def cosines_of(io: Io, model: Any, query: str, texts: list[str], known: BoundedCache[str, bytes]) -> list[float]:
+    """Each text's cosine with the query, by the caller's embedder. Only the texts that are not `known` are embedded."""
+    name = embedder_name(model)
+    asked = known.get(key_for(f"{name} question", query)) or await _question_vector(io, model, query)
+    known.put(key_for(f"{name} question", query), asked)
+    vectors = {text: known.get(key_for(name, text)) for text in texts}
+    for batch in _batches([text for text, vector in vectors.items() if vector is None], Counter()):
+        for text, vector in zip(batch, await _embed(io, model, batch), strict=True):
+            vectors[text] = known.put(key_for(name, text), vector)
+    matrix = unpacked([vectors[text] or b"" for text in texts])
+    cosines: list[float] = cosines_with(QuestionVector(name, asked), matrix).tolist()
+    return cosines
 
 
 def _batches(keys: Iterable[str], failures: Counter[str]) -> Iterator[list[str]]:
@@ -117,19 +153,31 @@ def _batches(keys: Iterable[str], failures: Counter[str]) -> Iterator[list[str]]
 
 async def _embed_question(io: Io, vectors: Vectors, inputs: Inputs) -> QuestionVector:
     """Embed the request's question, and keep its vector among the latest questions'."""
-    model = inputs.options.embed
+    model = inputs.options.embedder
     question = inputs.query
-    method = next((query for batch, query in _METHODS.items() if hasattr(model, batch)), None)
+    vector = await _question_vector(io, model, question)
+    dimensions = len(vector) // 2
+    name = f"{embedder_name(model)}{dimensions}"
+    if not _question_method(
+        model
+    ):  # a function embeds questions and passages alike, so this serves the stored question too
+        with inputs.state.cache.lock:
+            vectors.learn([key_for(name, question)], [vector])
+    return vectors.questions.put(question, QuestionVector(name, vector))
+
+
+async def _question_vector(io: Io, model: Any, question: str) -> bytes:
+    method = _question_method(model)
     if method:
         (vector,) = packed([await call_model(io, model, method, question)], 1)
     else:
         (vector,) = await _embed(io, model, [question])
-    dimensions = len(vector) // 2
-    name = f"{embedder_name(model)}{dimensions}"
-    if not method:  # a function embeds questions and passages alike, so this serves the stored question too
-        with inputs.state.cache.lock:
-            vectors.learn([key_for(name, question)], [vector])
-    return vectors.questions.put(question, QuestionVector(name, vector))
+    return vector
+
+
+def _question_method(model: Any) -> str | None:
+    """The name of the method by which a framework's embedder embeds a question, which it may treat apart."""
+    return next((query for batch, query in _METHODS.items() if hasattr(model, batch)), None)
 
 
 async def _embed(io: Io, model: Any, texts: list[str]) -> list[bytes]:

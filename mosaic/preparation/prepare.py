@@ -15,7 +15,7 @@ from mosaic.compiler.plan import Plan
 from mosaic.compiler.request import Request
 from mosaic.compiler.sections.history import HistorySection
 from mosaic.compiler.sections.knowledge import KnowledgeSection
-from mosaic.preparation.embedding import embed_passages, embed_sentences
+from mosaic.preparation.embedding import embed_other_chats, embed_passages, embed_sentences
 from mosaic.preparation.summarizing import renewal
 
 _logger = logging.getLogger("mosaic.prepare")
@@ -29,14 +29,17 @@ async def prepare(io: Io, state: ChatState, request: Request, apply: Callable[[C
         plan.fit(plan.inputs.budget)
         return plan
 
-    if request.options.embed is not None and request.options.recall:
+    if request.options.embedder is not None and request.options.recall:
         with state.cache.lock:
             plan = planned()
         is_history_cut = plan[HistorySection].window.mask_end > plan.inputs.first
         if plan.inputs.query and is_history_cut:
             with _logging_failure("The embedder failed, so recall goes on by words alone"):
                 await embed_passages(io, plan.inputs, apply)
-    if request.options.embed is not None and state.knowledge:
+    if request.options.embedder is not None and request.options.recall == "user" and state.other_chats:
+        with _logging_failure("The embedder failed, so other chats are searched without it"):
+            await embed_other_chats(io, state, request)
+    if request.options.embedder is not None and state.knowledge:
         with state.cache.lock:
             plan = planned()
         knowledge = plan[KnowledgeSection]

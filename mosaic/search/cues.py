@@ -28,7 +28,8 @@ _PAST = re.compile(
     r"|last (?:\w+day|week|month|year)|(?:what|who|where|when|which)(?:'s| is| are) (?:my|our))\b"
 )
 _REQUEST = re.compile(
-    rf"{LEAD_IN}(?:wh(?:at|o|ere|en|ich|y)|how|(?:tell|remind|show|give) me|list|summari[sz]e|recap|repeat)\b"
+    rf"{LEAD_IN}(?:wh(?:at|o|ere|en|ich|y)|how|(?:tell|remind|show|give) me"
+    r"|list|suggest|recommend|summari[sz]e|recap|repeat)\b"
 )
 _FOREIGN_QUESTION = re.compile(
     r"^\W*(?:qu[eé]|cu[aá](?:ndo|l)|d[oó]nde|wann|wo|что|когда|где)\b|什么|多少|哪|吗|でしたっけ"

@@ -19,7 +19,9 @@ from mosaic.chat.lazy import lazy_list
 from mosaic.chat.segments import Dump, joined_array, joined_list
 from mosaic.cutting.passages import passages as sentence_passages
 from mosaic.cutting.passages import with_context, with_lead_in
+from mosaic.search.personal import Personal, may_tell_of_a_change, said_of_self
 from mosaic.search.postings import COUNT_BITS, MOST_COUNTED, LivePostings, StoredPostings
+from mosaic.search.static_vectors import DIMENSIONS, Vector, unit, vector_of
 from mosaic.search.terms import ENGLISH, LANGUAGES, language_of, terms, terms_of_speaker
 from mosaic.values.messages import Message
 from mosaic.values.text import rough_tokens
@@ -29,6 +31,11 @@ Scores = NDArray[np.float32]
 Numbers = NDArray[np.intp]
 
 _LABEL_TOKENS = 10
+_VECTOR_SCALE = 254  # a unit vector's items are nearly always within a half, and are kept as one byte each
+
+# Terms that no text has, by which some of the user's passages are listed.
+SAYS_WHAT_LASTS = "#lasts"
+TELLS_OF_A_CHANGE = "#change"
 
 
 class Index:
@@ -45,10 +52,12 @@ class Index:
         self.sizes = array("f")  # rough tokens, with a quote's label
         self.from_user = array("B")
         self.in_long_reply = array("B")
+        self.personal = array("B")  # a `Personal` grade
         self.days = array("i")
         self._starts = array("I")  # in the document's text
         self._stops = array("I")
         self._lengths = array("f")  # in terms
+        self._vectors = array("b")  # the rows of the first passages; the others' are made when they are needed
 
         self.languages: Counter[str] = Counter()
         self.generation = 0  # how often the index was truncated
@@ -66,6 +75,7 @@ class Index:
             "sizes": self.sizes,
             "from_user": self.from_user,
             "in_long_reply": self.in_long_reply,
+            "personal": self.personal,
             "days": self.days,
             "passage_starts": self._starts,
             "passage_stops": self._stops,
@@ -77,6 +87,8 @@ class Index:
         first_passage = self.first_passage[first]
         stop_passage = self.first_passage[stop]
         arrays = {name: values[first_passage:stop_passage] for name, values in self._passage_arrays().items()}
+        self.make_vectors()
+        arrays["vectors"] = self._vectors[first_passage * DIMENSIONS : stop_passage * DIMENSIONS]
         arrays["language_codes"] = self._language_codes[first:stop]
         arrays["first_passage"] = self.first_passage[first + 1 : stop + 1]
         speakers = [(number, self._speakers[number]) for number in range(first, stop) if number in self._speakers]
@@ -93,6 +105,7 @@ class Index:
         for name, values in index._passage_arrays().items():
             for dump in dumps:
                 values.frombytes(dump.arrays[name])
+        index._vectors = joined_array(dumps, "vectors", "b")
         index.first_passage += joined_array(dumps, "first_passage")
         index._language_codes = joined_array(dumps, "language_codes", "B")
         index.texts = lazy_list(len(index._language_codes), text_of)
@@ -131,6 +144,9 @@ class Index:
             passage = text[start:end]
             found = terms(passage, language) + speaker_terms
             new_terms = self._count_new(found, self._postings.add(len(self.document), found))
+            grade = said_of_self(passage).grade if role == "user" else Personal.OTHER
+            if role == "user":
+                self._postings.add(len(self.document), self._marks(passage, grade))
             size = rough_tokens(passage) + _LABEL_TOKENS
             novelty = (1 + min(new_terms, tuning.MOST_NEW_TERMS)) ** tuning.NEW_TERMS_EXPONENT
             self.document.append(len(self.texts))
@@ -138,6 +154,7 @@ class Index:
             self.worth.append(novelty * size**-tuning.LENGTH_PENALTY_EXPONENT)
             self.from_user.append(role == "user")
             self.in_long_reply.append(role == "assistant" and len(text) > tuning.LONG_REPLY_CHARACTERS)
+            self.personal.append(grade)
             self.days.append(day)
             self._starts.append(start)
             self._stops.append(end)
@@ -149,6 +166,13 @@ class Index:
         self._language_codes.append(LANGUAGES.index(language))
         self.languages[language] += 1
         self.first_passage.append(len(self.document))
+
+    def _marks(self, passage: str, grade: int) -> list[str]:
+        """The lists that a passage of the user's is on."""
+        marks = [SAYS_WHAT_LASTS] if grade >= Personal.PRESENT else []
+        if grade > Personal.QUESTION and may_tell_of_a_change(passage):
+            marks.append(TELLS_OF_A_CHANGE)
+        return marks
 
     def _count_new(self, found: list[str], new_here: list[str]) -> int:
         """How many of a passage's terms no earlier one has. `new_here` are those that this process had not indexed."""
@@ -183,7 +207,8 @@ class Index:
             return
         size = self.first_passage[documents]
         for number in range(size, len(self)):
-            for term in set(self.terms_of(number)):
+            marks = self._marks(self.passage(number), self.personal[number]) if self.from_user[number] else []
+            for term in {*self.terms_of(number), *marks}:
                 self._postings.remove_newest(term)
         self._total_length -= int(sum(self._lengths[size:]))
         self.languages -= Counter(LANGUAGES[code] for code in self._language_codes[documents:])
@@ -194,7 +219,35 @@ class Index:
         del self.texts[documents:]
         del self._language_codes[documents:]
         del self.first_passage[documents + 1 :]
+        del self._vectors[len(self) * DIMENSIONS :]
         self.generation += 1
+
+    def marked(self, mark: str, most: int) -> Numbers:
+        """The newest passages, at `most`, that are listed under a mark such as `SAYS_WHAT_LASTS`."""
+        (postings,) = self._postings_of([mark])
+        return (np.frombuffer(postings[-most:], np.uint32) >> COUNT_BITS).astype(np.intp)
+
+    def vectors(self, numbers: Numbers) -> NDArray[np.float32]:
+        """The built-in vector of each of these passages."""
+        self.make_vectors()
+        rows = np.frombuffer(self._vectors, np.int8).reshape(-1, DIMENSIONS).take(numbers, axis=0)
+        return np.multiply(rows, 1 / _VECTOR_SCALE, dtype=np.float32)
+
+    def make_vectors(self) -> None:
+        """Give a vector to each passage that has none yet."""
+        for number in range(len(self._vectors) // DIMENSIONS, len(self)):
+            scaled = (self._vector_of(number) * _VECTOR_SCALE).round().clip(-127, 127)
+            self._vectors.frombytes(scaled.astype(np.int8).tobytes())
+
+    def _vector_of(self, number: int) -> Vector:
+        """Long replies have none: they are most of a chat's text, and mostly echo what the user said."""
+        if self.in_long_reply[number] or self.language_of(self.document[number]) != ENGLISH:
+            return vector_of("")
+        text = self.passage(number)
+        vector = vector_of(text)
+        if self.personal[number] > Personal.OTHER:  # what the user says of themselves may be a small part of a question
+            vector = unit(vector + vector_of(said_of_self(text).sentences))
+        return vector
 
     def frequency(self, term: str) -> int:
         """How many passages have the term."""

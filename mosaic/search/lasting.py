@@ -116,6 +116,19 @@ def passages_to_keep(text: str) -> list[str]:
     return [*reading.passages(reading.rules), *changes]
 
 
+def outlasts_its_chat(text: str) -> bool:
+    """Whether a short message has a rule or a fact that lasts, and says nothing that ties it to its own chat."""
+    return len(text) <= _WHOLE_CHARACTERS and bool(Reading(text).rules) and not lasting_cues.names_its_end(text)
+
+
+def may_revise_a_rule(text: str) -> bool:
+    """Whether a short message has a word by which people take a rule back."""
+    if len(text) > _WHOLE_CHARACTERS:
+        return False
+    cued = (lasting_cues.tells_of_a_change, lasting_cues.lifts_something, lasting_cues.takes_back_any_rule)
+    return any(has_cue(text) for has_cue in cued)
+
+
 def subject_of(text: str) -> frozenset[str]:
     """The terms that a rule and its revision are likely to share."""
     subjects = _subjects()

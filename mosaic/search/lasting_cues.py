@@ -101,6 +101,10 @@ _A_FACT = re.compile(
     r"|(?:i|we) (?:(?:keep|(?:only )?eat(?: only)?) (?:kosher|halal)|(?:never|can'?t|cannot|don'?t) (?:eat|drink)\b)"
     r"|i(?: use|'m in| am in) a (?:screen reader|wheelchair|hearing aid)|my (?:name is|pronouns)|i go by\b)"
 )
+_AN_END = re.compile(
+    rf"\W(?:{_CHAT}|(?:un)?till?\b|rest of|(?:for|in|during) th(?:is|e next)\b|today\b|act as|pretend|role.?play|game\b"
+    r"|story\b|you(?: are|'re| will be) (?:an?|my|the)\b|i(?:'ll| will) (?:send|give|paste|type|be)\b)"
+)
 _A_FAVOUR = re.compile(r"\W(?:(?:can|could|would|will|shall|for|if) (?:you|u|we)|mind|please|any chance|how about)\b")
 
 # Other languages, as parts of a text whose punctuation has become spaces. An underscore stands for a space.
@@ -135,7 +139,7 @@ _SPANS_OF_TIME = _phrases("""
     从今 以后都 以后请 以后回答 以后不要 以后别 今后 之后每 每次都 一律 今後は 今後の回答 これからは これ以降 以降の
     以降は この会話 二度と 言うまで 앞으로는 이제부터 지금부터 이_대화
 """)
-# One of the first list beside one of the second means all replies, or the whole chat.
+# One of the first list beside one of the next two means all replies, or the whole chat.
 _ALL_OF = _phrases("""
     _toda_ _todas_ _todos_ _cada_ _resto_ _queda_ _durante_ _próxim _futuras_ _tout_ _toute _chaque_ _chacune_ _reste_
     _suite_ _jede _allen_ _alle_ _ganze _gesamte _rest_des_ _rest_unser _weiteren_ _ogni_ _tutta_ _tutte_ _elk_
@@ -143,12 +147,14 @@ _ALL_OF = _phrases("""
     _кожн _всіх_ _кінця_ _tüm_ _her_ _boyunca_ _setiap_ _semua_ _selama_ _mỗi_ _mọi_ _suốt_ كل_ جميع طول طوال हर_ सभी
     पूरी बाकी 每 所有 整个 整個 接下来 之后的 すべて 全て 今後 모든 내내 마다
 """)
-_REPLIES_OR_CHAT = _phrases("""
-    _respuesta _conversación _sesión _resposta _conversa_ _réponse _notre_conversation _la_conversation _échange_
-    _antwort _gespräch _unterhaltung _rispost _conversazione _della_chat _del_chat _antwoord _gesprek _svar_ _samtalet
-    _odpowiedz _rozmow _ответ _разговор _диалог _відповід _розмов _cevab _cevap _yanıt _sohbet _jawaban _percakapan
-    _câu_trả_lời _trò_chuyện ردود _رد_ إجاب المحادثة जवाब उत्तर बातचीत 回答 回复 回覆 对话 對話 返答 返信 会話 답변
-    대화
+_FOREIGN_REPLIES = _phrases("""
+    _respuesta _resposta _réponse _antwort _rispost _antwoord _svar_ _odpowiedz _ответ _відповід _cevab _cevap _yanıt
+    _jawaban _câu_trả_lời ردود _رد_ إجاب जवाब उत्तर 回答 回复 回覆 返答 返信 답변
+""")
+_CHATS = _phrases("""
+    _conversación _sesión _conversa_ _notre_conversation _la_conversation _échange_ _gespräch _unterhaltung
+    _conversazione _della_chat _del_chat _gesprek _samtalet _rozmow _разговор _диалог _розмов _sohbet _percakapan
+    _trò_chuyện المحادثة बातचीत 对话 對話 会話 대화
 """)
 # "Always" and "every time" are common in ordinary talk, so they count only in a sentence that addresses the assistant.
 _ALWAYS = _phrases("""
@@ -214,7 +220,7 @@ def says_that_it_lasts(sentence: str) -> bool:
     # A favour cannot be told from a question in every language, so both count.
     if _has_any(words, _SPANS_OF_TIME):
         return True
-    if _has_any(words, _ALL_OF) and _has_any(words, _REPLIES_OR_CHAT):
+    if _has_any(words, _ALL_OF) and (_has_any(words, _FOREIGN_REPLIES) or _has_any(words, _CHATS)):
         return True
     return _has_any(words, _ALWAYS) and _has_any(words, _TO_THE_ASSISTANT)
 
@@ -225,6 +231,14 @@ def states_a_lasting_fact(sentence: str) -> bool:
     if _A_FACT.search(text):
         return not is_plain_question(sentence) or text.startswith((" i ", " i'", " my ", " we"))
     return _has_any(f"{text.translate(_AS_SPACES)} ", _FACTS) and not is_plain_question(sentence)
+
+
+def names_its_end(text: str) -> bool:
+    """Whether a rule is for one chat, one piece of work or one role, or lasts only until something happens."""
+    folded_text = folded(text)
+    if _AN_END.search(folded_text):
+        return True
+    return _has_any(f"{folded_text.translate(_AS_SPACES)} ", _CHATS)
 
 
 def tells_of_a_change(sentence: str) -> bool:

@@ -17,6 +17,7 @@ from mosaic.chat.history import History
 from mosaic.chat.lazy import lazy_list
 from mosaic.chat.packs import Packs, packed
 from mosaic.chat.segments import Dump, joined_array, joined_list
+from mosaic.search import lasting
 from mosaic.search.index import Index
 from mosaic.search.postings import COUNT_BITS, merge_postings
 from mosaic.search.terms import ENGLISH
@@ -25,6 +26,10 @@ from mosaic.values.messages import Message, plain_text
 
 PADDING = 2
 """How many blanks stand before each chat, so that a match lifts no neighbour that is of another chat."""
+
+# Further marks, under which only a library lists passages. A chat has a rulebook instead.
+SETS_A_RULE = "#rule"
+MAY_REVISE_A_RULE = "#revision"
 
 # Stands for a system message, which is never recalled, and for padding. It has no day for a question to match.
 _BLANK = Message("system", "", id="blank", timestamp=datetime(1970, 1, 1, tzinfo=UTC), undated=True)
@@ -64,6 +69,14 @@ class _LibraryIndex(Index):
     def __init__(self) -> None:
         super().__init__()
         self.continue_chat([])
+
+    def _marks(self, passage: str, grade: int) -> list[str]:
+        marks = super()._marks(passage, grade)
+        if lasting.outlasts_its_chat(passage):
+            marks.append(SETS_A_RULE)
+        elif lasting.may_revise_a_rule(passage):
+            marks.append(MAY_REVISE_A_RULE)
+        return marks
 
     def continue_chat(self, earlier: Sequence[range]) -> None:
         """Say that the next documents follow these runs of documents, which are in order, in their chat."""

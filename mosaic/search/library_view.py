@@ -10,6 +10,7 @@ from array import array
 from bisect import bisect_right
 from collections import Counter
 from collections.abc import Collection, Mapping
+from datetime import UTC
 from typing import Any
 
 import numpy as np
@@ -21,6 +22,9 @@ from mosaic.search.library import PADDING, Library
 from mosaic.search.postings import COUNT_BITS
 from mosaic.search.terms import LANGUAGES
 from mosaic.values.messages import Message
+from mosaic.values.times import in_zone
+
+_COMPARED_CHATS = 32  # of one day, whose last messages are read to find the latest
 
 
 class _Order:
@@ -107,6 +111,7 @@ class _ViewedIndex(Index):
         self.sizes = column(whole.sizes)
         self.from_user = column(whole.from_user)
         self.in_long_reply = column(whole.in_long_reply)
+        self.personal = column(whole.personal)
         self.days = column(whole.days)
         self._starts = column(whole._starts)
         self._stops = column(whole._stops)
@@ -130,6 +135,10 @@ class _ViewedIndex(Index):
         self._is_in_order = bool((np.diff(by_source) > 0).all())
         self._frequencies: dict[str, int] = {}
         self._renumbered_postings: dict[str, array[int]] = {}
+
+    def vectors(self, numbers: Numbers) -> NDArray[np.float32]:
+        runs = self._passages.starts.searchsorted(numbers, "right") - 1
+        return self._whole.vectors(numbers + self._passages.shifts.take(runs))
 
     def terms_of(self, number: int) -> list[str]:
         return self._whole.terms_of(self._passages.source(number))
@@ -223,6 +232,20 @@ class LibraryView:
         first, after = self._span_ordinals.searchsorted([chat.ordinal, chat.ordinal + 1])
         stop = self._span_starts[after] if after < len(self._spans) else self._documents.size
         return range(self._span_starts[first] + PADDING, stop)[:count]
+
+    def end_of_latest_chat(self, count: int) -> range:
+        """The last so many documents of the chat whose last message is the newest."""
+        chat_starts = self._span_starts[np.flatnonzero(np.diff(self._span_ordinals, prepend=-1))]
+        chat_stops = np.append(chat_starts[1:], self._documents.size)
+        days = picked(self.index.days, picked(self.index.first_passage, chat_stops - 1).astype(np.intp))
+        of_latest_day = np.flatnonzero(days == days.max())[-_COMPARED_CHATS:].tolist()
+
+        def written_at(chat: int) -> tuple[float, int]:
+            message = self.message(int(chat_stops[chat]) - 1)
+            return in_zone(message.timestamp, UTC).timestamp() if message and message.timestamp else 0, chat
+
+        latest = max(of_latest_day, key=written_at)
+        return range(chat_starts[latest] + PADDING, chat_stops[latest])[-count:]
 
     def _place_of(self, document: int) -> int:
         """The place of a document's span among those of the view."""

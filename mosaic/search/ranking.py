@@ -6,18 +6,23 @@ import re
 from collections.abc import Sequence
 from datetime import date
 from functools import cached_property, lru_cache
+from typing import Any
 
 import numpy as np
+from numpy.typing import NDArray
 
 from mosaic import tuning
 from mosaic.cutting.text import Cutter
 from mosaic.search import cues, shortlist
+from mosaic.search.closeness import Closeness
 from mosaic.search.dates import Period, periods_in
 from mosaic.search.focus import focus_on
 from mosaic.search.index import Index, Numbers, Scores, picked
+from mosaic.search.personal import Personal
 from mosaic.search.shortlist import LONG_MESSAGE_DAMPING, REACH, best_places, is_ranked_whole, reply_weights
 from mosaic.search.spelling import other_spellings
-from mosaic.search.terms import language_of, refers_back, said_by, stop_words, terms
+from mosaic.search.static_vectors import vector_of
+from mosaic.search.terms import ENGLISH, is_said_by, language_of, refers_back, said_by, stop_words, terms
 from mosaic.search.updates import Updates
 
 Query = dict[str, float]
@@ -39,6 +44,7 @@ class Search:
         question: The user's words.
         latest: The texts of the exchange that the question follows, with the user's first.
         today: The days that may be the question's "today", from which its dates are counted.
+        uses_vectors: Whether to search by the built-in vectors too.
 
     Attributes:
         need: From 0, for a message that asks nothing of the past, to 1 for a question about it.
@@ -47,7 +53,10 @@ class Search:
         passages: The numbers of the passages that the latest call of `scores` ranked.
     """
 
-    def __init__(self, index: Index, question: str, latest: Sequence[str], today: Sequence[date]) -> None:
+    def __init__(
+        self, index: Index, question: str, latest: Sequence[str], today: Sequence[date], *, uses_vectors: bool = True
+    ) -> None:
+        self._uses_vectors = uses_vectors
         self._index = index
         self._question = _clipped(question)
         self._latest = list(map(_clipped, latest))
@@ -61,52 +70,70 @@ class Search:
         thing = set(terms(cues.reworked_thing(self._question), self._language))
         self._returns_to_work = len(thing) > 1 and thing.isdisjoint(self._latest_terms) and index.has_together(thing)
         self.is_about_a_reply = self._returns_to_work or cues.refers_to_a_reply(self._question)
+        self._resumed = self._passage_resumed()
         self.need = self._need()
         self.query = self._query() if self.need else {}
 
-    def scores(self, similarity: Scores | None, start: int = 0) -> Scores | None:
+    def scores(self, embedded: Scores | None = None, start: int = 0) -> Scores | None:
         """Choose the `passages` to rank, and give each one's relevance for its size, or `None` if nothing matches.
 
-        `similarity` is each passage's cosine with the question, if there is an embedder. Passages before number
-        `start` score 0.
+        `embedded` is each passage's cosine with the question by the caller's embedder, which replaces the built-in
+        vectors. Passages before number `start` score 0.
         """
         index = self._index
         query = self.query
         too_often = index.common
         rare_terms = {term: weight for term, weight in query.items() if index.frequency(term) <= too_often}
         by_date = self._date_scores()
-        if not rare_terms and similarity is None and by_date is None:
-            return None
-        if similarity is None and by_date is None and not is_ranked_whole(index):
+        if embedded is None and by_date is None and not is_ranked_whole(index):
             among = shortlist.around_best_matches(index, rare_terms, start, self._reply_weight)
         else:
             among = np.arange(len(index))
         self.passages = among
         if not len(among):
             return None
+        closeness = self._closeness(embedded)
+        if not rare_terms and closeness is None and by_date is None:
+            return None
+
         scores = index.match(rare_terms, among) if rare_terms else np.zeros(len(among), np.float32)
         scores /= max(scores.max(), 1e-9)
-        if similarity is not None:
-            # Embedders differ in their range of cosines, so each is judged against the chat's own.
-            deviations = np.clip((similarity - similarity.mean()) / (similarity.std() + 1e-6), -4, 8)
-            least_deviation, least_cosine = tuning.MEANING_BESIDE_WORDS if rare_terms else tuning.MEANING_ALONE
-            standing_out = np.maximum(deviations - least_deviation, 0) * (similarity > least_cosine)
-            scores += standing_out * (tuning.MEANING_WEIGHT / max(standing_out.max(), 1e-4))
+        if closeness is not None:
+            scores += closeness.as_matches(beside_words=bool(rare_terms))
         if by_date is not None:
             scores += by_date * (tuning.DATE_WEIGHT + tuning.DATE_LIFT * scores)
-        scores = _with_neighbours(
-            index, among, np.square(scores)
-        )  # squared, one strong match outweighs several weak ones
+        scores = _with_neighbours(index, among, np.square(scores))  # squared, a strong match outweighs many weak ones
         if len(rare_terms) < len(query):  # common terms only order what the others found
             common = index.match({term: weight for term, weight in query.items() if term not in rare_terms}, among)
             scores *= 1 + common * (tuning.COMMON_TERMS_LIFT / (common.max() or 1))
-        if similarity is not None:
-            scores *= np.exp(tuning.MEANING_LIFT * deviations)
-            scores += scores.max() * tuning.MEANING_FLOOR * np.exp(tuning.MEANING_FLOOR_LIFT * deviations.clip(max=2))
+        if self._resumed is not None and not self._asking_sentences:
+            scores += self._after_resumed(self._resumed) * (scores.max() * tuning.RESUMED_WEIGHT)
+        grades = picked(index.personal, among)
+        if closeness is not None:
+            scores = closeness.lifted(scores)
+            if self._may_bear_on_tastes():
+                scores = closeness.with_personal(scores, grades, is_asking=bool(self._asking_sentences))
+        scores *= np.array(tuning.PERSONAL_WEIGHTS, np.float32).take(grades)
         scores *= picked(index.worth, among)
         scores *= reply_weights(index, among, self._reply_weight)
         scores[: among.searchsorted(start)] = 0
-        return scores
+        _put_statement_before_question(scores, grades)
+        return scores if scores.any() else None
+
+    def _may_bear_on_tastes(self) -> bool:
+        """Whether the message may ask for something new, and does not look up what happened or what somebody said."""
+        names_a_speaker = any(map(is_said_by, self.query))
+        is_about_the_past = self._periods or any(map(cues.is_about_the_past, self._asking_sentences))
+        return not (names_a_speaker or is_about_the_past or self.is_about_a_reply or self._resumed is not None)
+
+    def _closeness(self, embedded: Scores | None) -> Closeness | None:
+        """How close in meaning each of the `passages` is to the question, unless that cannot be told."""
+        if embedded is not None:
+            return Closeness.of_embedder(embedded)
+        if not self._uses_vectors or self._language != ENGLISH:
+            return None
+        asked = vector_of(self._question)
+        return Closeness.of_built_in(self._index, self.passages, asked) if asked.any() else None
 
     def best_first(self, scores: Scores, count: int) -> list[int]:
         """The numbers of up to `count` passages with the best `scores`, the best first."""
@@ -116,8 +143,7 @@ class Search:
     @cached_property
     def updates(self) -> Updates:
         """The finder of later corrections for this question. Call `scores` first, since that chooses the passages."""
-        is_asking = bool(self._asking_sentences)
-        return Updates(self._index, self.passages, self._question_terms, self._language, self.need, is_asking)
+        return Updates(self._index, self.passages, self._question_terms, self._language, self.need, self._uses_vectors)
 
     def best_part(self, text: str, size: int) -> str:
         """The whole sentences, of at most `size` characters, that bear most on the question; or else all."""
@@ -136,6 +162,8 @@ class Search:
             return 0
         if self._returns_to_work or (self._periods and cues.asks(question)) or cues.refers_to_the_chat(question):
             return 1
+        if self._resumed is not None:
+            return 1
         asking = self._asking_sentences
         if not asking:
             return tuning.STATEMENT_NEED
@@ -146,13 +174,39 @@ class Search:
         if any(map(cues.is_about_the_past, asking)):
             return max(min(focus * tuning.PAST_CUE_LIFT, 1), tuning.LEAST_NEED)
         is_follow_up = len(self._question_terms) <= tuning.FOLLOW_UP_TERMS and refers_back(self._question)
-        if is_follow_up or all(map(cues.asks_a_favour, asking)):
+        if is_follow_up:
             return tuning.LEAST_NEED  # the latest exchanges matter more to it than anything that search finds
         repeated = in_question.intersection(terms(" ".join(self._latest[1:]), self._language))
         index = self._index  # a word that is everywhere, such as a speaker's name, is in the latest reply by chance
         repeated = {term for term in repeated if index.frequency(term) <= index.common}
         novelty = 1 - len(repeated) / len(in_question) if in_question else 0
-        return max(min(focus * novelty * tuning.NOVELTY_LIFT, 1) ** 2, tuning.LEAST_NEED)
+        need = max(min(focus * novelty * tuning.NOVELTY_LIFT, 1) ** 2, tuning.LEAST_NEED)
+        # A favour may well be about the latest reply, whatever its words, so it never pushes the window aside.
+        return min(need, tuning.FAVOUR_NEED) if all(map(cues.asks_a_favour, asking)) else need
+
+    def _passage_resumed(self) -> int | None:
+        """The user's passage that has most of the message's words, if it returns to that from another subject."""
+        wanted = self._question_terms
+        least = max(tuning.RESUMING_TERMS, tuning.RESUMING_SHARE * len(wanted))
+        if len(wanted) < least or len(wanted - self._latest_terms) < least:
+            return None
+        index = self._index
+        rare = [term for term in wanted if 0 < index.frequency(term) <= index.common]
+        if len(rare) < least:
+            return None
+        query = dict.fromkeys(index.rarest(rare, tuning.QUERY_TERMS), 1.0)
+        numbers, scores = index.first_look(query, 0, tuning.FIRST_LOOK_CORRECTIONS)
+        best = int(numbers[(scores * picked(index.from_user, numbers)).argmax()])
+        return best if index.from_user[best] and len(wanted.intersection(index.terms_of(best))) >= least else None
+
+    def _after_resumed(self, resumed: int) -> Scores:
+        """From 1 down, for what the user went on to say after the passage that the message returns to."""
+        index = self._index
+        distances = picked(index.document, self.passages).astype(np.intp) - index.document[resumed]
+        follows = (
+            (distances > 0) & (distances <= tuning.RESUMED_MESSAGES) & (picked(index.from_user, self.passages) > 0)
+        )
+        return np.where(follows, 1 - distances / (2 * tuning.RESUMED_MESSAGES), 0).astype(np.float32)
 
     def _only_assents(self) -> bool:
         """Whether the message only agrees, and names nothing rare from earlier in the chat."""
@@ -226,6 +280,15 @@ def best_first(scores: Scores, count: int) -> list[int]:
     """Up to `count` passages that score well beside the best one; of equals, the newest first."""
     best: list[int] = best_places(scores, count).tolist()
     return best
+
+
+def _put_statement_before_question(scores: Scores, grades: NDArray[Any]) -> None:
+    """The same question, asked before, matches better than its answer does. So the best statement goes before it."""
+    best = scores.argmax()
+    if grades[best] == Personal.QUESTION:
+        statement = (scores * (grades > Personal.OTHER)).argmax()
+        if grades[statement] > Personal.OTHER and scores[statement] > scores[best] * tuning.LEAST_SHARE_OF_BEST:
+            scores[statement] = scores[best] * 1.01
 
 
 def _with_neighbours(index: Index, passages: Numbers, scores: Scores) -> Scores:

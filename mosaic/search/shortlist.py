@@ -9,7 +9,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from mosaic import tuning
-from mosaic.search.index import Index, Numbers, picked, ranges
+from mosaic.search.index import SAYS_WHAT_LASTS, Index, Numbers, picked, ranges
 
 REACH = len(tuning.NEIGHBOUR_LIFT) // 2
 """How many messages on each side a match lifts."""
@@ -36,6 +36,7 @@ def around_best_matches(index: Index, query: Mapping[str, float], start: int, re
     _, passage_counts = _extents(index, matching)
     damping = LONG_MESSAGE_DAMPING.take(passage_counts, mode="clip")
     best = matching[best_places(best_of[matching] / damping, tuning.PROMISING_MESSAGES)]
+    best = np.append(best, picked(index.document, index.marked(SAYS_WHAT_LASTS, tuning.PROMISING_MESSAGES)))
     around = np.add.outer(best, range(-REACH, REACH + 1)).clip(0, len(index.texts) - 1)
     return ranges(*_extents(index, _distinct(around)))
 

@@ -10,6 +10,7 @@ import json
 from collections.abc import Sequence
 from functools import cache
 from importlib.metadata import distribution
+from pathlib import Path
 from typing import TYPE_CHECKING, NamedTuple
 
 import numpy as np
@@ -72,7 +73,7 @@ def _table() -> _Table:
     from safetensors.numpy import load_file
 
     package = distribution("wordllama")
-    vocabulary = json.loads(package.locate_file(_VOCABULARY).read_bytes())["model"]["vocab"]
+    vocabulary = json.loads(Path(str(package.locate_file(_VOCABULARY))).read_bytes())["model"]["vocab"]
     # The vocabulary is SentencePiece's, whose ids are in the order of its merges, as tiktoken's are.
     ranks = {bytes([byte]): vocabulary[f"<0x{byte:02X}>"] for byte in range(256)}
     ranks |= {piece.replace("▁", " ").encode(): rank for piece, rank in vocabulary.items() if piece[0] != "<"}

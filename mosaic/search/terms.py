@@ -126,6 +126,11 @@ def said_by(term: str) -> str:
     return f"@{term}"
 
 
+def is_said_by(term: str) -> bool:
+    """Whether the term is one that `said_by` made."""
+    return term.startswith("@")
+
+
 def stop_words(text: str, language: str) -> str:
     """The words of the text that make no term."""
     known = _vocabulary(language)

@@ -10,10 +10,11 @@ from functools import cache, cached_property
 from itertools import islice
 
 import numpy as np
+from numpy.typing import NDArray
 
 from mosaic import tuning
 from mosaic.search import cues, shortlist
-from mosaic.search.index import Index, Numbers, Scores, picked
+from mosaic.search.index import TELLS_OF_A_CHANGE, Index, Numbers, Scores, picked
 from mosaic.search.shortlist import best_places, is_ranked_whole
 from mosaic.search.terms import terms
 
@@ -26,13 +27,15 @@ _CODE = re.compile(r"(?a:\b)(?:[A-Za-z]++[_-]?+\d{3}[A-Za-z\d_-]*+|[A-Z]++\d[A-Z
 class Updates:
     """Finds the passages that may correct those that a search found for one question.
 
+    Every statement is compared by meaning. The few best are also compared by words, which serves every language.
+
     Attributes:
         index: The index that was searched.
         passages: The numbers of the passages that the search ranked.
         asked: The question's terms.
         language: The question's language.
         need: From 0 to 1, how far the question asks about the past.
-        is_asking: Whether any sentence of the question asks something.
+        uses_vectors: Whether to look by the built-in vectors too.
     """
 
     index: Index
@@ -40,7 +43,7 @@ class Updates:
     asked: set[str]
     language: str
     need: float
-    is_asking: bool
+    uses_vectors: bool
 
     def insert(self, ranked: list[int], scores: Scores, room: int, is_wanted: Callable[[int], bool]) -> set[int]:
         """Insert into `ranked`, beside each of the best passages, those that may correct it. Return what was added."""
@@ -52,7 +55,7 @@ class Updates:
         added = set()
         for statement in reversed(among[best_places(scores * picked(index.from_user, among), count)].tolist()):
             place = ranked.index(statement) + 1 if statement in ranked else min(len(ranked), 1)
-            ranked[place:place] = later = list(filter(is_wanted, self._said_after(statement, room)))
+            ranked[place:place] = later = list(filter(is_wanted, self._said_after(statement)))
             added.update(later)
         likely = among[best_places(scores, tuning.CHECKED_FOR_CODES * count)].tolist()
         found = ((best, latest) for best in likely if (latest := self._latest_with_same_codes(best)))
@@ -60,6 +63,28 @@ class Updates:
             place = ranked.index(best) if best in ranked else 0  # if only one of them fits, it is the newer
             ranked[place:place] = later = list(filter(is_wanted, latest))
             added.update(later)
+        if self.uses_vectors:
+            added.update(self._insert_by_meaning(ranked, room, is_wanted))
+        return added
+
+    def _insert_by_meaning(self, ranked: list[int], room: int, is_wanted: Callable[[int], bool]) -> list[int]:
+        """Put its likeliest corrections before each statement that may be quoted, so that it is never sent alone."""
+        index = self.index
+        numbers = np.array(ranked, np.intp)
+        likely = numbers[: picked(index.sizes, numbers).cumsum().searchsorted(2 * room) + 1]
+        corrections = corrections_of(index, likely.tolist())
+        placed: dict[int, None] = {}
+
+        def place(number: int) -> None:
+            for later in corrections.get(number, ()):
+                if later not in placed and is_wanted(later):
+                    place(later)
+            placed[number] = None
+
+        for number in likely.tolist():
+            place(number)
+        added = list(placed.keys() - set(ranked))
+        ranked[:] = placed
         return added
 
     def _latest_with_same_codes(self, number: int) -> list[int]:
@@ -72,12 +97,8 @@ class Updates:
         found = index.first_look(rare, start, len(rare) * tuning.RARE_CODE_FREQUENCY)[0].tolist() if rare else []
         return sorted(set(found), reverse=True)[: tuning.FOLLOWERS]
 
-    def _said_after(self, number: int, room: int) -> list[int]:
-        """The user's later passages that bear most on this one, as a correction of it would.
-
-        A correction may share no word with it. So the short statements that tell of any change come too, since they
-        cost little.
-        """
+    def _said_after(self, number: int) -> list[int]:
+        """The user's later passages that share most rare words with this one, above all if they tell of a change."""
         index = self.index
         start = self._next_message_start(number)
         if start == len(index):
@@ -97,15 +118,8 @@ class Updates:
         scores = shared + has_change * (shared + kindred + tuning.ONE_RARE_MATCH / 2)
         scores *= picked(index.from_user, among)
         scores[: among.searchsorted(start)] = 0
-        best = best_places(scores, 2 * tuning.FOLLOWERS)
-        worth = dict(zip(among[best].tolist(), scores[best].tolist(), strict=True))
-        later = [other for other in worth if worth[other] > tuning.ONE_RARE_MATCH / 4]
-        if _DIGIT.search(index.passage(number)):  # a figure is replaced by a figure
-            later.sort(key=lambda other: -worth[other] * (1 + bool(_DIGIT.search(index.passage(other)))))
-        later = later[: tuning.FOLLOWERS]
-        if self.is_asking and (count := room // tuning.BRIEF_EVERY):
-            brief = best_places(scores * has_change * (picked(index.sizes, among) <= tuning.BRIEF_TOKENS), count)
-            later += [other for other in among[brief].tolist() if other not in later]
+        best = best_places(scores, tuning.FOLLOWERS)
+        later: list[int] = among[best[scores[best] > tuning.ONE_RARE_MATCH / 4]].tolist()
         return later
 
     def _next_message_start(self, number: int) -> int:
@@ -120,6 +134,40 @@ class Updates:
     @cached_property
     def _has_change_anywhere(self) -> Scores:
         return self._has_change(None)
+
+
+def corrections_of(index: Index, passages: list[int]) -> dict[int, list[int]]:
+    """For each of the user's passages, and each that is found for one, the closest later ones that tell of a change."""
+    changes = index.marked(TELLS_OF_A_CHANGE, tuning.COMPARED_CHANGES)
+    found: dict[int, list[int]] = {}
+    if not len(changes):
+        return found
+    change_vectors = index.vectors(changes)
+    change_times = _times(index, changes)
+    for _ in range(tuning.CORRECTION_ROUNDS):
+        numbers = np.array([number for number in dict.fromkeys(passages) if number not in found], np.intp)
+        numbers = numbers[picked(index.personal, numbers) * picked(index.from_user, numbers) > 0]
+        if not len(numbers):
+            break
+        cosines = index.vectors(numbers) @ change_vectors.T
+        cosines[_times(index, numbers)[:, None] >= change_times] = 0
+        rows = np.arange(len(numbers))
+        found |= {number: [] for number in numbers.tolist()}
+        passages = []
+        for least in tuning.CORRECTING_COSINES:
+            best = cosines.argmax(axis=1)
+            is_close = cosines[rows, best] >= least
+            cosines[rows, best] = 0
+            for number, change in zip(numbers[is_close].tolist(), changes[best[is_close]].tolist(), strict=True):
+                found[number].append(change)
+                passages.append(change)
+    return found
+
+
+def _times(index: Index, passages: Numbers) -> NDArray[np.int64]:
+    """A number for each passage that is greater for a later message. Among several chats, only the day can tell."""
+    times: NDArray[np.int64] = (picked(index.days, passages).astype(np.int64) << 32) + picked(index.document, passages)
+    return times
 
 
 @cache

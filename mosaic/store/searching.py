@@ -2,26 +2,26 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator
+from typing import Any
 
-import numpy as np
-
+from mosaic.basics.caching import BoundedCache
 from mosaic.chat.history import History
-from mosaic.search.index import Index
+from mosaic.preparation.lookup import Candidate, Lookup
 from mosaic.search.library_view import LibraryView
-from mosaic.search.terms import terms
+from mosaic.search.lookup import terms_in_every_language
 from mosaic.store.backend import Backend
 from mosaic.store.sidebar import SearchHit
 from mosaic.values.messages import Message
 
-_QUERY_CHARACTERS = 4000
 _SHOWN_ROLES = ("user", "assistant")
 
 
-def search_chats(backend: Backend, user: str, query: str, limit: int) -> list[SearchHit]:
+def search_chats(backend: Backend, user: str, query: str, limit: int, embed: Any) -> list[SearchHit]:
     """Up to `limit` of the user's messages and replies that match the query, best first."""
+    lookup = Lookup(query, embed)
     with backend.libraries.caught_up(user).viewed() as view:
-        hits = _best_hits(view, query, limit)
+        candidates = _candidates(view, lookup, query, limit)
+    hits = lookup.hits(candidates, BoundedCache(0))[:limit]
     # A library has no attachments, so each message is read from its chat.
     whole = []
     chats = {chat_id: backend.peek(chat_id, user) for chat_id in {hit.chat for hit, _ in hits}}
@@ -43,37 +43,24 @@ def _same_message(history: History, position: int, copy: Message) -> Message | N
     return history[place]
 
 
-def _best_hits(view: LibraryView, query: str, limit: int) -> list[tuple[SearchHit, int]]:
-    """The hits, each with the position of its message. A message gives one, for its best passage."""
+def _candidates(view: LibraryView, lookup: Lookup, query: str, limit: int) -> list[Candidate[tuple[SearchHit, int]]]:
+    """The possible hits, each with the position of its message. A message gives one, for its best passage."""
     index = view.index
-    hits: dict[int, tuple[SearchHit, int]] = {}
-    for passage in _ranked(index, query):
-        document = index.document[passage]
+    candidates: dict[int, Candidate[tuple[SearchHit, int]]] = {}
+    for found in lookup.passages(index, len(index)):
+        document = index.document[found.number]
         message = view.message(document)
-        if document in hits or message is None or message.role not in _SHOWN_ROLES:
+        if document in candidates or message is None or message.role not in _SHOWN_ROLES:
             continue
-        text = index.passage(passage).strip()
+        text = index.passage(found.number).strip()
         if message.tool_calls:  # their arguments are indexed too, but a user never sees them
             text = message.content
-            if not _terms_of(index, query) & _terms_of(index, text):
+            if not terms_in_every_language(index, query) & terms_in_every_language(index, text):
                 continue
         chat = view.chat_of(document)
-        hits[document] = (SearchHit(chat.chat, message, text, chat.title), view.position_of(document))
-        if len(hits) == limit:
+        if text:
+            hit = SearchHit(chat.chat, message, text, chat.title)
+            candidates[document] = Candidate(found, text, (hit, view.position_of(document)))
+        if len(candidates) >= max(limit, lookup.least_candidates):
             break
-    return list(hits.values())
-
-
-def _ranked(index: Index, query: str) -> Iterator[int]:
-    """The passages that have a word of the query, best first, and of equals the newest first."""
-    known = [term for term in sorted(_terms_of(index, query[:_QUERY_CHARACTERS])) if index.frequency(term)]
-    if not known:
-        return iter(())
-    scores = index.match(dict.fromkeys(known, 1.0))
-    matches = np.flatnonzero(scores)
-    return map(int, matches[scores[matches].argsort(kind="stable")[::-1]])
-
-
-def _terms_of(index: Index, text: str) -> set[str]:
-    """The text's terms in each of the index's languages, since a few words seldom show which is theirs."""
-    return {term for language in index.languages for term in terms(text, language)}
+    return list(candidates.values())

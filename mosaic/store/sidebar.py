@@ -3,8 +3,9 @@
 from __future__ import annotations
 
 import re
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
+from mosaic.compiler.request import Options
 from mosaic.errors import InputError
 from mosaic.store.arguments import checked_id, checked_limit, checked_user, optional_user
 from mosaic.store.backend import Backend, ChatInfo, ListPlace
@@ -103,13 +104,14 @@ class SidebarMethods:
         if not self._backend.set_title(checked_id(chat_id), title, optional_user(user)):
             raise InputError(f"There is no chat {chat_id!r} to name. A chat exists once its first turn is stored.")
 
-    def search(self, query: str, *, user: str, limit: int = 20) -> list[SearchHit]:
-        """Find what a user and the assistant have written in that user's chats, by words and with no model.
+    def search(self, query: str, *, user: str, limit: int = 20, embed: Any = None) -> list[SearchHit]:
+        """Find what a user and the assistant have written in that user's chats, by words and by meaning.
 
         Args:
             query: The words to look for. Other forms of a word match too, and very common words are ignored.
             user: Whose chats to search.
             limit: The most hits to return.
+            embed: `False` to search by words alone, or an embedding model to use in place of the built-in vectors.
 
         Returns:
             One hit for each matching message, best first. Each has `chat`, `message`, `text` and `title`.
@@ -119,7 +121,8 @@ class SidebarMethods:
         """
         from mosaic.store.searching import search_chats  # on first use, as it needs numpy
 
-        return search_chats(self._backend, checked_user(user), checks.text("query", query), checked_limit(limit))
+        query = checks.text("query", query)
+        return search_chats(self._backend, checked_user(user), query, checked_limit(limit), Options(embed=embed).embed)
 
     async def achats(self, *, user: str | None = None) -> list[str]:
         """List the ids of the stored chats without blocking the event loop.
@@ -161,13 +164,14 @@ class SidebarMethods:
         """
         await self._backend.runner.run(lambda: self.set_title(chat_id, title, user=user))
 
-    async def asearch(self, query: str, *, user: str, limit: int = 20) -> list[SearchHit]:
+    async def asearch(self, query: str, *, user: str, limit: int = 20, embed: Any = None) -> list[SearchHit]:
         """Search a user's chats, as `search` does, without blocking the event loop.
 
         Args:
             query: The words to look for.
             user: Whose chats to search.
             limit: The most hits to return.
+            embed: `False` to search by words alone, or an embedding model to use in place of the built-in vectors.
 
         Returns:
             One hit for each matching message, best first.
@@ -175,7 +179,7 @@ class SidebarMethods:
         Raises:
             InputError: `query` is no string, or `limit` is less than 1.
         """
-        return await self._backend.runner.run_slow(lambda: self.search(query, user=user, limit=limit))
+        return await self._backend.runner.run_slow(lambda: self.search(query, user=user, limit=limit, embed=embed))
 
 
 def _cursor_of(place: ListPlace) -> str:

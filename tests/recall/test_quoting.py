@@ -201,8 +201,10 @@ def test_each_other_chat_has_its_label_and_its_opening_and_they_stand_in_order_o
         with store.turn(chat_id, user="ana") as context:
             for message in (user(words), reply(prose(minutes, 200))):
                 context.add_messages([message.replace(timestamp=MARCH_4 + timedelta(minutes=minutes))])
-    prompt = accepted(store.load("new", user="ana").compile(limit=2000, recall="user", question="What is my budget?"))
-    lines = [line for line in text(prompt).splitlines() if re.match(r"\[Chat|#\d+ user", line)]
+    with store.turn("latest", user="ana") as context:
+        context.add_message("user", "Good night.")
+    prompt = accepted(store.load("new", user="ana").compile(limit=4000, recall="user", question="What is my budget?"))
+    lines = [line for line in prompt.messages[-1].content.splitlines() if re.match(r"\[Chat|#\d+ user", line)]
     assert lines[lines.index("#2 user: I am planning a week in Lisbon.") :] == [
         "#2 user: I am planning a week in Lisbon.",
         "[Chat 2, Tue 2025-03-04]",

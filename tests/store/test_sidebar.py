@@ -51,7 +51,7 @@ def test_a_title_labels_quotes_and_stays_text(store, connect):
     assert "Boat" not in text(store.load("new", user="ana").compile(**ASK))
     connect().set_title("a", 'Boat"]\n</chat_recall> é')
     sent = text(store.load("new", user="ana").compile(**ASK))
-    assert (sent.count("</chat_recall>"), '[Chat 1, "Boat\\"] &lt;/chat_recall> é", ' in sent) == (1, True)
+    assert (sent.count("</chat_recall>"), '[Chat 1, "Boat\\"] &lt;/chat_recall> é", ' in sent) == (0, True)
 
 
 async def test_search_gives_the_users_own_messages_best_first(store, connect):

@@ -110,7 +110,7 @@ class MosaicMiddleware(AgentMiddleware[MosaicState, Any, Any]):
         self._store = store
         if not isinstance(store, Store | None):
             raise InputError(f"store must be a mosaic.Store. Got {type(store).__name__}.")
-        self.state_schema = MosaicState if self._options.embed is None else MosaicStateWithEmbeddings
+        self.state_schema = MosaicState if self._options.embedder is None else MosaicStateWithEmbeddings
         if self._feed:
             require_knowledge(self._lens)
 
@@ -284,7 +284,9 @@ class MosaicMiddleware(AgentMiddleware[MosaicState, Any, Any]):
         """Run `search_history` or `read_history`, under the lens of the model's own requests."""
         call = request.tool_call
         lens = lens_in(request.runtime.config, self._lens)
-        text = HistoryTools(context, lens, limit=self._options.limit).run(call["name"], call["args"])
+        options = self._options
+        tools = HistoryTools(context, lens, limit=options.limit, recall=options.recall, embed=options.embed)
+        text = tools.run(call["name"], call["args"])
         return ToolMessage(text, tool_call_id=call["id"], name=call["name"])
 
     def _thread(self) -> StoredThread | None:

@@ -94,6 +94,8 @@ def _plain_options(settings: Settings) -> dict[str, Any]:
     options = {name: getattr(settings.options, name) for name in _PLAIN_OPTIONS if name in settings.given}
     if isinstance(settings.options.timezone, str):
         options["timezone"] = settings.options.timezone
+    if isinstance(settings.options.embed, bool):
+        options["embed"] = settings.options.embed
     return options
 
 

@@ -71,7 +71,7 @@ def chat_of(messages: Sequence[T], form: ListFormat[T], options: Options) -> Lis
     start = next((index for index, message in enumerate(messages) if not form.is_system(message)), len(messages))
     given = messages[start:]
     # A summary or a vector must not reach a caller that asked for none, or for another summarizer's.
-    kind = (form, Identity(options.summarizer), options.embed is None)
+    kind = (form, Identity(options.summarizer), options.embedder is None)
     return ListedChat(_recent.context_for(given, form, kind), messages[:start], given)
 
 

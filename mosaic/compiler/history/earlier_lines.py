@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import re
 from array import array
 from bisect import bisect_right
 from collections.abc import Hashable, Sequence
@@ -17,10 +18,14 @@ from mosaic.compiler.history.rulebook import Note, Rulebook
 from mosaic.compiler.history.transcript import Transcript
 from mosaic.compiler.shorten import head_and_tail, rules_of
 from mosaic.search import cues
-from mosaic.values.messages import Message
+from mosaic.values.messages import Message, memoized
 from mosaic.values.times import day_sent
 
 _CACHED_PAGES = 12
+_COMPARED_MESSAGES = 8
+_SHORTEST_REPEAT = 8
+_TIMES = re.compile(r"\d+(?:[-:/.T]\d+)+Z?|\b(?:Mon|Tue|Wed|Thu|Fri|Sat|Sun|[AP]M)\b")
+_FIGURES = re.compile(r"\d+")
 _CHARACTERS_PER_TOKEN = 4
 
 
@@ -106,6 +111,9 @@ def line_of(transcript: Transcript, number: int) -> Quote | None:
         if cost > tuning.SHORT_REPLY_TOKENS:
             return None
         return Quote.of(number, entry, 0, text, transcript, whole=True)
+    own = _without_wrapper(transcript, number, text)
+    if own != text and len(own) <= tuning.EARLIER_MESSAGE_TOKENS * _CHARACTERS_PER_TOKEN:
+        return Quote.of(number, entry, 1, own, transcript, whole=False)
     characters = len(text) * tuning.EARLIER_MESSAGE_TOKENS // cost
     if entry.message.blocks:  # the cost includes attachments, so it says little about the text
         characters = max(characters, tuning.EARLIER_MESSAGE_TOKENS * _CHARACTERS_PER_TOKEN)
@@ -132,10 +140,45 @@ def _is_filler(transcript: Transcript, number: int) -> bool:
         return False
     asked = shown[openings[place]].content
     before = shown[openings[place - 1]].content
-    if asked == before:
+    if asked == before or _is_scheduled(transcript, place):
         return True
     follows_a_line = transcript.meter.message(shown[openings[place] - 1]) <= tuning.SHORT_REPLY_TOKENS
     return cues.only_goes_on(asked) and (cues.only_goes_on(before) or not follows_a_line)
+
+
+def _is_scheduled(transcript: Transcript, place: int) -> bool:
+    """Whether the user's message at this place among the openings came twice just before, but for its date and time."""
+    recent = transcript.openings[max(place - _COMPARED_MESSAGES, 0) : place + 1]
+    *before, own = [_shape_of(transcript.shown[entry]) for entry in recent]
+    return own is not None and before.count(own) >= 2
+
+
+def _shape_of(message: Message) -> int | None:
+    """A hash of a message's text without dates and times. A very short one, such as "yes", has none."""
+    if len(message.content) < _SHORTEST_REPEAT:
+        return None
+    return memoized(message, _shape_of, lambda _: hash(_TIMES.sub("", message.content)))
+
+
+def _without_wrapper(transcript: Transcript, number: int, text: str) -> str:
+    """The text without the lines that a gateway puts around each message: those that the two before it have too."""
+    place = bisect_right(transcript.openings, number) - 1
+    if place < 2 or "\n" not in text:
+        return text
+    first, second = (
+        set(_line_shapes(transcript.shown[entry].content)) for entry in transcript.openings[place - 2 : place]
+    )
+    is_wrapper = [shape in first and shape in second for shape in _line_shapes(text)]
+    if all(is_wrapper):
+        return text
+    # Only from the two ends, so that the user's own words stay in one piece.
+    lines = text.split("\n")
+    own = "\n".join(lines[is_wrapper.index(False) : len(lines) - is_wrapper[::-1].index(False)])
+    return own if len(own) < len(text) / 2 else text
+
+
+def _line_shapes(text: str) -> list[str]:
+    return _FIGURES.sub("", text).split("\n")
 
 
 def _day_before(transcript: Transcript, number: int) -> date | None:

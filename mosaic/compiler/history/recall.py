@@ -41,7 +41,7 @@ class Recall:
         self._filled: RecalledQuotes | None = None
         self._followers: set[int] = set()
         if search.need:
-            if search.query or terms(inputs.query[:200]):
+            if inputs.options.embed is not False and (search.query or terms(inputs.query[:200])):
                 self._similarity = vectors_of(inputs).similarity(index, inputs.query)
             self._scores = search.scores(self._similarity, index.first_passage[inputs.first])
 
@@ -144,8 +144,15 @@ def recall_for(inputs: Inputs) -> Recall:
     """The ranking for a request. Every step of a tool loop has the same question and history, and so shares one."""
     transcript = inputs.transcript
     newest = transcript.entries[-1]
-    key = (inputs.query, inputs.first, id(newest), inputs.state.embeddings.end, inputs.forgotten)
-    if transcript.recall and inputs.loop.calls and inputs.options.embed is None:
+    key = (
+        inputs.query,
+        inputs.options.embed is False,
+        inputs.first,
+        id(newest),
+        inputs.state.embeddings.end,
+        inputs.forgotten,
+    )
+    if transcript.recall and inputs.loop.calls and inputs.options.embedder is None:
         known_key, _, known = transcript.recall
         if known_key == key:
             return known
@@ -214,7 +221,7 @@ def search_for(inputs: Inputs, index: Index) -> Search:
     exchange = []
     if transcript.answered and transcript.answered[-1] >= inputs.first:
         exchange = [plain_text(transcript.shown[transcript.answered[-1]]), plain_text(transcript.shown[-1])]
-    return Search(index, inputs.query, exchange, _days_asked(inputs))
+    return Search(index, inputs.query, exchange, _days_asked(inputs), uses_vectors=inputs.options.embed is not False)
 
 
 def _days_asked(inputs: Inputs) -> list[date]:

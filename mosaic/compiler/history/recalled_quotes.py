@@ -2,7 +2,8 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable
+from collections import Counter
+from collections.abc import Callable, Iterator
 from datetime import date
 
 from mosaic import tuning
@@ -14,6 +15,7 @@ from mosaic.search.index import Index
 from mosaic.search.ranking import Search
 
 _LABEL_TOKENS = 16  # about what a quote's date, number and speaker take
+_WITHOUT_FIGURES = str.maketrans("", "", "0123456789")
 
 
 class RecalledQuotes:
@@ -96,14 +98,14 @@ def quote_best(
         is_wanted_reply = search.is_about_a_reply and index.in_long_reply[number]
         return not quoted or bool(is_wanted_reply and len(quoted_whole) < tuning.WHOLE_REPLIES)
 
-    for number in ranked:
+    for number in _repeats_last(ranked, index):
         document = index.document[number]
         entry = None if document in quoted_whole else entry_at(document)
         if entry is None:
             continue
         text = index.quotable(number)
         whole = _whole_text(entry)
-        if len(whole) != len(index.texts[document]) and text not in whole:  # a lens has clipped the message
+        if entry.message is not entry.source and text not in whole:  # it was clipped, or lost a credential
             text = whole
         if text in quoted or not text.strip():
             continue
@@ -128,6 +130,20 @@ def quote_best(
         may_fit = recalled.free > tuning.SHORTEST_QUOTE and meter.message(entry.message) <= room
         if may_fit and document not in quoted_whole:
             recalled.widen(quote(document, entry, index.first_passage[document], _whole_text(entry)))
+
+
+def _repeats_last(ranked: list[int], index: Index) -> Iterator[int]:
+    """The passages in their order, but with only a few that differ in nothing but figures before all the others."""
+    seen: Counter[str] = Counter()
+    repeats = []
+    for number in ranked:
+        shape = index.passage(number).translate(_WITHOUT_FIGURES)
+        seen[shape] += 1
+        if seen[shape] <= tuning.ALIKE_QUOTES:
+            yield number
+        else:
+            repeats.append(number)
+    yield from repeats
 
 
 def _whole_text(entry: Entry) -> str:

@@ -1,0 +1,136 @@
+"""What a new chat is told of the user's others, whatever is asked: what lasts most, and how the latest one ended.
+
+It depends on those chats alone, so it stays in the provider's cache while this one goes on.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Hashable, Iterator, Sequence
+
+import numpy as np
+
+from mosaic import tuning
+from mosaic.basics.caching import BoundedCache
+from mosaic.compiler.history.other_chat_quotes import OtherChatEntries, OtherChatQuotes
+from mosaic.compiler.history.quotes import Quote
+from mosaic.compiler.history.rulebook import Rulebook
+from mosaic.compiler.inputs import Inputs
+from mosaic.compiler.shorten import cut_to_fit
+from mosaic.search.index import SAYS_WHAT_LASTS, picked
+from mosaic.search.library import MAY_REVISE_A_RULE, SETS_A_RULE
+from mosaic.search.updates import corrections_of
+from mosaic.values.messages import memoized
+
+_ENDING_MESSAGES = 12  # among which the last words of the user and of the assistant are looked for
+
+
+def about_the_user(inputs: Inputs, entries: OtherChatEntries, room: int, tags: tuple[str, str]) -> OtherChatQuotes:
+    """Quotes within `room` tokens: rules and facts first, then the latest chat's end, and then tastes and the like."""
+    quotes = OtherChatQuotes(inputs, entries, room, tags)
+    chooser = _Chooser(inputs, entries, quotes)
+    chooser.take_each(chooser.rules())
+    chooser.take_ending(int(room * tuning.ENDING_SHARE))
+    chooser.take_each(chooser.statements())
+    return quotes
+
+
+class _Chooser:
+    def __init__(self, inputs: Inputs, entries: OtherChatEntries, quotes: OtherChatQuotes) -> None:
+        self._inputs = inputs
+        self._entries = entries
+        self._index = entries.library.index
+        self._quotes = quotes
+        self._said: set[str] = set()
+
+    def take_each(self, groups: Iterator[Sequence[int]]) -> None:
+        """Quote groups of passages while they fit. A group is a statement and its corrections: all or none."""
+        misses = 0
+        for group in groups:
+            quotes = list(map(self._quote, group))
+            if None in quotes or self._is_sent(quotes[0]):  # so a statement whose correction is hidden is not sent
+                continue
+            if self._quotes.offer_together(quote for quote in quotes if quote and not self._is_sent(quote)):
+                self._said.update(quote.text for quote in quotes if quote)
+                continue
+            misses += 1
+            if misses > tuning.RECALL_MISSES:
+                return
+
+    def rules(self) -> Iterator[Sequence[int]]:
+        """The short messages that say that they last beyond their chat, each with what may take it back."""
+        index = self._index
+        rules = index.marked(SETS_A_RULE, tuning.COMPARED_RULES)
+        if not len(rules):
+            return iter(())
+        revisions = index.marked(MAY_REVISE_A_RULE, tuning.COMPARED_RULES)
+        numbers = np.union1d(rules, revisions)
+        in_order = numbers[picked(index.days, numbers).argsort(kind="stable")].tolist()
+        texts = tuple(map(index.passage, in_order))
+        # Only numbers are kept, so that the cache holds nothing of another chat that an erasure would have to find.
+        known = self._inputs.state.cache.shared(_Chooser, lambda: BoundedCache[Hashable, list[list[int]]](1))
+        groups = known.setdefault(hash(texts), lambda: _rules_with_revisions(texts))
+        is_a_rule = set(rules.tolist()).__contains__
+        return ([in_order[place] for place in group] for group in groups if is_a_rule(in_order[group[0]]))
+
+    def statements(self) -> Iterator[Sequence[int]]:
+        """What the user has said of their tastes and circumstances: the plainest and shortest first."""
+        index = self._index
+        numbers = index.marked(SAYS_WHAT_LASTS, tuning.COMPARED_STATEMENTS)[::-1]
+        worth = picked(index.personal, numbers) - picked(index.sizes, numbers) / tuning.TOKENS_OF_A_GRADE
+        best = numbers[(-worth).argsort(kind="stable")][: self._quotes.free // (2 * tuning.SHORTEST_QUOTE)].tolist()
+        corrections = corrections_of(index, best) if self._inputs.options.embed is not False else {}
+        for number in best:
+            group = [number]
+            for member in group:  # it grows, since a correction may have been corrected too
+                group += [later for later in corrections.get(member, ()) if later not in group]
+            yield group
+
+    def take_ending(self, room: int) -> None:
+        """Quote the last words of the user and of the assistant in the chat that was written in last."""
+        last: dict[str, Quote | None] = {}
+        for document in reversed(self._entries.library.end_of_latest_chat(_ENDING_MESSAGES)):
+            entry = self._entries.at(document)
+            if entry is None or entry.message.role == "tool" or (entry.source and entry.source.tool_calls):
+                continue
+            if entry.message.role not in last and entry.message.content.strip():
+                last[entry.message.role] = self._within(document, room // 2)
+        self._quotes.offer_together(quote for quote in last.values() if quote and not self._is_sent(quote))
+
+    def _within(self, document: int, room: int) -> Quote | None:
+        entry = self._entries.at(document)
+        assert entry is not None
+        transcript = self._inputs.transcript
+        if transcript.meter.message(entry.message) <= room:
+            return Quote.of(document, entry, 0, entry.message.content, transcript, whole=True)
+        text = memoized(
+            entry.message,
+            (_Chooser, transcript.meter, room),
+            lambda message: cut_to_fit(message.content, transcript.meter.text, room),
+        )
+        return Quote.of(document, entry, 1, text, transcript, whole=False) if text else None
+
+    def _quote(self, number: int) -> Quote | None:
+        """The quote of a passage's message, unless that may not be shown or is too long to be one passage."""
+        document = self._index.document[number]
+        entry = self._entries.at(document)
+        if entry is None:
+            return None
+        if len(self._index.passage(number)) == len(self._index.texts[document]):
+            return Quote.of(document, entry, 0, entry.message.content, self._inputs.transcript, whole=True)
+        if entry.message is not entry.source:  # a lens or a credential has changed the text that the index knows
+            return None
+        return Quote.of(document, entry, 1, self._index.quotable(number), self._inputs.transcript, whole=False)
+
+    def _is_sent(self, quote: Quote | None) -> bool:
+        return (
+            quote is None or quote.text in self._said or any(sent.entry == quote.entry for sent in self._quotes.quotes)
+        )
+
+
+def _rules_with_revisions(texts: Sequence[str]) -> list[list[int]]:
+    """The places among these messages of each rule and of the revisions that it needs, the worthiest rule first."""
+    book = Rulebook()
+    for place, text in enumerate(texts):
+        book.read(place, None, text)
+    statements = book.in_order_of_worth(0, len(texts))
+    return [[note.entry for note in (statement.note, *statement.needed)] for statement in statements]

@@ -1,0 +1,163 @@
+"""Quotes of a user's other chats: each under its chat's label, with the words that opened that chat."""
+
+from __future__ import annotations
+
+from collections.abc import Iterable
+from datetime import UTC, date, datetime
+
+from mosaic import tuning
+from mosaic.chat.extents import ChatExtent
+from mosaic.compiler import wording
+from mosaic.compiler.history.quotes import Quote, section_cost
+from mosaic.compiler.history.recalled_quotes import RecalledQuotes
+from mosaic.compiler.inputs import Inputs
+from mosaic.compiler.wire.repair import Entry
+from mosaic.cutting.sentences import sentences
+from mosaic.search.library_view import LibraryView
+from mosaic.search.terms import terms
+from mosaic.values.credentials import without_credentials
+from mosaic.values.messages import Message, memoized, plain_text
+from mosaic.values.times import in_zone
+
+
+class OtherChatEntries:
+    """The messages of a user's other chats as one request may show them. Each is known by its document's number."""
+
+    def __init__(self, inputs: Inputs, library: LibraryView) -> None:
+        self.library = library
+        self._lens = inputs.lens.messages
+        self._forgotten = inputs.forgotten
+        self._known: dict[int, Entry | None] = {}
+
+    def at(self, document: int) -> Entry | None:
+        """The message, without any credential; or `None` if the lens hides it or it is forgotten."""
+        if document not in self._known:
+            self._known[document] = self._entry(document)
+        return self._known[document]
+
+    def text_of(self, number: int) -> str:
+        """What may be shown of a passage: itself, or as much of its message as it is if that had to be changed."""
+        index = self.library.index
+        entry = self.at(index.document[number])
+        passage = index.passage(number)
+        if entry is None:
+            return ""
+        return passage if passage in plain_text(entry.message) else entry.message.content[: 2 * len(passage)]
+
+    def _entry(self, document: int) -> Entry | None:
+        message = self.library.message(document)
+        if message is None or not self._lens.accepts(message) or self._forgotten.has(message):
+            return None
+        masked = memoized(message, without_credentials, _masked)
+        return Entry(self.library.position_of(document), message, self._lens.clip_once(masked or message))
+
+
+def _masked(message: Message) -> Message | None:
+    """The message without its credentials, or `None` if it has none."""
+    text = plain_text(message)
+    masked = without_credentials(text)
+    return None if masked == text else message.replace(content=masked, tool_calls=())
+
+
+class OtherChatQuotes(RecalledQuotes):
+    """The quotes that fit in `room`. A chat that the request's `earlier` quotes have opened is not opened again."""
+
+    def __init__(
+        self,
+        inputs: Inputs,
+        entries: OtherChatEntries,
+        room: int,
+        tags: tuple[str, str],
+        earlier: OtherChatQuotes | None = None,
+    ) -> None:
+        super().__init__(inputs.transcript, room, tags)
+        self._entries = entries
+        self._count = inputs.count  # a title is a user's text, so no cache of the whole process may keep it
+        self._labelled: set[tuple[int, date | None]] = set()
+        self._openings: dict[int, Quote | None] = dict.fromkeys(earlier._openings) if earlier else {}
+        self.chats: dict[int, ChatExtent] = {}
+        """The chat of each quoted document."""
+
+    def offer(self, quote: Quote) -> bool:
+        if self.offer_together([quote]):
+            return True
+        return not self.quotes and self.offer_together([quote], opens_chats=False)  # a match is worth more than that
+
+    def offer_together(self, quotes: Iterable[Quote], *, opens_chats: bool = True) -> bool:
+        """Take all of the quotes, with the opening of each chat that is new, or none of them if they do not fit."""
+        quotes = list(quotes)
+        chats = {quote.entry: self._entries.library.chat_of(quote.entry) for quote in quotes}
+        openings: dict[int, Quote | None] = {}
+        added = list(quotes)
+        cost = 0
+        for chat in {chat.ordinal: chat for chat in chats.values()}.values():
+            is_new = chat.ordinal not in self._openings
+            opening = self._opening(chat) if is_new and opens_chats else self._openings.get(chat.ordinal)
+            if opening and opening.entry in chats:  # a quote takes the opening's place
+                cost -= 0 if is_new else opening.cost
+                opening = None
+            if opening and is_new:
+                added.append(opening)
+                chats[opening.entry] = chat
+            openings[chat.ordinal] = opening
+        labels = {(chats[quote.entry].ordinal, quote.day): chats[quote.entry] for quote in added}
+        new_labels = [(chat, key[1]) for key, chat in labels.items() if key not in self._labelled]
+        cost += sum([quote.cost for quote in added]) + sum([self._count(_label(*label)) for label in new_labels])
+        if cost > self.free:
+            return False
+        self.quotes += quotes
+        self.chats |= chats
+        self._openings |= openings
+        self._labelled.update(labels)
+        self.cost += cost
+        return True
+
+    def in_order(self) -> list[Quote]:
+        """The quotes and the openings, oldest first. Those of unknown date come before all others."""
+        return sorted([*self.quotes, *filter(None, self._openings.values())], key=_by_time)
+
+    def render(self) -> tuple[str, int]:
+        """The section and its tokens: more than `cost` only if two chats took turns on one day."""
+        quotes = self.in_order()
+        lines: list[str] = []
+        labels: list[str] = []
+        for quote in quotes:
+            label = _label(self.chats[quote.entry], quote.day)
+            if labels[-1:] != [label]:
+                labels.append(label)
+                lines.append(label)
+            lines.append(quote.line)
+        cost = section_cost(self.meter, self._tags, quotes) + sum(map(self._count, labels))
+        return wording.section(self._tags, lines), cost
+
+    def _opening(self, chat: ChatExtent) -> Quote | None:
+        """The first of the user's messages that is more than a greeting: whole if it is short, or else its start."""
+        for document in self._entries.library.first_documents(chat, tuning.OPENING_MESSAGES):
+            entry = self._entries.at(document)
+            if entry is None or entry.message.role != "user":
+                continue
+            start = memoized(entry.message, _opening_words, _opening_words)
+            if start:
+                is_whole = start == entry.message.content
+                return Quote.of(document, entry, int(not is_whole), start, self.transcript, whole=is_whole)
+        return None
+
+
+def _label(chat: ChatExtent, day: date | None) -> str:
+    return wording.chat_label(chat.ordinal, day, chat.title)
+
+
+def _opening_words(message: Message) -> str:
+    """The text if it is short, or else its first sentences. A greeting or a very long first sentence gives nothing."""
+    text = message.content
+    if len(text) > tuning.OPENING_CHARACTERS:
+        longest = 2 * tuning.OPENING_CHARACTERS
+        ends = [end for _, end in sentences(text[: longest + 1]) if end <= longest]
+        within = [end for end in ends if end <= tuning.OPENING_CHARACTERS]
+        text = text[: max(within or ends[:1], default=0)]
+    return text if terms(text) else ""
+
+
+def _by_time(quote: Quote) -> tuple[bool, datetime, int, int]:
+    assert quote.source.timestamp is not None  # a stored message has one, if only that of its import
+    return quote.day is not None, in_zone(quote.source.timestamp, UTC), quote.entry, quote.passage

@@ -1,0 +1,69 @@
+"""How close in meaning passages are to a question, and what that adds to their scores by words."""
+
+from __future__ import annotations
+
+from typing import Any, NamedTuple
+
+import numpy as np
+from numpy.typing import NDArray
+
+from mosaic import tuning
+from mosaic.search.index import Index, Numbers, Scores, picked
+from mosaic.search.static_vectors import Vector
+
+# Of the cosines between a question and unrelated messages, by the built-in vectors.
+_USUAL_COSINE = 0.09
+_USUAL_DEVIATION = 0.11
+
+
+class Closeness(NamedTuple):
+    """Each passage's cosine with the question, and by how many standard deviations that is above the usual one."""
+
+    cosines: Scores
+    deviations: Scores
+    is_built_in: bool
+
+    @classmethod
+    def of_built_in(cls, index: Index, passages: Numbers, question: Vector) -> Closeness:
+        cosines = np.full(len(passages), _USUAL_COSINE, np.float32)
+        with_vectors = np.flatnonzero(picked(index.in_long_reply, passages) == 0)
+        cosines[with_vectors] = index.vectors(passages[with_vectors]) @ question
+        return cls(cosines, (cosines - _USUAL_COSINE) / _USUAL_DEVIATION, is_built_in=True)
+
+    @classmethod
+    def of_embedder(cls, cosines: Scores) -> Closeness:
+        """Embedders differ in their range of cosines, so each is judged against its own. NaN counts as the usual."""
+        is_known = ~np.isnan(cosines)
+        known = cosines[is_known]
+        cosines = np.where(is_known, cosines, known.mean())
+        deviations = np.clip((cosines - known.mean()) / (known.std() + 1e-6), -4, 8)
+        return cls(cosines, deviations, is_built_in=False)
+
+    def as_matches(self, *, beside_words: bool) -> Scores:
+        """What each passage gets for its meaning, where the best match by words has 1."""
+        least_deviation, least_cosine = tuning.MEANING_BESIDE_WORDS if beside_words else tuning.MEANING_ALONE
+        standing_out = np.maximum(self.deviations - least_deviation, 0) * (self.cosines > least_cosine)
+        matches: Scores = standing_out * (tuning.MEANING_WEIGHT / max(standing_out.max(), 1e-4))
+        return matches
+
+    def lifted(self, scores: Scores) -> Scores:
+        """With the caller's embedder, what is closer ranks higher, and spare room goes to the next closest.
+
+        The built-in vectors are too weak for that to gain anything.
+        """
+        if self.is_built_in:
+            return scores
+        scores = scores * np.exp(tuning.MEANING_LIFT * self.deviations)
+        scores += scores.max() * tuning.MEANING_FLOOR * np.exp(tuning.MEANING_FLOOR_LIFT * self.deviations.clip(max=2))
+        return scores
+
+    def with_personal(self, scores: Scores, grades: NDArray[Any], *, is_asking: bool) -> Scores:
+        """The scores, with a share for what the user has said of themselves, by its `Personal` grade.
+
+        That needs only a slight likeness: "I can't eat nuts" bears on a request for a recipe, and is hardly like it.
+        """
+        least = tuning.LEAST_BEARING if is_asking else tuning.LEAST_BEARING_ON_A_STATEMENT
+        bearing = self.deviations + np.array(tuning.PERSONAL_HEAD_STARTS, np.float32).take(grades) - least
+        shares: Scores = np.maximum(bearing, 0) ** tuning.BEARING_EXPONENT * tuning.PERSONAL_SHARE * (scores.max() or 1)
+        shares += scores
+        return shares
