@@ -7,6 +7,7 @@ import re
 from bisect import bisect_left
 from collections.abc import Callable, Iterable, Iterator, Mapping
 from contextlib import suppress
+from datetime import datetime
 from functools import partial
 from itertools import chain, islice, zip_longest
 from typing import TYPE_CHECKING, Any, ClassVar, Literal, NamedTuple
@@ -236,7 +237,9 @@ class HistoryTools:
             middle = max(start, 0) + len(passage) // 2
             page = next((number for number, (_, end) in enumerate(self._pages(text), 1) if middle < end), 1)
             shown = with_context(text, start, start + len(passage)).removesuffix(GAP) if start >= 0 else passage
-            return wording.match(ref, page, message, day_sent(message, inputs.zone), shown.strip())
+            day = day_sent(message, inputs.zone)
+            is_of_today = day == datetime.now(inputs.zone).date()
+            return wording.match(ref, page, message, None if is_of_today else day, shown.strip())
 
         return _Match(position, passage, line)
 
@@ -314,7 +317,7 @@ def _in_other_chats(inputs: Inputs, lookup: Lookup) -> list[Candidate[_Match]]:
             passage = entries.text_of(found.number) if entry else ""
             if entry and passage.strip():
                 day = day_sent(entry.message, inputs.zone)
-                line = partial(wording.other_chat_match, library.chat_of(document).ordinal, entry.message, day, passage)
+                line = partial(wording.other_chat_match, entry.message, day, passage)
                 candidates.append(Candidate(found, passage, _Match(-1 - document, passage, line)))
     return candidates
 

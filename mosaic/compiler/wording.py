@@ -206,14 +206,15 @@ def day(sent: date | None) -> str:
     return f"[{_date(sent)}]\n"
 
 
-def chat_label(number: int, sent: date | None, title: str | None = None) -> str:
-    """The label above the quotes of one day of another chat. A title is put on one line, in quotation marks."""
+def chat_label(number: int, sent: datetime | None, title: str | None = None) -> str:
+    """The label above a run of quotes from another chat. A title is put on one line, in quotation marks."""
+    when = f"{_date(sent.date())} {sent:%H:%M}" if sent else _date(None)
     if title is None:
-        return f"[Chat {number}, {_date(sent)}]\n"
+        return f"[Chat {number}, {when}]\n"
     line = " ".join(title.split())
     if len(line) > _LONGEST_TITLE:
         line = line[:_LONGEST_TITLE] + "..."
-    return f"[Chat {number}, {escape_tags(json.dumps(line, ensure_ascii=False))}, {_date(sent)}]\n"
+    return f"[Chat {number}, {escape_tags(json.dumps(line, ensure_ascii=False))}, {when}]\n"
 
 
 def memory(note: Memory, zone: Zone, *, shows_id: bool) -> str:
@@ -343,9 +344,9 @@ def match(ref: int, page: int, message: Message, sent: date | None, text: str) -
     return entry(f"ref {ref}, page {page}, {when}{speaker(message)}", text)
 
 
-def other_chat_match(chat: int, message: Message, sent: date | None, text: str) -> str:
+def other_chat_match(message: Message, sent: date | None, text: str) -> str:
     """A result of `search_history` that is from another chat, and so has no ref."""
-    return entry(f"In the user's other chat {chat}, {_date(sent)}, {speaker(message)}", text.strip())
+    return entry(f"In another chat of the user's, {_date(sent)}, {speaker(message)}", text.strip())
 
 
 def page_heading(ref: int, message: Message, page: int, pages: int) -> str:

@@ -54,8 +54,9 @@ class Closeness(NamedTuple):
         if self.is_built_in:
             return scores
         scores = scores * np.exp(tuning.MEANING_LIFT * self.deviations)
-        scores += scores.max() * tuning.MEANING_FLOOR * np.exp(tuning.MEANING_FLOOR_LIFT * self.deviations.clip(max=2))
-        return scores
+        floor: Scores = tuning.MEANING_FLOOR * np.exp(tuning.MEANING_FLOOR_LIFT * self.deviations.clip(max=2))
+        lifted: Scores = scores + scores.max() * floor
+        return lifted
 
     def with_personal(self, scores: Scores, grades: NDArray[Any], *, is_asking: bool) -> Scores:
         """The scores, with a share for what the user has said of themselves, by its `Personal` grade.

@@ -207,13 +207,13 @@ def test_each_other_chat_has_its_label_and_its_opening_and_they_stand_in_order_o
     lines = [line for line in prompt.messages[-1].content.splitlines() if re.match(r"\[Chat|#\d+ user", line)]
     assert lines[lines.index("#2 user: I am planning a week in Lisbon.") :] == [
         "#2 user: I am planning a week in Lisbon.",
-        "[Chat 2, Tue 2025-03-04]",
+        "[Chat 3, Tue 2025-03-04 17:22]",
         "#0 user: Help me with a birthday party.",
-        "[Chat 1, Tue 2025-03-04]",
+        "[Chat 2, Tue 2025-03-04 17:23]",
         "#4 user: The budget is 900.",
-        "[Chat 2, Tue 2025-03-04]",
+        "[Chat 3, Tue 2025-03-04 17:24]",
         "#2 user: The budget is 200.",
-        "[Chat 1, Tue 2025-03-04]",
+        "[Chat 2, Tue 2025-03-04 17:25]",
         "#6 user: The budget is now 700.",
     ]
     assert (text(prompt).count("Only a selection"), text(prompt).count("Today is")) == (1, 1)

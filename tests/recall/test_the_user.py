@@ -168,7 +168,9 @@ def test_an_embedder_reaches_other_chats_and_so_does_search_history():
     assert fact not in text(asked(store, "Is tahini safe?", embed=False))
     assert fact in text(asked(store, "Is tahini safe?", embed=by_sesame))
     context = store.load("new", user="ana")
-    assert f"other chat 1, Sun 2026-03-01, user: {fact}" in HistoryTools(context, recall="user").search("sesame")
+    assert f"another chat of the user's, Sun 2026-03-01, user: {fact}" in HistoryTools(context, recall="user").search(
+        "sesame"
+    )
     assert fact in HistoryTools(context, recall="user", embed=by_sesame).search("tahini")
     assert fact not in HistoryTools(context).search("sesame")
     assert [hit.text for hit in store.search("tahini", user="ana", embed=by_sesame)] == [fact]

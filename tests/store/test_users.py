@@ -111,7 +111,7 @@ def test_recall_reaches_the_users_other_chats_and_no_one_elses(store, connect):
     tell(store, "his", "bob", "My kayak is called Orca.")
     for worker in (store, connect(), connect()):
         sent = asked(worker, "ana")
-        assert ("[Chat 1, Tue 2025-03-04]\n#0 user: My kayak is called Puffin." in sent, "Orca" in sent) == (
+        assert ("[Chat 1, Tue 2025-03-04 00:00]\n#0 user: My kayak is called Puffin." in sent, "Orca" in sent) == (
             True,
             False,
         )

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Iterable
 from datetime import UTC, date, datetime
+from itertools import groupby
 
 from mosaic import tuning
 from mosaic.chat.extents import ChatExtent
@@ -17,7 +18,7 @@ from mosaic.search.library_view import LibraryView
 from mosaic.search.terms import terms
 from mosaic.values.credentials import without_credentials
 from mosaic.values.messages import Message, memoized, plain_text
-from mosaic.values.times import in_zone
+from mosaic.values.times import in_zone, time_sent
 
 
 class OtherChatEntries:
@@ -75,6 +76,7 @@ class OtherChatQuotes(RecalledQuotes):
         self._count = inputs.count  # a title is a user's text, so no cache of the whole process may keep it
         self._labelled: set[tuple[int, date | None]] = set()
         self._openings: dict[int, Quote | None] = dict.fromkeys(earlier._openings) if earlier else {}
+        self._numbers: dict[int, int] = earlier.chat_numbers() if earlier else {}
         self.chats: dict[int, ChatExtent] = {}
         """The chat of each quoted document."""
 
@@ -94,15 +96,17 @@ class OtherChatQuotes(RecalledQuotes):
             is_new = chat.ordinal not in self._openings
             opening = self._opening(chat) if is_new and opens_chats else self._openings.get(chat.ordinal)
             if opening and opening.entry in chats:  # a quote takes the opening's place
-                cost -= 0 if is_new else opening.cost
+                if not is_new:
+                    cost -= opening.cost
                 opening = None
             if opening and is_new:
                 added.append(opening)
                 chats[opening.entry] = chat
             openings[chat.ordinal] = opening
-        labels = {(chats[quote.entry].ordinal, quote.day): chats[quote.entry] for quote in added}
-        new_labels = [(chat, key[1]) for key, chat in labels.items() if key not in self._labelled]
-        cost += sum([quote.cost for quote in added]) + sum([self._count(_label(*label)) for label in new_labels])
+        labels = {(chats[quote.entry].ordinal, quote.day): chats[quote.entry].title for quote in added}
+        titles = [title for key, title in labels.items() if key not in self._labelled]
+        cost += sum([quote.cost for quote in added])
+        cost += sum([self._count(wording.chat_label(10, datetime.max, title)) for title in titles])
         if cost > self.free:
             return False
         self.quotes += quotes
@@ -116,17 +120,26 @@ class OtherChatQuotes(RecalledQuotes):
         """The quotes and the openings, oldest first. Those of unknown date come before all others."""
         return sorted([*self.quotes, *filter(None, self._openings.values())], key=_by_time)
 
+    def chat_numbers(self) -> dict[int, int]:
+        """By its ordinal, the number that each chat has in the request: the next one, where it is first quoted."""
+        numbers = dict(self._numbers)
+        for quote in self.in_order():
+            numbers.setdefault(self.chats[quote.entry].ordinal, len(numbers) + 1)
+        return numbers
+
     def render(self) -> tuple[str, int]:
         """The section and its tokens: more than `cost` only if two chats took turns on one day."""
         quotes = self.in_order()
         lines: list[str] = []
         labels: list[str] = []
-        for quote in quotes:
-            label = _label(self.chats[quote.entry], quote.day)
-            if labels[-1:] != [label]:
-                labels.append(label)
-                lines.append(label)
-            lines.append(quote.line)
+        numbers = self.chat_numbers()
+        for _, group in groupby(quotes, lambda quote: (self.chats[quote.entry].ordinal, quote.day)):
+            run = list(group)
+            chat = self.chats[run[0].entry]
+            labels.append(
+                wording.chat_label(numbers[chat.ordinal], time_sent(run[0].source, self.transcript.zone), chat.title)
+            )
+            lines += [labels[-1], *(quote.line for quote in run)]
         cost = section_cost(self.meter, self._tags, quotes) + sum(map(self._count, labels))
         return wording.section(self._tags, lines), cost
 
@@ -141,10 +154,6 @@ class OtherChatQuotes(RecalledQuotes):
                 is_whole = start == entry.message.content
                 return Quote.of(document, entry, int(not is_whole), start, self.transcript, whole=is_whole)
         return None
-
-
-def _label(chat: ChatExtent, day: date | None) -> str:
-    return wording.chat_label(chat.ordinal, day, chat.title)
 
 
 def _opening_words(message: Message) -> str:
