@@ -14,6 +14,7 @@ from mosaic.compiler import wording
 from mosaic.context.manager import ContextManager
 from mosaic.errors import HOW_TO_NAME_A_USER, InputError
 from mosaic.values import checks
+from mosaic.values.credentials import without_credentials
 from mosaic.values.memories import Memory, MemorySource, new_memory
 from mosaic.values.messages import Message
 
@@ -104,6 +105,8 @@ class MemoryTools:
             note = new_memory(text, source)
         except InputError as error:
             return f"Error: {error}"
+        if without_credentials(note.text) != note.text:
+            return wording.NO_CREDENTIALS_IN_NOTES
         old = memories.current.with_text(note.text)
         if replaces:
             old = _named(memories.current, replaces)

@@ -53,6 +53,7 @@ REMEMBER_TOOL = "remember"
 FORGET_TOOL = "forget"
 FORGOTTEN = "Forgotten. Do not use or repeat it."
 NO_SUCH_MEMORY = "Error: there is no such note. Use an id from the notes about this user."
+NO_CREDENTIALS_IN_NOTES = "Error: not saved. A note is sent in every chat, so it may not hold a password, key or token."
 MEMORIES_ARE_READ_ONLY = "Error: only the agent that talks with the user can change the notes."
 
 STATE = ("<chat_state>\n", "</chat_state>\n")
@@ -206,9 +207,9 @@ def day(sent: date | None) -> str:
     return f"[{_date(sent)}]\n"
 
 
-def chat_label(number: int, sent: datetime | None, title: str | None = None) -> str:
+def chat_label(number: int, sent: datetime | date | None, title: str | None = None) -> str:
     """The label above a run of quotes from another chat. A title is put on one line, in quotation marks."""
-    when = f"{_date(sent.date())} {sent:%H:%M}" if sent else _date(None)
+    when = f"{_date(sent.date())} {sent:%H:%M}" if isinstance(sent, datetime) else _date(sent)
     if title is None:
         return f"[Chat {number}, {when}]\n"
     line = " ".join(title.split())

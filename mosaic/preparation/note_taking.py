@@ -11,6 +11,7 @@ from typing import Any, Literal, NamedTuple
 from mosaic import tuning
 from mosaic.compiler import wording
 from mosaic.compiler.shorten import head_and_tail
+from mosaic.values.credentials import without_credentials
 from mosaic.values.memories import Memory, checked_text
 from mosaic.values.messages import Message
 from mosaic.values.times import day_sent
@@ -75,9 +76,10 @@ class NoteTaking:
                 label = own_label
                 lines.append(label)
             for earlier in said.context if is_first_of_chat else ():
-                lines.append(wording.entry("earlier", _clipped(earlier.content, tuning.LEARNED_CONTEXT_CHARACTERS)))
+                context = _clipped(without_credentials(earlier.content), tuning.LEARNED_CONTEXT_CHARACTERS)
+                lines.append(wording.entry("earlier", context))
             speaker = f" ({wording.label(said.message.name)})" if said.message.name else ""
-            lines.append(wording.entry(f"{number}{speaker}", said.text))
+            lines.append(wording.entry(f"{number}{speaker}", without_credentials(said.text)))
         return lines
 
     def _decision(self, item: object) -> Decision:

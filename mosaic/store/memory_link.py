@@ -64,7 +64,7 @@ def _repeating(backend: Backend, user: str, text: str) -> Iterator[Message]:
     words = set(terms(text)) - set(terms("user"))  # a model often writes a note of "the user", and says "you"
     if not words:
         return
-    for hit in search_chats(backend, user, text, _SEARCHED_MESSAGES):
+    for hit in search_chats(backend, user, text, _SEARCHED_MESSAGES, embed=False):
         share = len(words.intersection(terms(hit.text))) / len(words)
         if share == 1 or (hit.message.role == "assistant" and share >= _SHARE_IN_A_REPLY):
             yield hit.message

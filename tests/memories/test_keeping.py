@@ -10,7 +10,7 @@ from pathlib import Path
 import pytest
 
 from mosaic import ConflictError, HistoryTools, InputError, MemoryTools, Store
-from tests.memories.chats import NUMBER, call, notes, remembered, request, talk, text_of
+from tests.memories.chats import NUMBER, NoteTaker, call, notes, remembered, request, talk, text_of
 from tests.store.chats import AWKWARD, FIXTURES
 
 
@@ -127,6 +127,16 @@ def test_a_model_replaces_a_note_and_is_told_of_its_mistakes(store):
         ("b", moved.id),
         (old.source,),
     )
+
+
+def test_a_model_cannot_keep_a_credential_in_a_note(store):
+    with store.turn("a", user="ana") as ctx:
+        ctx.add_message("user", "My wifi password is hunter2!x")
+        assert call(ctx, "remember", text="Wifi password: hunter2!x").startswith("Error: not saved.")
+    model = NoteTaker()
+    store.memories("ana").learn(model)
+    assert "My wifi password is" in model.requests[0]
+    assert "hunter2" not in model.requests[0] + request(store)
 
 
 def test_the_tools_need_a_user():
