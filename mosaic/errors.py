@@ -11,10 +11,7 @@ if TYPE_CHECKING:
 
 HOW_TO_NAME_A_USER = "Name one at the chat's first turn: store.turn(chat_id, user=...), or `user_id` in an adapter."
 TOOLS_PART = "tools and framing"
-_FEWER_TOOLS = (
-    " To send fewer tools, put LangChain's LLMToolSelectorMiddleware before MosaicMiddleware, or give a LlamaIndex "
-    "agent a tool_retriever."
-)
+_FEWER_TOOLS = " To send only the tools that are likely to be needed, pass select_tools=True."
 
 
 class MosaicError(Exception):

@@ -14,6 +14,7 @@ from mosaic.calls.model_call import ModelCall
 from mosaic.compiler import wording
 from mosaic.compiler.inputs import plain_message
 from mosaic.compiler.request import Request
+from mosaic.compiler.tools.choice import selects_tools
 from mosaic.counting.meter import meter_for
 from mosaic.errors import BudgetError
 from mosaic.values.messages import Message
@@ -24,6 +25,7 @@ class AgentStep(ModelCall):
     """A `ModelCall` for one step of an agent.
 
     Its request always ends on the user's side, and offers `search_history` and `read_history` beside the agent's tools.
+    Send the `chosen_tools` of the agent's own, then those that are `offered`, and then any `finder`.
 
     Args:
         context: The chat that the request is made from.
@@ -36,6 +38,7 @@ class AgentStep(ModelCall):
         offered: After `fit`, the schemas to send after the agent's own. It is empty if there is no room for them.
     """
 
+    can_select_tools = True
     history_tools = True
     offered: Sequence[Mapping[str, Any]] = ()
 
@@ -86,6 +89,8 @@ class AgentStep(ModelCall):
         system = [*request.frame.before, *self.context._state.messages.leading_system()]
         texts = [request.system or "", *(message.content for message in system)]
         system_tokens = sum([meter.message(plain_message("system", text)) for text in texts])
+        if selects_tools(request, meter):
+            own_tokens = min(own_tokens, int(request.options.usable * tuning.TOOLS_SHARE))
         room = request.options.usable - own_tokens - system_tokens
         return added_tokens <= room * tuning.HISTORY_TOOLS_SHARE
 

@@ -36,6 +36,7 @@ class Model(NamedTuple):
         takes_images: Whether it can be sent images.
         fetches_media: Whether its client downloads what a URL names.
         is_in_a_cloud: Whether it is Claude or Gemini, reached through Bedrock or Vertex.
+        tool_choice: Its `tool_choice` in any form, or the names of the tools that must be offered.
     """
 
     name: str | None = None
@@ -51,6 +52,7 @@ class Model(NamedTuple):
     takes_images: bool = True
     fetches_media: bool = False
     is_in_a_cloud: bool = False
+    tool_choice: Any = None
 
     def profile(self, options: Options) -> Profile:
         """What Mosaic knows of the model, by its name or, if that is unknown (a deployment's), by `options.model`."""

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import inspect
-from collections.abc import AsyncGenerator, AsyncIterator, Awaitable, Callable, Generator, Iterator, Sequence
+from collections.abc import AsyncGenerator, AsyncIterator, Awaitable, Callable, Generator, Iterator, Mapping, Sequence
 from dataclasses import replace
 from itertools import islice, takewhile
 from typing import Any, Literal, Self, TypeVar
@@ -18,7 +18,7 @@ from mosaic.compiler.reporting.report import document_of
 from mosaic.compiler.request import Options, Request
 from mosaic.compiler.wire.stand_ins import PAUSE
 from mosaic.context.manager import ContextManager
-from mosaic.errors import BudgetError
+from mosaic.errors import BudgetError, InputError
 from mosaic.lenses import LensLike
 from mosaic.providers import refusals
 from mosaic.providers.profiles import UNKNOWN
@@ -44,9 +44,11 @@ class ModelCall:
         context: The chat.
         model: After `fit`, the model that the request is for.
         prompt: After `fit`, the request. It is replaced if a refused request is sent again.
+        can_select_tools: Whether the adapter sends only the `chosen_tools` and the `finder`. Set it before `fit`.
     """
 
     prompt: Prompt
+    can_select_tools = False
 
     def __init__(self, context: ContextManager, lens: LensLike | None, options: Options, **parts: Any) -> None:
         question = parts.get("question")
@@ -193,6 +195,17 @@ class ModelCall:
             known.update({id(message): (message, converted) for message, converted in pairs})
         return [converted for _, converted in pairs]
 
+    def chosen_tools(self, tools: Sequence[T]) -> list[T]:
+        """Those of a framework's `tools` to send. They must be in the order of the model's schemas."""
+        choice = self.prompt._inputs.tool_choice
+        return [tool for place, tool in enumerate(tools) if not choice or place not in choice.left_out]
+
+    @property
+    def finder(self) -> Mapping[str, Any] | None:
+        """The schema of `find_tools`, to send after the other tools, or `None` if the request does not offer it."""
+        choice = self.prompt._inputs.tool_choice
+        return choice.finder if choice else None
+
     @property
     def limit(self) -> int:
         """The tokens that the caller allows, with the reserve. It is the same for a second, smaller try."""
@@ -252,12 +265,16 @@ class ModelCall:
         options = model.complete(self._options)
         self._profile = model.profile(options)
         route = model.rules_with(self._profile)
-        request = Request.of(
-            self._lens, options, tools=model.tools, response_format=model.response_format, **self._parts
-        )
+        if options.select_tools and model.tools and not self.can_select_tools:
+            raise InputError(
+                "select_tools=True cannot change the tools of this call. Use with_limit(llm).bind_tools(...), "
+                "MosaicMiddleware, MosaicAgent, or with_limit and chat_with_tools."
+            )
+        tools = {"tools": model.tools, "tool_choice": model.tool_choice, "response_format": model.response_format}
+        request = Request.of(self._lens, options, **tools, **self._parts)
         may_think = bool(model.thinking) or self._profile is not UNKNOWN  # asking to drop it would turn it on
         drops = route.binds_thinking and may_think and model.dropping_stale_thinking() is not None
-        return request._replace(route=route, drops_stale_thinking=drops)
+        return request._replace(route=route, drops_stale_thinking=drops, selects_tools_if_large=self.can_select_tools)
 
     def _fit(self, request: Request) -> Self:
         self.prompt = self.compiled(request)

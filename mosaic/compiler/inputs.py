@@ -14,6 +14,7 @@ from mosaic.compiler import wording
 from mosaic.compiler.history.transcript import loop_for, transcript_for
 from mosaic.compiler.request import KNOWLEDGE_MARK, Request
 from mosaic.compiler.selection import select
+from mosaic.compiler.tools.choice import Chooser, ToolChoice, selects_tools
 from mosaic.compiler.wire.repair import CallIds, with_knowledge
 from mosaic.counting.calibration import Learned
 from mosaic.counting.meter import meter_for
@@ -48,6 +49,17 @@ class Inputs:
         self.selection = select(state, self.lens.messages, request.question)
         self.asked = self.selection.question.position if self.selection.question else state.messages.end
         """The position of the question."""
+        self.zone = _zone_of(state, self.options.timezone)
+        self.transcript, self.first = transcript_for(
+            state, self.selection.history, self.lens.messages, meter, self.zone
+        )
+        self.loop = loop_for(state, self.selection.loop, self.lens.messages, self.transcript, self.frame.after)
+        self.given_tools = request.tools
+        self.tool_choice: ToolChoice | None = None
+        """Which of the `given_tools` are sent, if not simply all. `request.tools` has their schemas."""
+        if selects_tools(request, meter):
+            self.tool_choice = Chooser(self).choose()
+            self.request = request = request._replace(tools=self.tool_choice.sent)
         self.fixed = meter.overhead(request.tools, request.response_format, True)
         """The raw tokens of all but the messages."""
         learned = self.learned(state)
@@ -57,11 +69,6 @@ class Inputs:
         self.correction = calibration.correction(self.fixed)
         self.budget = int((self.options.usable - self.frame.held_back) / self.margin + 1e-9) - self.correction
         """The raw tokens that the request may use."""
-        self.zone = _zone_of(state, self.options.timezone)
-        self.transcript, self.first = transcript_for(
-            state, self.selection.history, self.lens.messages, meter, self.zone
-        )
-        self.loop = loop_for(state, self.selection.loop, self.lens.messages, self.transcript, self.frame.after)
         self.call_ids = CallIds(self.transcript.ids, self.loop.ids)
         framed = [*self.frame.before, *self.frame.after, *filter(None, [self.frame.question])]
         self.marks = sum([message.content.count(KNOWLEDGE_MARK) for message in framed])
@@ -120,8 +127,8 @@ class Inputs:
 
     @cached_property
     def _counts(self) -> BoundedCache[str, int]:
-        # A power of two, so that requests with similar budgets share one cache.
-        size = 1 << (max(self.budget, 1024) * _COUNTED_CHARACTERS_PER_TOKEN).bit_length()
+        # A power of two, so that requests with similar limits share one cache.
+        size = 1 << (max(self.options.usable, 1024) * _COUNTED_CHARACTERS_PER_TOKEN).bit_length()
         return self.state.cache.shared((Inputs, self.meter, size), lambda: BoundedCache(size))
 
 

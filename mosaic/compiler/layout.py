@@ -29,11 +29,10 @@ from mosaic.compiler.wire.links import ProviderBlocks, without_broken_links
 from mosaic.compiler.wire.references import without_loose_references
 from mosaic.compiler.wire.repair import needs_joining, with_knowledge
 from mosaic.compiler.wire.restoring import with_notes_moved, with_own_forms, with_settings
-from mosaic.compiler.wire.stand_ins import STAND_IN
 from mosaic.errors import BudgetError
 from mosaic.providers.rules import MOST_MARKERS, NO_SIGNED_THINKING
 from mosaic.values.messages import Message, memoized
-from mosaic.values.provider_blocks import hides_earlier_text
+from mosaic.values.provider_blocks import has_provider_blocks, hides_earlier_text
 
 FRAMING = "framing"
 _ROUNDING_TOKENS = 12
@@ -171,7 +170,7 @@ class Layout:
         """The raw tokens of each section."""
         for section, counted in zip(plan.sections, texts, strict=True):
             self.sections[section.name] = counted.tokens + section.write(self)
-        if any(message.blocks or STAND_IN in message.native for message in self.messages):
+        if self._may_have_provider_blocks():
             self._join_with_provider_blocks()
         else:
             self._join()
@@ -232,6 +231,13 @@ class Layout:
         inputs = self._inputs
         varies = inputs.marks and any(KNOWLEDGE_MARK in message.content for message in inputs.frame.before)
         self.stable = 0 if varies else len(self.messages)
+
+    def _may_have_provider_blocks(self) -> bool:
+        inputs = self._inputs
+        if inputs.transcript.provider_entries or inputs.loop.provider_entries:
+            return True
+        asked = [entry.message for entry in self.plan[QuestionSection].entries()]
+        return any(has_provider_blocks(message) for message in (*inputs.frame.before, *asked) if message.blocks)
 
     def _join_with_provider_blocks(self) -> None:
         """Join and conform messages that may have a provider's own blocks, and count what the model reads of them."""

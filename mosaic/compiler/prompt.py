@@ -41,6 +41,24 @@ class Prompt:
         self.stable_prefix = min(layout.stable, len(self.messages))
 
     @property
+    def tools(self) -> list[Mapping[str, Any]]:
+        """The tool schemas to send: all that were given or, with `select_tools`, the chosen ones and `find_tools`."""
+        return list(self._inputs.request.tools)
+
+    def find_tools(self, arguments: str | Mapping[str, Any]) -> str:
+        """Answer the model's call of `find_tools`. Once the result is in the chat, requests offer what it has found.
+
+        Args:
+            arguments: The call's arguments, as JSON text or as a mapping.
+
+        Returns:
+            The text of the tool's result. If the arguments are wrong or nothing matches, it tells the model so.
+        """
+        from mosaic.compiler.tools.finder import find_tools
+
+        return find_tools(self._inputs.given_tools, arguments, by_meaning=self._inputs.options.embed is not False)
+
+    @property
     def knowledge(self) -> list[KnowledgeChunk]:
         """The chunks that are in the request, as they were sent."""
         from mosaic.compiler.sections.knowledge import KnowledgeSection

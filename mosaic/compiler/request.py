@@ -37,6 +37,7 @@ class OptionKeywords(TypedDict, total=False):
     summarizer: Any
     keep_results: Collection[str]
     excerpts: bool
+    select_tools: bool | None
     timezone: str | Zone | Slot[Any] | None
 
 
@@ -57,6 +58,8 @@ class Options:
         summarizer: A model, or a function from text to text, that summarizes what leaves the window.
         keep_results: The names of the tools whose results always stay.
         excerpts: Whether a chunk that does not fit may give excerpts. If not, each is sent whole or not at all.
+        select_tools: Whether to send only the tools that are likely to be needed. With None, an adapter does so if
+            their schemas would take over half of the limit.
         timezone: The user's time zone, or a slot that holds its name, for the dates that a request shows.
 
     Raises:
@@ -74,6 +77,7 @@ class Options:
     summarizer: Any = None
     keep_results: Collection[str] = ()
     excerpts: bool = True
+    select_tools: bool | None = None
     timezone: str | Zone | Slot[Any] | None = None
 
     def __post_init__(self) -> None:
@@ -91,6 +95,8 @@ class Options:
             checks.name("model", self.model)
         if not isinstance(self.recall, bool) and self.recall != "user":
             raise InputError(f"recall must be True or False, or 'user'. Got {checks.brief(self.recall)}.")
+        if not isinstance(self.select_tools, bool | None):
+            raise InputError(f"select_tools must be True or False. Got {checks.brief(self.select_tools)}.")
         if not isinstance(self.excerpts, bool):
             raise InputError(f"excerpts must be True or False. Got {checks.brief(self.excerpts)}.")
         if not isinstance(self.embed, bool):
@@ -204,6 +210,12 @@ class Request(NamedTuple):
     """What the model and its API refuse, where an adapter knows more of them than `options.model` says."""
     drops_stale_thinking: bool = False
     """Whether the provider is told to drop thinking whose signature no longer holds, and not to refuse it."""
+    forced_tools: Collection[str] = ()
+    """The names of the tools that must be offered, such as one that the model is made to call."""
+    selects_tools_if_large: bool = False
+    """Whether to choose among tools that would take over half of the limit, if `options.select_tools` does not say."""
+    offers_finder: bool = True
+    """Whether `find_tools` comes with the tools that are chosen."""
 
     @property
     def rules(self) -> Rules:
@@ -223,6 +235,7 @@ class Request(NamedTuple):
         system: str | None = None,
         question: Message | Content | None = None,
         tools: Sequence[Mapping[str, Any]] | None = None,
+        tool_choice: Any = None,
         response_format: Any = None,
         frame: Frame = NO_FRAME,
     ) -> Request:
@@ -235,7 +248,9 @@ class Request(NamedTuple):
             raise InputError(f"The question must be a user message, not {question.role!r}. Add others to the chat.")
         if tools is not None and not isinstance(tools, list | tuple):
             raise InputError(f"tools must be a list of schemas. Got {checks.brief(tools)}.")
-        return cls(lens, options, system, question, tools or (), response_format, frame)
+        return cls(
+            lens, options, system, question, tools or (), response_format, frame, forced_tools=names_in(tool_choice)
+        )
 
 
 def _check_timezone(timezone: object) -> None:
@@ -245,6 +260,17 @@ def _check_timezone(timezone: object) -> None:
         raise InputError(
             f"The slot {timezone.name!r} is internal, but requests name their time zone. Give it another persistence."
         )
+
+
+def names_in(tool_choice: Any) -> tuple[str, ...]:
+    """Every text in a `tool_choice` of any provider's form. Those that are tools' names are the forced tools."""
+    if isinstance(tool_choice, str):
+        return (tool_choice,)
+    if isinstance(tool_choice, Mapping):
+        return names_in(list(tool_choice.values()))
+    if isinstance(tool_choice, list | tuple):
+        return tuple(name for part in tool_choice for name in names_in(part))
+    return ()
 
 
 def _check_model(option: str, model: object, *methods: str) -> None:

@@ -21,7 +21,7 @@ from mosaic.lenses import LensLike
 from mosaic.values import checks
 from mosaic.values.messages import Content, Message
 
-_REQUEST_PARTS = ("system", "question", "tools", "response_format")
+_REQUEST_PARTS = ("system", "question", "tools", "tool_choice", "response_format")
 
 
 class CompileKeywords(OptionKeywords, total=False):
@@ -30,6 +30,7 @@ class CompileKeywords(OptionKeywords, total=False):
     system: str | None
     question: Message | Content | None
     tools: Sequence[Mapping[str, Any]] | None
+    tool_choice: Any
     response_format: Any
 
 
@@ -69,7 +70,8 @@ class RequestMethods(StateHolder):
             system: System text. The chat's own leading system messages follow it.
             question: A question that is not stored yet, as text, content blocks or a user `Message`. It is sent last,
                 and is not added to the chat.
-            tools: Tool schemas, such as OpenAI's. They are counted; sending them is up to you.
+            tools: Tool schemas, such as OpenAI's. They are counted; send them as the prompt's `tools`.
+            tool_choice: The `tool_choice` that you will send. With `select_tools`, a tool that it names is offered.
             response_format: The reply's schema, as a dict or a pydantic class. It is counted; sending it is up to you.
             reserve: The tokens of `limit` to leave free for the reply. The default is 0.
             model: The model's name, such as "claude-sonnet-4-5". It decides how tokens are counted, and which
@@ -93,6 +95,9 @@ class RequestMethods(StateHolder):
                 required, so name only tools with small results.
             excerpts: Whether a chunk of knowledge that does not fit may give its best paragraphs. The default is
                 `True`. With `False`, each chunk is sent whole or not at all.
+            select_tools: Whether to offer only the tools that the chat is likely to need, and `find_tools`, which
+                loads the others. By default `compile` does not, and an adapter does if the schemas would take over
+                half of the limit.
             timezone: The user's time zone, for the dates that the request shows: a name such as "Europe/Oslo", a
                 `ZoneInfo`, or a `Slot` that holds a name, so that each chat or user can have its own. The default
                 is UTC.

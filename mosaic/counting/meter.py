@@ -186,6 +186,12 @@ class Meter:
         self._overheads = ((_copied(arguments), tokens), *self._overheads[: _CACHED_OVERHEADS - 1])
         return tokens
 
+    def each_tool(self, tools: Sequence[Any]) -> list[int]:
+        """The raw tokens that each of these tools adds to a request which has others."""
+        other = {"type": "function", "function": {"name": "a"}}
+        alone = self._overhead([other], True)
+        return [self._overhead([other, tool], True) - alone for tool in tools]
+
     def _overhead(self, tools: Any, has_system: bool) -> int:
         return self._costs.per_request + tools_tokens(read_tools(tools), self._costs, self.text, has_system)
 

@@ -111,10 +111,10 @@ def test_the_to_do_list_stays():
     assert all("invoice to Oslo" in str(request) for request in model.requests[2:])
 
 
-def test_a_tool_selector_composes_and_the_error_names_it():
+def test_a_tool_selector_composes():
     tools = [StructuredTool.from_function(lambda: "", name=f"t{n}", description=words(60, n)) for n in range(40)]
-    with pytest.raises(BudgetError, match="LLMToolSelectorMiddleware"):
-        ask(agent_of(Model(), tools, limit=3000))
+    with pytest.raises(BudgetError, match="select_tools=True"):
+        ask(agent_of(Model(), tools, limit=3000, select_tools=False))
 
     class Chooser(Model):
         def with_structured_output(self, *_, **__):

@@ -22,7 +22,7 @@ from langgraph.types import Command, StateSnapshot
 from langchain_mosaic._compat import running_checkpointer
 from langchain_mosaic.agent.ledger import Ledger
 from langchain_mosaic.agent.mirror import Mirror, Mirrors, ToolCallIds, read_whole
-from langchain_mosaic.agent.model_call import AgentCall
+from langchain_mosaic.agent.model_call import AgentCall, found_for
 from langchain_mosaic.agent.nesting import ledger_of_earlier_node, note_namespace
 from langchain_mosaic.agent.stored_thread import RunStart, StoredStep, StoredThread, without_input
 from langchain_mosaic.agent.system_text import note_opening, split_system_text
@@ -50,6 +50,7 @@ from mosaic.adapters import (
 )
 from mosaic.calls.retrieval import require_knowledge
 from mosaic.calls.session import is_in_a_tool
+from mosaic.compiler.tools.finder import FIND_TOOLS
 from mosaic.lenses import as_lens
 from mosaic.turns.streams import WhenStopped
 from mosaic.turns.syncing import advance_to
@@ -260,6 +261,7 @@ class MosaicMiddleware(AgentMiddleware[MosaicState, Any, Any]):
             reply = response.result[0]
             call.learn_from(reply)
             note_namespace(reply)
+            call.answer_searches(reply)
             reply.response_metadata.update({KEPT[key]: value for key, value in call.reply_metadata.items()})
         return response, notes
 
@@ -269,6 +271,8 @@ class MosaicMiddleware(AgentMiddleware[MosaicState, Any, Any]):
         if request.tool is None and self._history_tools and request.tool_call["name"] in HistoryTools.names:
             opened = await self._open(io, self._thread(), state["messages"], state, runtime)
             return self._call_history_tool(request, opened.chat.context)
+        if request.tool is None and request.tool_call["name"] == FIND_TOOLS:
+            return self._find_tools(request)
         runtime.config.get("configurable", {}).pop(LENS_KEY, None)  # it is this agent's, not a nested chain's
         step_id = runtime.execution_info.checkpoint_id if runtime.execution_info else None
         ids = ToolCallIds(step_id, request.tool_call["id"])
@@ -288,6 +292,11 @@ class MosaicMiddleware(AgentMiddleware[MosaicState, Any, Any]):
         tools = HistoryTools(context, lens, limit=options.limit, recall=options.recall, embed=options.embed)
         text = tools.run(call["name"], call["args"])
         return ToolMessage(text, tool_call_id=call["id"], name=call["name"])
+
+    def _find_tools(self, request: ToolCallRequest) -> ToolMessage:
+        """Give the result of a call of `find_tools`, which the model call has noted in its reply."""
+        call = request.tool_call
+        return ToolMessage(found_for(request.state["messages"], call["id"]), tool_call_id=call["id"], name=call["name"])
 
     def _thread(self) -> StoredThread | None:
         """Return the chat to store. There is none if an enclosing call stores it, or for a tool's sub-agent."""

@@ -11,7 +11,7 @@ from typing import Any
 
 from langchain.agents.middleware.types import ModelRequest, ModelResponse
 from langchain.agents.structured_output import AutoStrategy, ProviderStrategy, ToolStrategy
-from langchain_core.messages import BaseMessage, SystemMessage
+from langchain_core.messages import AIMessage, BaseMessage, SystemMessage
 
 from langchain_mosaic.agent.later_middleware import Outgrown, WatchedRequest, messages_only_in
 from langchain_mosaic.agent.working_copy import WorkingCopy
@@ -22,9 +22,11 @@ from langchain_mosaic.chains.structure import model_after
 from langchain_mosaic.conversion.messages import as_given, read_wording
 from mosaic import BudgetError
 from mosaic.adapters import AgentStep, Frame, Io, Model
+from mosaic.compiler.tools.finder import FIND_TOOLS
 from mosaic.values.checks import thaw
 
 _ADDITIONS_STEP = 64
+_SEARCHES = "mosaic_tool_searches"
 
 
 class AgentCall(AgentStep, LangChainCall):
@@ -68,6 +70,16 @@ class AgentCall(AgentStep, LangChainCall):
                 error.add_note("The tokens that are held back are those that middleware after MosaicMiddleware adds.")
                 raise
 
+    def answer_searches(self, reply: BaseMessage) -> None:
+        """Note in the reply the result of each of its calls of `find_tools`.
+
+        Only this call knows the tools to search: earlier middleware may have added some, or hidden some from this user.
+        """
+        calls = reply.tool_calls if isinstance(reply, AIMessage) and self.finder else ()
+        results = {call["id"]: self.prompt.find_tools(call["args"]) for call in calls if call["name"] == FIND_TOOLS}
+        if results:
+            reply.response_metadata[_SEARCHES] = results
+
     async def _fit_leaving(self, io: Io, tokens: int) -> None:
         self._held_back = tokens
         self._parts["frame"] = replace(self._frame, held_back=tokens)
@@ -94,12 +106,14 @@ class AgentCall(AgentStep, LangChainCall):
 
     def _model_request(self) -> ModelRequest[Any]:
         given = self._given
-        marked, extra = self.request_to(given.model, {"tools": given.tools, **given.model_settings})
+        chosen = self.chosen_tools(given.tools)
+        marked, extra = self.request_to(given.model, {"tools": chosen, **given.model_settings})
         messages: list[Any] = marked
         system = None
         if messages and isinstance(messages[0], SystemMessage):
             system, *messages = messages
-        tools = [*given.tools, *(thaw(schema["function"]) for schema in self.offered)]
+        added = [*self.offered, *filter(None, [self.finder])]
+        tools = [*chosen, *(thaw(schema.get("function", schema)) for schema in added)]
         return given.override(
             system_message=system, messages=list(messages), tools=tools, model_settings=given.model_settings | extra
         )
@@ -110,6 +124,13 @@ class AgentCall(AgentStep, LangChainCall):
         return [as_given(message, self._thread, history) for message in self.prompt.messages]
 
 
+def found_for(messages: Sequence[BaseMessage], call_id: str | None) -> str:
+    """Return the result that `AgentCall.answer_searches` has noted for a call of the latest reply."""
+    reply = next((message for message in reversed(messages) if isinstance(message, AIMessage)), None)
+    results = reply.response_metadata.get(_SEARCHES, {}) if reply else {}
+    return str(results.get(call_id, "Error: there are no more tools to load."))
+
+
 def model_of_request(request: ModelRequest[Any]) -> Model:
     """Return the request's model with its tools.
 
@@ -117,13 +138,15 @@ def model_of_request(request: ModelRequest[Any]) -> Model:
     """
     strategy: Any = request.response_format
     keywords = {"tools": list(request.tools), **request.model_settings}
+    specs = []
     if strategy is not None:
         specs = _schema_specs(strategy)
         if not isinstance(strategy, ProviderStrategy):
             keywords["tools"] += [_as_tool(spec) for spec in specs]
         if not isinstance(strategy, ToolStrategy):
             keywords["response_format"] = {"name": specs[0].name, "schema": specs[0].json_schema}
-    return model_after([request.model], None, keywords)
+    model = model_after([request.model], None, keywords)
+    return model._replace(tool_choice=[model.tool_choice, request.tool_choice, *(spec.name for spec in specs)])
 
 
 def _schema_specs(strategy: Any) -> list[Any]:

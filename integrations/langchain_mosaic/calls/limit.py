@@ -16,6 +16,7 @@ from langchain_core.runnables.base import RunnableBindingBase
 
 from langchain_mosaic._compat import asks_for_a_summary, combined_output
 from langchain_mosaic.calls.list_call import ListCall
+from langchain_mosaic.calls.list_stream import ListStream
 from langchain_mosaic.calls.tracing import with_figures
 from langchain_mosaic.chains.structure import StandIn, Step, chosen_step, is_configurable, leaves
 from mosaic import BudgetError, InputError
@@ -34,6 +35,7 @@ def with_limit(
 
     The list is the whole chat, as for `mosaic.fit`: it is not changed, and nothing is stored. Bound tools and a
     response format are counted. A request that the provider refuses as too long is sent once more, smaller.
+    Of tools that would take over half of the limit, the likely ones are sent, and the model can load the others.
 
     Args:
         llm: A chat model. It may have tools, structured output, retries, fallbacks or configurable fields already.
@@ -92,24 +94,26 @@ class LimitedChatModel(Limited):
 
     def stream(self, input: Any, config: RunnableConfig | None = None, **kwargs: Any) -> Iterator[Any]:
         call = finish(self._fitted(blocking, input, kwargs))
-        usage = _Usage()
-        for chunk in call.stream(partial(self._send, call, self.unlimited.stream, config, kwargs)):
-            usage.add(chunk)
-            yield chunk
-        call.record_usage(usage.input_tokens)
+        stream = ListStream(call)
+        while not stream.is_finished:
+            for chunk in call.stream(partial(self._send, call, self.unlimited.stream, config, kwargs)):
+                yield from stream.take(chunk)
+            yield from stream.end()
 
     async def astream(self, input: Any, config: RunnableConfig | None = None, **kwargs: Any) -> AsyncIterator[Any]:
         call = await self._fitted(awaiting, input, kwargs)
-        usage = _Usage()
-        async for chunk in call.astream(partial(self._send, call, self.unlimited.astream, config, kwargs)):
-            usage.add(chunk)
-            yield chunk
-        call.record_usage(usage.input_tokens)
+        stream = ListStream(call)
+        while not stream.is_finished:
+            async for chunk in call.astream(partial(self._send, call, self.unlimited.astream, config, kwargs)):
+                for ready in stream.take(chunk):
+                    yield ready
+            for ready in stream.end():
+                yield ready
 
     def stream_events(self, input: Any, config: RunnableConfig | None = None, **kwargs: Any) -> Any:
         if kwargs.get("version") != "v3":  # the older versions go through `stream`
             return super().stream_events(input, config, **kwargs)  # type: ignore[misc]
-        call = finish(self._fitted(blocking, input, kwargs))
+        call = finish(self._fitted(blocking, input, kwargs, searches=False))
         return self._send(call, self.unlimited.stream_events, config, kwargs)
 
     def astream_events(self, input: Any, config: RunnableConfig | None = None, **kwargs: Any) -> Any:
@@ -117,7 +121,7 @@ class LimitedChatModel(Limited):
             return super().astream_events(input, config, **kwargs)  # type: ignore[misc]
 
         async def opened() -> Any:
-            call = await self._fitted(awaiting, input, kwargs)
+            call = await self._fitted(awaiting, input, kwargs, searches=False)
             return await self._send(call, self.unlimited.astream_events, config, kwargs)
 
         return opened()
@@ -132,8 +136,8 @@ class LimitedChatModel(Limited):
         """The stock method makes a new model for each config, which would have no limit."""
         return _with_settings(self.unlimited.configurable_fields(**kwargs), self.mosaic_settings)
 
-    async def _fitted(self, io: Io, input: Any, keywords: Mapping[str, Any]) -> ListCall:
-        return await ListCall.fitted(io, input, self.unlimited, keywords, self.mosaic_settings)
+    async def _fitted(self, io: Io, input: Any, keywords: Mapping[str, Any], *, searches: bool = True) -> ListCall:
+        return await ListCall.fitted(io, input, self.unlimited, keywords, self.mosaic_settings, searches=searches)
 
     async def _fitted_or_cut(
         self, io: Io, input: Any, config: RunnableConfig | None, keywords: Mapping[str, Any]
@@ -155,14 +159,16 @@ class LimitedChatModel(Limited):
     ) -> Any:
         call = await self._fitted_or_cut(io, input, config, keywords)
         send = partial(self._send, call, method, config, keywords)
-        reply = await call.send(lambda: io(send, send))
-        call.learn_from(reply)
-        return reply
+        while True:
+            reply = await call.send(lambda: io(send, send))
+            if not call.goes_on_after(reply):
+                return call.with_searches(reply)
 
     def _send(
         self, call: ListCall, method: Callable[..., Any], config: RunnableConfig | None, keywords: dict[str, Any]
     ) -> Any:
         """Send the call's present request by one of the model's methods."""
+        keywords = call.keywords_for(keywords)
         messages, extra = call.request_to(self.unlimited, keywords)
         request = ChatPromptValue.model_construct(messages=messages)  # a list would be converted again
         return method(request, with_figures(config, call.prompt), **keywords | extra)
@@ -173,30 +179,25 @@ class LimitedChatModel(Limited):
         """Each list is a request of its own, which may need its own keywords and its own second try."""
 
         def send(call: ListCall) -> Any:
-            messages, extra = call.request_to(self.unlimited, keywords)
-            return method([messages], *args, **keywords | extra)
+            own = call.keywords_for(keywords)
+            messages, extra = call.request_to(self.unlimited, own)
+            return method([messages], *args, **own | extra)
 
         results: list[LLMResult] = []
         for messages in lists:
             call = await self._fitted(io, messages, keywords)
-            result = await call.send(partial(io, send, send, call))
-            call.learn_from(cast(ChatGeneration, result.generations[0][0]).message)
+            while True:
+                result = await call.send(partial(io, send, send, call))
+                reply = cast(ChatGeneration, result.generations[0][0]).message
+                if not call.goes_on_after(reply):
+                    break
+            call.with_searches(reply)
             results.append(result)
         return LLMResult(
             generations=[generations for result in results for generations in result.generations],
             llm_output=combined_output(self.unlimited, [result.llm_output for result in results]),
             run=[run for result in results for run in result.run or ()] or None,
         )
-
-
-class _Usage:
-    """The input tokens that a stream's chunks report. LangChain's chunks add up."""
-
-    input_tokens = 0
-
-    def add(self, chunk: Any) -> None:
-        if getattr(chunk, "usage_metadata", None):
-            self.input_tokens += chunk.usage_metadata["input_tokens"]
 
 
 class _LimitedChoice(StandIn):

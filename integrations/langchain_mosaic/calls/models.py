@@ -148,6 +148,7 @@ def model_of(model: BaseLanguageModel[Any], keywords: Mapping[str, Any]) -> Mode
         takes_breakpoints=api in ("openai", "responses") and "explicit" in (profile.get("cache") or ()),
         takes_images=profile.get("image_inputs") is not False,
         is_in_a_cloud=api == "anthropic" and is_in_a_cloud(model),
+        tool_choice=[settings.get("tool_choice"), settings.get("tool_config")],
     )
 
 

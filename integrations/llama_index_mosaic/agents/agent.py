@@ -1,7 +1,7 @@
 """A `FunctionAgent` that is budgeted at every step."""
 
 import math
-from collections.abc import Awaitable, Sequence
+from collections.abc import Awaitable, Mapping, Sequence
 from dataclasses import replace
 from typing import Any
 
@@ -36,7 +36,7 @@ from llama_index_mosaic.agents.run import (
     run_of,
 )
 from llama_index_mosaic.agents.running_tools import calling_run, in_run, result_message
-from llama_index_mosaic.agents.tools import history_tools, is_history_tool, schema_of
+from llama_index_mosaic.agents.tools import finder_tool, history_tools, is_finder, is_history_tool, schema_of
 from llama_index_mosaic.agents.unfinished import keep_steps, keeping_steps
 from llama_index_mosaic.conversion.messages import all_to_send, as_question, from_llama, from_llama_index, reply_of
 from llama_index_mosaic.engines.prompts import as_template
@@ -45,6 +45,7 @@ from llama_index_mosaic.models import LlamaIndexCall, Rendering, model_of
 from mosaic import ContextManager, HistoryTools, InputError, Message
 from mosaic.adapters import AgentStep, Frame, LensLike, Model, ModelCall, OptionKeywords, Settings, awaiting
 from mosaic.calls.templating import counted_as_text, tokens_of
+from mosaic.compiler.tools.finder import FIND_TOOLS, find_tools, finder_schema
 from mosaic.turns.questions import open_question
 from mosaic.turns.syncing import add_in_turns
 from mosaic.values.messages import leading_system, with_text
@@ -114,8 +115,11 @@ class MosaicAgent(FunctionAgent):
     # What every workflow calls, AgentWorkflow included
 
     async def get_tools(self, input_str: str | None = None) -> Sequence[AsyncBaseTool]:
-        """The agent's tools for the message `input_str`, with the history tools if it has any others."""
+        """The agent's tools for the message `input_str`, with Mosaic's own if it has any others."""
         tools = list(await super().get_tools(input_str))
+        may_select = self._settings.options.select_tools is not False
+        if tools and may_select and not any(tool.metadata.name == FIND_TOOLS for tool in tools):
+            tools.append(self._finder(list(tools)))
         if tools and self.history_tools and not any(tool.metadata.name in HistoryTools.names for tool in tools):
             tools += history_tools(self._history_in_run)
         return [in_run(tool, self.keep_stopped) for tool in tools]
@@ -141,10 +145,20 @@ class MosaicAgent(FunctionAgent):
         system: Sequence[Message] = []
         if not isinstance(memory, MosaicMemory):  # another class of memory may add system text of its own
             system = leading_system(map(from_llama, llm_input))
-        own = [tool for tool in tools if not is_history_tool(tool)]
+        own = [tool for tool in tools if not (is_history_tool(tool) or is_finder(tool))]
         schemas = [schema_of(tool.metadata) for tool in own]
-        call = await self._fitted(run, before=system, tools=schemas, history_tools=len(own) < len(tools))
-        response = await call.send(lambda: self._send(ctx, run, call, tools if call.offered else own))
+        for_history = [tool for tool in tools if is_history_tool(tool)]
+        call = await self._fitted(run, before=system, tools=schemas, history_tools=bool(for_history))
+
+        def tools_to_send() -> list[AsyncBaseTool]:
+            sent = call.chosen_tools(own)
+            if call.offered:
+                sent += for_history
+            if call.finder:
+                sent.append(finder_tool(call.finder, call.prompt.find_tools))
+            return sent
+
+        response = await call.send(lambda: self._send(ctx, run, call, tools_to_send()))
         calls = self.llm.get_tool_calls_from_response(response, error_on_no_tool_call=False)  # type: ignore[attr-defined]
         run.reply_so_far = ""
         run.step += 1
@@ -281,6 +295,15 @@ class MosaicAgent(FunctionAgent):
             run.worded = as_template(self.state_prompt).format(state=state, msg=lens.messages.clip(asked).content)
         await ctx.store.set(RUN_KEY, run)
 
+    def _finder(self, tools: Sequence[AsyncBaseTool]) -> AsyncBaseTool:
+        """`find_tools` over these tools, for the workflow to run. A step that offers it sends a fuller description."""
+
+        def run(arguments: Mapping[str, Any]) -> str:
+            schemas = [schema_of(tool.metadata) for tool in tools]
+            return find_tools(schemas, arguments, by_meaning=self._settings.options.embed is not False)
+
+        return finder_tool(finder_schema({}, ""), run)
+
     def _history_in_run(self) -> HistoryTools:
         run = calling_run()
         lens, options = run.memory._settings_for(self.llm, self._settings)
@@ -307,7 +330,8 @@ class MosaicAgent(FunctionAgent):
         frame = Frame([*before, *given, *run.remembered], worded, after, replaces_system=bool(given))
         call = _Step(run.context, lens, options, system=system, frame=frame)
         call.history_tools = history_tools
-        run.recent.note_request(await call.fit(awaiting, model_of(self.llm, tools)))
+        forced = [self.initial_tool_choice, "handoff"]  # a workflow adds the second, to pass on to another agent
+        run.recent.note_request(await call.fit(awaiting, model_of(self.llm, tools)._replace(tool_choice=forced)))
         await blocks.flush(awaiting, run.context, call, lens)
         return call
 

@@ -13,6 +13,7 @@ from pydantic import BaseModel
 
 from mosaic import HistoryTools, MemoryTools, Slot, current_context
 from mosaic.adapters import SlotTool
+from mosaic.compiler.tools.finder import FIND_TOOLS
 from mosaic.values.checks import thaw
 
 
@@ -103,6 +104,16 @@ def history_tools(opened: Callable[[], HistoryTools]) -> list[AsyncBaseTool]:
     return [tool(schema["function"]) for schema in HistoryTools.schemas]
 
 
+def finder_tool(schema: Mapping[str, Any], run: Callable[[Mapping[str, Any]], str]) -> AsyncBaseTool:
+    """`find_tools`, with its schema in OpenAI's format. `run` gives the result for a call's arguments."""
+    return _OwnTool(schema["function"], lambda arguments: (run(arguments), False))
+
+
+def is_finder(tool: AsyncBaseTool) -> bool:
+    """Whether a tool is one that `finder_tool` makes."""
+    return isinstance(tool.metadata, _Described) and tool.metadata.name == FIND_TOOLS
+
+
 def is_history_tool(tool: AsyncBaseTool) -> bool:
     """Whether a tool is one of those that `history_tools` makes."""
     return isinstance(tool.metadata, _Described) and tool.metadata.name in HistoryTools.names
@@ -115,6 +126,6 @@ def schema_of(tool: ToolMetadata) -> dict[str, Any]:
     return _cached_schema(tool.name, tool.description, tool.fn_schema)
 
 
-@lru_cache(maxsize=256)
+@lru_cache(maxsize=4096)
 def _cached_schema(name: str | None, description: str, arguments: type[BaseModel] | None) -> dict[str, Any]:
     return ToolMetadata(description, name, arguments).to_openai_tool(skip_length_check=True)

@@ -2,30 +2,37 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import replace
 from typing import Any, Self
 
-from llama_index.core.base.llms.types import ChatMessage, MessageRole
+from llama_index.core.base.llms.types import ChatMessage, ChatResponse, MessageRole
 from llama_index.core.llms import LLM
+from llama_index.core.tools import BaseTool
 
-from llama_index_mosaic.conversion.messages import from_llama, from_llama_index
+from llama_index_mosaic.agents.tools import finder_tool, schema_of
+from llama_index_mosaic.conversion.messages import from_llama, from_llama_index, reply_of
 from llama_index_mosaic.limit.react import has_only_steps, steps_as_calls, steps_as_text
 from llama_index_mosaic.models import LlamaIndexCall, Rendering, as_text_messages, model_of
 from mosaic import Message
 from mosaic.adapters import Frame, Io, Model, Options, Settings
 from mosaic.calls.lists.chats import ListedChat, ListFormat, open_list
+from mosaic.calls.lists.finding import FindingCall
 from mosaic.calls.templating import counted_as_text
 from mosaic.compiler.request import Request
 
+Send = Callable[[Any, list[ChatMessage], list[Any]], Any]
+"""A function that sends messages and tools to an LLM."""
 
-class ListCall(LlamaIndexCall):
+
+class ListCall(FindingCall, LlamaIndexCall):
     """One call of an LLM with a list of messages."""
 
     def __init__(self, chat: ListedChat[ChatMessage], llm: LLM, settings: Settings, options: Options) -> None:
         super().__init__(chat.context, settings.lens, options, frame=Frame(from_llama_index(chat.system)))
         self._llm = llm
         self._given = chat.given
+        self._tools: Sequence[Any] = ()
 
     @classmethod
     async def fitted(
@@ -35,21 +42,39 @@ class ListCall(LlamaIndexCall):
         llm: LLM,
         settings: Settings,
         tools: Sequence[Any],
-        response_format: Any,
+        keywords: Mapping[str, Any],
     ) -> Self:
-        """Fit a list of messages, for a call of `llm` with these tool schemas and this response format."""
-        model = model_of(llm, tools, response_format)
+        """Fit a list of messages, for a call of `llm` with these keywords and these tools or schemas."""
+        are_objects = all(isinstance(tool, BaseTool) for tool in tools)
+        schemas = [schema_of(tool.metadata) for tool in tools] if are_objects else tools
+        model = model_of(llm, schemas, keywords.get("response_format"))
+        model = model._replace(tool_choice=[keywords.get("tool_choice"), "handoff"])  # a workflow's own tool
         options = settings.options
         if not llm.metadata.is_chat_model:
             options = counted_as_text(model.complete(options), Rendering(llm.messages_to_prompt))
         chat = await open_messages(io, steps_as_calls(messages), options)
-        return await cls(chat, llm, settings, options).fit(io, model)
+        call = cls(chat, llm, settings, options)
+        call.can_select_tools = are_objects
+        call._tools = tools
+        return await call.fit(io, model)
 
-    def sent_by(self, send: Callable[[Any, list[ChatMessage]], Any]) -> Any:
-        """Give the LLM and the call's present request to `send`, and return what that gives."""
+    def goes_on_after(self, response: ChatResponse) -> bool:
+        """Learn from a response, and return whether it called `find_tools`, so that the request must be sent again."""
+        self.learn_from(response)
+        if not self.may_search:
+            return False
+        llm: Any = self._llm
+        calls = llm.get_tool_calls_from_response(response, error_on_no_tool_call=False)
+        return self.answer_search(reply_of(response.message, calls))
+
+    def sent_by(self, send: Send) -> Any:
+        """Give the LLM and the call's present messages and tools to `send`, and return what that gives."""
+        tools = self.chosen_tools(self._tools)
+        if self.finder:
+            tools.append(finder_tool(self.finder, self.prompt.find_tools))
         if not self._llm.metadata.is_chat_model:
-            return send(self._llm, as_text_messages(self.to_send()))
-        return send(*self.request_to(self._llm))
+            return send(self._llm, as_text_messages(self.to_send()), tools)
+        return send(*self.request_to(self._llm), tools)
 
     def to_send(self) -> Sequence[Message]:
         return steps_as_text(self.prompt.messages)

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from functools import partial
 from typing import Any, TypeVar, Unpack
 
@@ -13,9 +13,8 @@ from llama_index.core.llms.structured_llm import StructuredLLM
 from llama_index.core.prompts import BasePromptTemplate
 from llama_index.core.tools import BaseTool
 
-from llama_index_mosaic.agents.tools import schema_of
 from llama_index_mosaic.engines.query_call import QueryCall
-from llama_index_mosaic.limit.list_call import ListCall
+from llama_index_mosaic.limit.list_call import ListCall, Send
 from llama_index_mosaic.limit.templates import fitted_template
 from llama_index_mosaic.limit.transcripts import with_shorter_chat
 from mosaic import BudgetError, InputError
@@ -25,8 +24,6 @@ from mosaic.values import checks
 
 L = TypeVar("L", bound=LLM)
 Messages = Sequence[ChatMessage]
-Send = Callable[[Any, list[ChatMessage]], Any]
-"""A function that sends messages to an LLM."""
 
 
 def with_limit(
@@ -36,6 +33,7 @@ def with_limit(
 
     The messages of a call are the whole chat, as for `mosaic.fit`: they are not changed, and nothing is stored. Tools
     and an output class are counted. A request that the provider refuses as too long is sent once more, smaller.
+    Of tools that would take over half of the limit, the likely ones are sent, and the model can load the others.
 
     Args:
         llm: Any of LlamaIndex's LLMs.
@@ -144,17 +142,17 @@ class LimitedLLM(Limited):
         return await fitted_template(io, self.unlimited, self.mosaic_settings, template, variables, output_cls)
 
     async def _fitted(self, io: Io, messages: Messages, tools: Sequence[Any], keywords: dict[str, Any]) -> ListCall:
-        response_format = keywords.get("response_format")
-        return await ListCall.fitted(io, messages, self.unlimited, self.mosaic_settings, tools, response_format)
+        return await ListCall.fitted(io, messages, self.unlimited, self.mosaic_settings, tools, keywords)
 
     async def _reply(
         self, io: Io, messages: Messages, tools: Sequence[Any], send: Send, keywords: dict[str, Any]
     ) -> ChatResponse:
         call = await self._fitted(io, messages, tools, keywords)
         sending = partial(call.sent_by, send)
-        response: ChatResponse = await call.send(lambda: io(sending, sending))
-        call.learn_from(response)
-        return response
+        while True:
+            response: ChatResponse = await call.send(lambda: io(sending, sending))
+            if not call.goes_on_after(response):
+                return response
 
     def _pieces(
         self, messages: Messages, tools: Sequence[Any], send: Send, keywords: dict[str, Any]
@@ -166,8 +164,8 @@ class LimitedLLM(Limited):
             last = None
             for last in call.stream(partial(call.sent_by, send)):
                 yield last
-            if last:
-                call.learn_from(last)
+            if last and call.goes_on_after(last):
+                yield from pieces()
 
         return pieces()
 
@@ -180,8 +178,9 @@ class LimitedLLM(Limited):
             last = None
             async for last in call.astream(partial(call.sent_by, send)):
                 yield last
-            if last:
-                call.learn_from(last)
+            if last and call.goes_on_after(last):
+                async for piece in pieces():
+                    yield piece
 
         return pieces()
 
@@ -205,7 +204,7 @@ class LimitedToolLLM(LimitedLLM):
 
 
 def _by_messages(method: str, keywords: dict[str, Any]) -> Send:
-    return lambda llm, messages: getattr(llm, method)(messages, **keywords)
+    return lambda llm, messages, _: getattr(llm, method)(messages, **keywords)
 
 
 def _tools_in(keywords: dict[str, Any]) -> Sequence[Any]:
@@ -223,14 +222,14 @@ def _with_tools(
     *args: Any,
     **keywords: Any,
 ) -> tuple[Messages, Sequence[Any], Send]:
-    """Sort the arguments of `chat_with_tools` into the messages, the tools' schemas, and a way to send the rest."""
+    """Sort the arguments of `chat_with_tools` into the messages, the tools, and a way to send the rest."""
     messages = list(chat_history or ())
     if user_msg:
         messages.append(ChatMessage(user_msg) if isinstance(user_msg, str) else user_msg)
 
-    def send(llm: Any, fitted: list[ChatMessage]) -> Any:
+    def send(llm: Any, fitted: list[ChatMessage], chosen: list[BaseTool]) -> Any:
         if args:
-            return getattr(llm, method)(tools, None, fitted, *args, **keywords)
-        return getattr(llm, method)(tools, chat_history=fitted, **keywords)
+            return getattr(llm, method)(chosen, None, fitted, *args, **keywords)
+        return getattr(llm, method)(chosen, chat_history=fitted, **keywords)
 
-    return messages, [schema_of(tool.metadata) for tool in tools], send
+    return messages, tools, send

@@ -1,0 +1,49 @@
+"""A model call that answers `find_tools` itself, since the caller of a model with a limit does not know that tool."""
+
+from __future__ import annotations
+
+from dataclasses import replace
+
+from mosaic import tuning
+from mosaic.calls.model import Model
+from mosaic.calls.model_call import ModelCall
+from mosaic.compiler.request import Request
+from mosaic.compiler.tools.finder import FIND_TOOLS, names_loaded_by
+from mosaic.values.messages import Message
+
+_NOT_RUN = "This call was not run, since tools were being loaded. Make it again."
+
+
+class FindingCall(ModelCall):
+    """Send the request, and send it again for as long as `answer_search` says that the reply only looked for tools.
+
+    Attributes:
+        searches_left: How many more replies may call `find_tools`. After those, it is no longer offered.
+        found: The names of the tools that those replies have loaded.
+    """
+
+    searches_left = tuning.TOOL_SEARCHES
+    found: tuple[str, ...] = ()
+
+    @property
+    def may_search(self) -> bool:
+        """Whether the present request offers `find_tools`."""
+        return self.finder is not None
+
+    def answer_search(self, reply: Message) -> bool:
+        """If the reply calls `find_tools`, fit the request again with that step after it, and return True."""
+        if not self.may_search or all(call.name != FIND_TOOLS for call in reply.tool_calls):
+            return False
+        step = [reply]
+        for call in reply.tool_calls:
+            text = self.prompt.find_tools(call.arguments) if call.name == FIND_TOOLS else _NOT_RUN
+            self.found += tuple(names_loaded_by(text))
+            step.append(Message("tool", text, tool_call_id=call.id, name=call.name))
+        frame = self._parts["frame"]
+        self._parts["frame"] = replace(frame, after=[*frame.after, *step])
+        self.searches_left -= 1
+        self._fit(self._request_to(self.model))
+        return True
+
+    def _request_to(self, model: Model) -> Request:
+        return super()._request_to(model)._replace(offers_finder=self.searches_left > 0)

@@ -1,0 +1,1 @@
+"""Choosing, from many tools, those that a request offers."""
