@@ -46,7 +46,10 @@ def own_ids(block: Block) -> list[str]:
 
 def referred_ids(block: Block) -> list[str]:
     """The ids that a block names under keys such as `tool_use_id`, and that of the code that made it, if any did."""
-    named = [value for key, value in bare(block).items() if key.endswith("_id") and _is_id(value)]
+    fields = dict(bare(block))
+    if isinstance(fields.get("extras"), Mapping):  # where LangChain's standard blocks keep the provider's own fields
+        fields.update(fields["extras"])
+    named = [value for key, value in fields.items() if key.endswith("_id") and _is_id(value)]
     caller = caller_of(block)
     return [*named, caller] if caller else named
 
@@ -72,7 +75,7 @@ def awaited_id(block: Block) -> str | None:
     inner = bare(block)
     block_type = type_of(inner)
     key = None
-    if block_type.endswith("_tool_use") or block_type == "server_tool_call":
+    if block_type.endswith("_tool_use") or (block_type == "server_tool_call" and _is_claudes(inner.get("id"))):
         key = "id"
     elif block_type.endswith("_call") and inner.keys().isdisjoint(("output", "result")):
         key = "call_id"
@@ -84,9 +87,11 @@ def awaited_id(block: Block) -> str | None:
 def needed_id(block: Block) -> str | None:
     """The id of the call without which a provider is known to refuse this block, if there is one."""
     inner = bare(block)
-    for key in ("tool_use_id", "tool_call_id"):
-        if is_provider_block(inner) and _is_id(inner.get(key)):
-            return str(inner[key])
+    if is_provider_block(inner):
+        if _is_id(inner.get("tool_use_id")):
+            return str(inner["tool_use_id"])
+        if _is_claudes(inner.get("tool_call_id")):
+            return str(inner["tool_call_id"])
     return caller_of(block)
 
 
@@ -164,12 +169,18 @@ def _tool_names(value: Any, *, is_about_tools: bool) -> Iterator[str]:
             yield from _tool_names(item, is_about_tools=is_about_tools)
     elif isinstance(value, Mapping):
         name = value.get("tool_name", value.get("name"))
-        if isinstance(name, str) and (is_about_tools or value.get("type") == "tool_reference"):
+        is_a_tool = is_about_tools or value.get("type") == "tool_reference" or "input_schema" in value
+        if isinstance(name, str) and is_a_tool:
             yield name
             return
         for key, item in value.items():
             if key not in ("input", "args"):  # a call's arguments may hold anything
                 yield from _tool_names(item, is_about_tools=is_about_tools or key in _TOOL_KEYS)
+
+
+def _is_claudes(block_id: object) -> bool:
+    """Whether a standard block of LangChain's is Claude's. Other providers' calls and results may stand alone."""
+    return isinstance(block_id, str) and "toolu_" in block_id
 
 
 def _is_id(value: object) -> bool:

@@ -20,6 +20,17 @@ ROWS = "\n".join(f"{row},{row * 7}" for row in range(3000))
 WEB_SEARCH = {"type": "web_search_20260209", "name": "web_search"}
 
 
+@pytest.fixture(autouse=True, params=["v0", pytest.param("v1", marks=pytest.mark.slow)])
+def output_version(request, monkeypatch):
+    """LangChain gives a reply's blocks as the provider wrote them, or in its own standard form."""
+    if request.param == "v1":
+        monkeypatch.setenv("LC_OUTPUT_VERSION", "v1")
+
+
+def last_block(reply):
+    return reply.content[-1].get("value", reply.content[-1])
+
+
 def look(page: int) -> str:
     """Read a page."""
     return prose(page, 300)
@@ -113,7 +124,7 @@ def test_results_for_claudes_code_are_whole_and_cost_nothing(provider):
         return Reply(blocks=[ended | {"content": output | {"content": []}}], calls=[("look", {"page": step})])
 
     def answer(reply):
-        is_for_code = any(block.get("caller") for block in reply.content if block["type"] == "tool_use")
+        is_for_code = "tool_id" in str(reply.content[-1])
         return [ToolMessage(ROWS, tool_call_id=reply.tool_calls[0]["id"])] if is_for_code else results_of(reply)
 
     tools = [look, {"type": "code_execution_20260120", "name": "code_execution"}]
@@ -160,7 +171,7 @@ def test_openais_tool_search_passes_and_what_it_loaded_stays(provider):
 
     search = {"type": "tool_search", "parameters": {"type": "object", "properties": {}}}
     run(provider, gpt(provider), [*deferred(), search], reply_at)
-    assert all(sent(request).count("tso_1") == 1 for request in provider.requests[1:])
+    assert all(sent(request).count("tool_search_output") == 1 for request in provider.requests[1:])
 
 
 def test_a_custom_tools_result_keeps_its_type_and_its_gist(provider):
@@ -191,7 +202,7 @@ def test_a_computer_call_keeps_its_screenshot(provider, is_bare_url):
     def answer(reply):
         content = url if is_bare_url else [{"type": "input_image", "image_url": url}]
         kwargs = {"type": "computer_call_output"}
-        return [ToolMessage(content, tool_call_id=reply.content[-1]["call_id"], additional_kwargs=kwargs)]
+        return [ToolMessage(content, tool_call_id=last_block(reply)["call_id"], additional_kwargs=kwargs)]
 
     run(provider, gpt(provider), [{"type": "computer"}], reply_at, answer)
     last = provider.requests[-1]
@@ -206,7 +217,7 @@ def test_a_patch_that_a_user_message_answers_is_a_step(provider):
         return Reply(blocks=[{"type": "apply_patch_call", "operation": operation, **ids}])
 
     def answer(reply):
-        call_id = reply.content[-1]["call_id"]
+        call_id = last_block(reply)["call_id"]
         output = {"type": "apply_patch_call_output", "call_id": call_id, "status": "completed", "output": look(1)}
         return [HumanMessage([output])]
 
@@ -226,7 +237,7 @@ def test_mcp_approvals_stay_with_their_requests_and_the_list_of_tools_outlasts_t
         return Reply(blocks=[*blocks, {"type": "mcp_approval_request", "id": f"mcpr_{step}", **named}])
 
     def answer(reply):
-        asked = reply.content[-1]["id"]
+        asked = last_block(reply)["id"]
         return [HumanMessage([{"type": "mcp_approval_response", "approve": True, "approval_request_id": asked}])]
 
     server = {"type": "mcp", "server_label": "parts", "server_url": provider.url}

@@ -54,7 +54,12 @@ def _links_in(message: Message) -> dict[int, Link]:
     links = {}
     for place, block in enumerate(message.blocks):
         if is_provider_block(block) or caller_of(block):
-            links[place] = Link(type_of(bare(block)), tuple(own_ids(block)), tuple(referred_ids(block)))
+            referred = referred_ids(block)
+            call = links.get(place - 1)
+            follows_a_call = call and (call.block_type, type_of(block)) == ("server_tool_call", "server_tool_result")
+            if call and follows_a_call and not needed_id(block):
+                referred += call.own  # LangChain's result for OpenAI's tool search does not name its call
+            links[place] = Link(type_of(bare(block)), tuple(own_ids(block)), tuple(referred))
     return links
 
 
