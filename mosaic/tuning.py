@@ -92,6 +92,7 @@ PAST_STEP_TOKENS, MENTION_TOKENS = 100, 8  # about what a line and an identifier
 MANY_TOOLS_SHARE = 0.5  # of the limit: an adapter chooses among tools whose schemas take more
 TOOLS_SHARE = 0.45  # of the limit, for the chosen tools and `find_tools`
 TOOL_NAMES_SHARE = 0.4  # of that, for the names of the others
+LEAST_CHOSEN_TOOLS_SHARE = 0.3  # of that, however much the provider's own tools and hidden prompt take
 LEAST_LIKELY_TOOLS, MOST_LIKELY_TOOLS = 8, 40  # within these, a quarter of the tools are offered for a question
 TOOL_MEANING_WEIGHT = 1.0  # of a cosine, beside the best match by words
 PLAIN_TOOL_WORDS = 2.0  # a question plainly asks for a tool that has so many of its rare words,

@@ -26,6 +26,8 @@ from mosaic.values.provider_blocks import UNSEEN
 
 CountRequest = Callable[[Sequence[Message], list[dict[str, Any]] | None], int]
 
+SMALLEST_TOOL = {"type": "function", "function": {"name": "a"}}
+
 _CACHED_METERS = 64
 _CACHED_OVERHEADS = 16
 
@@ -188,9 +190,8 @@ class Meter:
 
     def each_tool(self, tools: Sequence[Any]) -> list[int]:
         """The raw tokens that each of these tools adds to a request which has others."""
-        other = {"type": "function", "function": {"name": "a"}}
-        alone = self._overhead([other], True)
-        return [self._overhead([other, tool], True) - alone for tool in tools]
+        alone = self._overhead([SMALLEST_TOOL], True)
+        return [self._overhead([SMALLEST_TOOL, tool], True) - alone for tool in tools]
 
     def _overhead(self, tools: Any, has_system: bool) -> int:
         return self._costs.per_request + tools_tokens(read_tools(tools), self._costs, self.text, has_system)

@@ -48,6 +48,11 @@ def test_the_likely_tools_are_sent_and_counted_at_any_size(limit):
     assert prompt.tokens == fit([user(RAIN)], limit=limit, tools=prompt.tools).tokens < limit / 2
 
 
+def test_a_few_tools_are_all_sent_even_where_the_hidden_prompt_takes_their_room():
+    few = [schema(name, "Do it.") for name in "ab"]
+    assert fit([user(RAIN)], limit=1200, tools=few, select_tools=True, model="claude-opus-5-5").tools == few
+
+
 def test_the_model_is_told_what_else_exists():
     def told(limit):
         return fit([user(RAIN)], limit=limit, tools=TOOLS, select_tools=True).tools[-1]["function"]["description"]
@@ -92,7 +97,8 @@ def test_the_tools_change_only_when_a_question_asks_for_another():
         context.add_messages(messages)
         assert offered(context, embed=False) == first
     context.add_messages([reply("Yes."), user(FLIGHT)])
-    assert {"get_weather", "book_flight"} <= set(offered(context, embed=False)) - set(first) | {"get_weather"}
+    assert "book_flight" not in first
+    assert {"get_weather", "book_flight"} <= set(offered(context, embed=False))
     anew = ContextManager()
     anew.restore(context.snapshot())
     assert offered(anew) == offered(context)

@@ -14,7 +14,7 @@ from mosaic import tuning
 from mosaic.compiler import wording
 from mosaic.compiler.request import Request
 from mosaic.compiler.tools.finder import FIND_TOOLS, FOUND_TOOLS, finder_schema, listing, names_loaded_by
-from mosaic.counting.meter import Meter
+from mosaic.counting.meter import SMALLEST_TOOL, Meter
 from mosaic.counting.schemas import Schema, is_deferred
 
 if TYPE_CHECKING:
@@ -52,7 +52,8 @@ def selects_tools(request: Request, meter: Meter) -> bool:
     wanted = request.options.select_tools
     if not request.tools or wanted is False or not (wanted or request.selects_tools_if_large):
         return False
-    tokens = meter.overhead(request.tools, None, True) * meter.margin
+    # The provider's hidden prompt for tools is there however few they are.
+    tokens = (meter.overhead(request.tools, None, True) - meter.overhead([SMALLEST_TOOL], None, True)) * meter.margin
     if not wanted and tokens <= request.options.usable * tuning.MANY_TOOLS_SHARE:
         return False
     return not any(map(_belongs_to_a_search, request.tools))
@@ -90,7 +91,8 @@ class Chooser:
         all_names = listing(list(catalog.numbers), self._listing_room, inputs.count)
         places = set(catalog.places)
         always = [tool for place, tool in enumerate(tools) if place not in places]
-        self._room = room - inputs.meter.overhead([*always, finder_schema({}, all_names)], None, True)
+        taken = inputs.meter.overhead([*always, finder_schema({}, all_names)], None, True)
+        self._room = max(room - taken, int(room * tuning.LEAST_CHOSEN_TOOLS_SHARE))
 
     def choose(self) -> ToolChoice:
         """Choose the tools that the chat has called or loaded, and those that its questions make likely."""
@@ -118,6 +120,8 @@ class Chooser:
             return ToolChoice(sent, reasons, left_out, None)
         others = [function.name for number, function in enumerate(catalog.functions) if number not in chosen]
         finder = finder_schema(self._tools[catalog.places[0]], listing(others, self._listing_room, inputs.count))
+        if inputs.meter.overhead([*sent, finder], None, True) >= inputs.meter.overhead(self._tools, None, True):
+            return ToolChoice(self._tools, {}, frozenset(), None)  # leaving these out would save nothing
         return ToolChoice([*sent, finder], reasons, left_out, finder)
 
     def _questions(self) -> list[_Question]:
