@@ -51,7 +51,7 @@ def links_in(message: Message) -> dict[int, Link]:
 
 
 def _links_in(message: Message) -> dict[int, Link]:
-    links = {}
+    links: dict[int, Link] = {}
     for place, block in enumerate(message.blocks):
         if is_provider_block(block) or caller_of(block):
             referred = referred_ids(block)
