@@ -20,7 +20,11 @@ ROWS = "\n".join(f"{row},{row * 7}" for row in range(3000))
 WEB_SEARCH = {"type": "web_search_20260209", "name": "web_search"}
 
 
-@pytest.fixture(autouse=True, params=["v0", pytest.param("v1", marks=pytest.mark.slow)])
+def slow(case):
+    return pytest.param(case, marks=pytest.mark.slow)
+
+
+@pytest.fixture(autouse=True, params=["v0", slow("v1")])
 def output_version(request, monkeypatch):
     """LangChain gives a reply's blocks as the provider wrote them, or in its own standard form."""
     if request.param == "v1":
@@ -191,7 +195,7 @@ def test_a_custom_tools_result_keeps_its_type_and_its_gist(provider):
     assert all(part in newest["output"] for part in ("Started job 98", "omitted", "ERROR: no space"))
 
 
-@pytest.mark.parametrize("is_bare_url", [False, True])
+@pytest.mark.parametrize("is_bare_url", [False, slow(True)])
 def test_a_computer_call_keeps_its_screenshot(provider, is_bare_url):
     url = picture(640, 480)["image_url"]["url"]
 
@@ -291,7 +295,7 @@ def test_text_before_a_compaction_is_not_counted_and_the_compaction_stays(provid
     )
 
 
-@pytest.mark.parametrize("model", ["deepseek-v4-pro", "kimi-k2.6", "glm-5.1", "MiniMax-M2.7"])
+@pytest.mark.parametrize("model", ["deepseek-v4-pro", *map(slow, ["kimi-k2.6", "glm-5.1", "MiniMax-M2.7"])])
 def test_another_model_through_anthropics_api_keeps_its_thinking(provider, model):
     run(provider, claude(provider, model), [look], calling, turn_length=7)
     last = provider.requests[-1]
