@@ -100,7 +100,7 @@ def test_a_paused_turn_goes_back_as_it_came(provider):
         assert [turn.text[:14] for turn in request.turns if turn.role == "user"] == ["Mend the pump."]
 
 
-@pytest.mark.parametrize("kind", ["server_tool_use", "mcp_tool_use"])
+@pytest.mark.parametrize("kind", ["server_tool_use", slow("mcp_tool_use")])
 def test_a_server_tools_result_in_the_next_step_stays_or_goes_with_its_call(provider, kind):
     def result(step):
         if kind == "server_tool_use":
@@ -163,6 +163,7 @@ def test_claudes_deferred_tools_cost_nothing_until_they_are_loaded_and_then_stay
     assert [tool["name"] for tool in last.tools] == ["t0", "t25", "t50", "t75", "tool_search_tool_bm25"]
 
 
+@pytest.mark.slow
 def test_openais_tool_search_passes_and_what_it_loaded_stays(provider):
     def reply_at(step):
         ids = {"execution": "server", "status": "completed"}
@@ -195,7 +196,8 @@ def test_a_custom_tools_result_keeps_its_type_and_its_gist(provider):
     assert all(part in newest["output"] for part in ("Started job 98", "omitted", "ERROR: no space"))
 
 
-@pytest.mark.parametrize("is_bare_url", [False, slow(True)])
+@pytest.mark.parametrize("is_bare_url", [False, True])
+@pytest.mark.slow
 def test_a_computer_call_keeps_its_screenshot(provider, is_bare_url):
     url = picture(640, 480)["image_url"]["url"]
 
@@ -269,6 +271,7 @@ def test_changes_to_claudes_tools_outlast_the_window_in_their_order(provider):
         assert [block["type"] for block in blocks[-1:]] == made[-1:]
 
 
+@pytest.mark.slow
 def test_openais_additional_tools_outlast_the_window(provider):
     added = {"type": "additional_tools", "role": "developer", "tools": [{"type": "function", "name": "drill"}]}
     steps = itertools.count()
@@ -281,6 +284,7 @@ def test_openais_additional_tools_outlast_the_window(provider):
 
 
 @pytest.mark.parametrize("every", [8, 60], ids=["all after it fits", "it leaves the window"])
+@pytest.mark.slow
 def test_text_before_a_compaction_is_not_counted_and_the_compaction_stays(provider, every):
     def reply_at(step):
         blocks = [{"type": "compaction", "content": f"Summary {step}."}] * (step % every == 5)
