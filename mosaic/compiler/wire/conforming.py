@@ -327,14 +327,24 @@ def _matches(text: str, patterns: Sequence[str]) -> bool:
 def _legal_id(given: str, rules: Rules) -> str:
     if _matches(given, rules.call_ids):
         return given
+    return _digest(given)
+
+
+def _digest(given: str) -> str:
     digest = hashlib.sha256(given.encode(errors="surrogatepass")).digest()
     return base64.b64encode(digest, b"xy").decode()[:_ID_LENGTH]
 
 
 def _legal_name(given: str, patterns: Sequence[str]) -> str:
+    """The name with `_` for each refused character, and a digest if that loses more than the gaps between its words."""
     if _matches(given, patterns):
         return given
-    return re.sub("[^a-zA-Z0-9_-]", "_", given)[:_NAME_LENGTH] or "unnamed"
+    refused = {character for character in set(given) if not _matches(character, patterns)}
+    name = "".join("_" if character in refused else character for character in given)
+    if refused <= {" ", "."} and len(name) <= _NAME_LENGTH:
+        return name or "unnamed"
+    suffix = f"_{_digest(given)}"
+    return name[: _NAME_LENGTH - len(suffix)] + suffix
 
 
 def without_surplus_markers(messages: Sequence[Message], indexes: Sequence[int], room: int) -> dict[int, Message]:
