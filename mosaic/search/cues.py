@@ -19,9 +19,12 @@ _THE_CHAT = re.compile(
     r"\W(?:remind me|(?:you|to) (?:remember|recall)|(?:previous|earlier|last) (?:conversation|chat|discussion)"
     r"|last time|(?:i|we|you) (?:\w+ )?(?:mentioned|said|told|discussed|talked|asked))\b"
 )
+_PAST_VERB = r"(?:\w+[^\We]ed|agreed|said|told|gave|wrote|made|sent)"  # not "need" or "proceed"
+# No past tense follows "can you", so "detailed" in "Can you give detailed steps?" is no verb.
+_YOU_AS_SUBJECT = "you" + "".join(rf"(?<!\b{verb} you)" for verb in ("can", "could", "would", "will", "do", "are"))
 _THE_REPLIES = re.compile(
-    r"\W(?:you (?:\w+ )?(?:\w+ed|said|told|gave|wrote|made|sent)|did you|your (?:\w+ )?(?:answer|reply|list|suggestion)"
-    r"|(?:our|the) (?:previous|earlier|last) (?:conversation|chat|discussion)|we (?:\w+ )?(?:discussed|talked))"
+    rf"\W(?:{_YOU_AS_SUBJECT} (?:\w+ )?{_PAST_VERB}|did you|your (?:\w+ )?(?:answer|reply|replies|list|suggestion)s?"
+    r"|(?:our|the) (?:previous|earlier|last) (?:conversation|chat|discussion)s?|we (?:\w+ )?(?:discussed|talked))\b"
 )
 _PAST = re.compile(
     r"\W(?:did|was|were|had|ha(?:ve|s) (?:i|we|you)|do i|am i|earlier|previous(?:ly)?|ago|so far|yesterday"

@@ -43,20 +43,32 @@ _IN_WORDS = re.compile(
     rf"\b(?:(\d\d?){_ORDINAL} (?:of |de )?|(in|during|last|this|since|of) )?({'|'.join(_MONTHS)})\b\.?"
     rf"(?: (\d\d?){_ORDINAL}\b)?(?:,? (?:de |of )?(\d{{4}})\b)?"
 )
+# In "this may work" and "step 3 may fail", a verb follows. After the month comes a word that starts another phrase.
+_AFTER_A_MONTH = "and|or|but|at|in|on|of|to|for|from|with|about|when|that|this|last|the|i|we|you|did|was"
+_MAY_AS_A_VERB = re.compile(rf"(?i:(?<!\bon )(?<!\bsince )\b(?:this|last|\d+)) may (?!(?:{_AFTER_A_MONTH})\b)(?=[a-z])")
+_SINCE = re.compile(r"\bsince (?:the )?$")
 _YEAR_FIRST = re.compile(r"(?<!\d)(?:(\d{4})[-/.年])(\d\d?)[-/.月](\d\d?)|(?<!\d)(\d\d?)月(\d\d?)")
-# With no year, only after a word such as "on", since "1/2" is more often a fraction.
+# "1/2" is more often a fraction, and "3.11" or "3.11.10" a version, so figures need one of these signs of a date.
+_SIGNS_OF_A_DATE = (
+    r"(?<=\b(?:am|el|le) )(?<!\bi am )",  # "on", in languages that write dates with dots
+    r"(?<=\bon )(?=\d+[-/])",
+    r"(?=\d+[-/]\d+[-/]\d\d)",  # a year
+    r"(?=\d+\.\d+\.\d{4}|\d\d\.\d\d\.\d\d)",  # with dots, the whole year or two figures in each part
+)
 _YEAR_LAST = re.compile(
-    r"(?:(?<=\b(?:on|am|el|le) )|\b(?=\d+[-/.]\d+[-/.]\d))(\d\d?)[-/.](\d\d?)(?:[-/.](\d{4}|\d\d))?\b"
+    rf"\b(?<!\d\.)(?:{'|'.join(_SIGNS_OF_A_DATE)})(\d\d?)[-/.](\d\d?)(?:[-/.](\d{{4}}|\d\d))?\b(?!\.\d)"
 )
 _HYPHENATED = re.compile(r"(\d)-([a-z]{3})-(?=\d)")
 _RELATIVE = re.compile(
     rf"\W(?:(\d{{1,3}}|{'|'.join(_NUMBERS)}) (day|week|month|year)s? ago|((?:day before )?yesterday|last night)"
-    rf"|(last|past|this|on) ({'|'.join(_WEEKDAYS)}|weekend|week|month|year))\b"
+    rf"|(last|past|this|on|since(?= \w+day)) ({'|'.join(_WEEKDAYS)}|weekend|week|month|year))\b"
 )
 
 
 def periods_in(text: str, today: date) -> list[Period]:
     """Each reading of each date in the text. One without a year is the latest such day up to today."""
+    if " may " in text:  # before the case is lost, since "May" is the month
+        text = _MAY_AS_A_VERB.sub(" ", text)
     text = _FOREIGN.sub(lambda found: f" {_IN_ENGLISH[found[0]]} ", text.casefold())
     text = _HYPHENATED.sub(r"\1 \2 ", text)
     periods = []
@@ -65,39 +77,58 @@ def periods_in(text: str, today: date) -> list[Period]:
         periods += _dates_in_words(text, today)
     if _FIGURES.search(text):
         periods += _dates_in_figures(text, today)
-    for count, unit, yesterday, which, named in _RELATIVE.findall(f" {text}"):
+    return periods + _relative_dates(text, today)
+
+
+def _relative_dates(text: str, today: date) -> list[Period]:
+    """The periods of words such as "yesterday", "two weeks ago" and "last month"."""
+    periods = []
+    for found in _RELATIVE.finditer(f" {text}"):
+        count, unit, yesterday, which, named = found.groups("")
         if yesterday:
             days_back = 2 if "before" in yesterday else 1
             day = today.toordinal() - days_back
-            periods.append((day, day))
+            period = (day, day)
         elif unit:
-            periods.append(_time_ago(count, unit, today))
+            period = _time_ago(count, unit, today)
         else:
-            periods.append(_named_period(which, named, today))
+            period = _named_period(which, named, today)
+        periods += _extended_by_since([period], found, today)
+    return periods
+
+
+def _extended_by_since(periods: list[Period], found: re.Match[str], today: date) -> list[Period]:
+    """The periods of the date that was `found`, running up to today if "since" leads it in."""
+    start = found.end() - len(found[0].lstrip())
+    lead_in = _SINCE.search(found.string, max(start - len("since the "), 0), start)
+    if lead_in or found.string.startswith("since ", start):
+        return [(first, today.toordinal()) for first, _ in periods]
     return periods
 
 
 def _dates_in_words(text: str, today: date) -> list[Period]:
     """The periods of dates such as "3 May", "May 3rd, 2024" and "since May"."""
     periods = []
-    for day_before, preposition, month, day_after, year in _IN_WORDS.findall(text):
+    for found in _IN_WORDS.finditer(text):
+        day_before, preposition, month, day_after, year = found.groups("")
         day = day_before or day_after
         if not (day or year or preposition):  # "may" and "march" alone are other words
             continue
-        for first, last in _period(year, _MONTHS[month], day, today):
-            periods.append((first, today.toordinal() if preposition == "since" else last))
+        periods += _extended_by_since(_period(year, _MONTHS[month], day, today), found, today)
     return periods
 
 
 def _dates_in_figures(text: str, today: date) -> list[Period]:
     """The periods of dates such as "2024-05-03" and "3/5/24". The second is read with day and month both ways."""
     periods = []
-    for year, month, day, bare_month, bare_day in _YEAR_FIRST.findall(text):
-        periods += _period(year, int(month or bare_month), day or bare_day, today)
-    for first, second, year in _YEAR_LAST.findall(text):
+    for found in _YEAR_FIRST.finditer(text):
+        year, month, day, bare_month, bare_day = found.groups("")
+        periods += _extended_by_since(_period(year, int(month or bare_month), day or bare_day, today), found, today)
+    for found in _YEAR_LAST.finditer(text):
+        first, second, year = found.groups("")
         full_year = f"20{year}" if len(year) == 2 else year
-        periods += _period(full_year, int(second), first, today)
-        periods += _period(full_year, int(first), second, today)
+        readings = _period(full_year, int(second), first, today) + _period(full_year, int(first), second, today)
+        periods += _extended_by_since(readings, found, today)
     return periods
 
 
@@ -132,10 +163,15 @@ def _named_period(which: str, named: str, today: date) -> Period:
     """The period of two words such as "on friday", "last weekend", "this month" or "past year"."""
     now = today.toordinal()
     if named in _WEEKDAYS:
-        days_back = (today.weekday() - _WEEKDAYS.index(named)) % 7 or 7
+        days_back = (today.weekday() - _WEEKDAYS.index(named)) % 7
+        if days_back == 0 and which != "this":
+            days_back = 7
         return now - days_back, now - days_back
     monday = now - today.weekday()
     if named == "weekend":
+        saturday = monday + 5
+        if which == "this" and now >= saturday:
+            return saturday, now
         return monday - 2, monday - 1
     if which == "past":
         return now - _DAYS[named], now
