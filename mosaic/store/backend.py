@@ -186,11 +186,11 @@ class Backend(ABC):
 
         return Libraries(self)
 
-    def _note_erasure(self, user: str | None = None) -> None:
-        """Tell this process's open turns of an erasure that is committed, and drop the library of an erased user."""
-        Freshness.note_erasure()
-        if user and "libraries" in vars(self):  # reading the property would create it
-            self.libraries.forget(user)
+    def _make_reads_stale(self, erased_user: str | None = None) -> None:
+        """Make this process's open turns read the store again, and drop the library of an erased user."""
+        Freshness.make_all_stale()
+        if erased_user and "libraries" in vars(self):  # reading the property would create it
+            self.libraries.forget(erased_user)
 
     def _forget_all_libraries(self) -> None:
         vars(self).pop("libraries", None)

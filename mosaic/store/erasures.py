@@ -93,20 +93,20 @@ def _digest(kind: bytes, name: str) -> bytes:
 class Freshness:
     """Says whether something that was read from a store has to be read again before it goes into a request.
 
-    An erasure by this process makes it stale at once, and one by another process within `_TRUSTED_SECONDS`.
+    An erasure or a change of memories makes it stale: at once in this process, and within `_TRUSTED_SECONDS` in others.
     """
 
-    _last_erasure = object()  # of any store in this process
+    _last_change = object()  # of any store in this process
 
     def __init__(self) -> None:
-        self._seen_erasure = Freshness._last_erasure
+        self._seen_change = Freshness._last_change
         self._read_at = time.monotonic()
         self._trusted_seconds = _TRUSTED_SECONDS
 
     @staticmethod
-    def note_erasure() -> None:
-        """Make all that this process has read stale. Call it once an erasure is committed."""
-        Freshness._last_erasure = object()
+    def make_all_stale() -> None:
+        """Make all that this process has read stale. Call it once an erasure or a change of memories is committed."""
+        Freshness._last_change = object()
 
     def trust_until_compiled(self) -> None:
         """Allow for the wait between an async caller's read, in a thread, and its `compile` on the event loop."""
@@ -123,7 +123,7 @@ class Freshness:
         return self._is_within(self._trusted_seconds)
 
     def _is_within(self, seconds: float) -> bool:
-        return self._seen_erasure is Freshness._last_erasure and time.monotonic() - self._read_at < seconds
+        return self._seen_change is Freshness._last_change and time.monotonic() - self._read_at < seconds
 
 
 class ErasureWatch:

@@ -18,8 +18,8 @@ from mosaic.store.arguments import checked_id, checked_user, in_seconds, optiona
 from mosaic.store.backend import Backend, key_of_any_role
 from mosaic.store.checkout import StoreCheckout
 from mosaic.store.erasing import ErasingMethods
+from mosaic.store.in_memory import MemoryBackend
 from mosaic.store.memories import Memories
-from mosaic.store.memory import MemoryBackend
 from mosaic.store.sidebar import SidebarMethods
 from mosaic.turns.checkout import Commit
 from mosaic.turns.turn import Turn

@@ -55,7 +55,7 @@ async def test_an_erasure_by_another_process_is_noticed_too(url, monkeypatch, is
         say(store, "a", "My pin is 7731.")
         turn = store.turn("a")
         ctx = turn.open()
-        monkeypatch.setattr(erasures.Freshness, "note_erasure", lambda: None)
+        monkeypatch.setattr(erasures.Freshness, "make_all_stale", lambda: None)
         other.delete("a")
         time.sleep(0.03)
         with pytest.raises(ConflictError):

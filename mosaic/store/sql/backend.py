@@ -103,7 +103,7 @@ class SqlBackend(Backend):
         for chat_id in deleted:
             self._cache.discard(tables.digest(chat_id))
         self._memories.discard(tables.user_digest(user))
-        self._note_erasure(user)
+        self._make_reads_stale(erased_user=user)
         self._database.scrub()
         return list(deleted)
 
@@ -141,7 +141,7 @@ class SqlBackend(Backend):
 
         result, has_changed = self._database.write(tables.user_digest(user), write)
         if has_changed:  # so that this process's open turns read them again
-            self._note_erasure()
+            self._make_reads_stale()
         if erases:
             self._database.scrub()
         return result
@@ -230,7 +230,7 @@ class SqlBackend(Backend):
 
         self._database.write(digest, delete)
         self._cache.discard(digest)
-        self._note_erasure()
+        self._make_reads_stale()
         return is_deleted
 
 

@@ -74,7 +74,7 @@ class SqlCheckout(StoreCheckout):
             self._write_connection = None
         self._remember(written)
         if self._is_erasing or self._changes_memories:
-            self._backend._note_erasure()
+            self._backend._make_reads_stale()
         if self._is_erasing:
             self._needs_scrub = True
         self._base = None

@@ -126,7 +126,7 @@ class MemoryBackend(Backend, Guarded):
         with self._lock:
             chat = self._chats.pop(chat_id, None)
             self._erasures[chat_subject(chat_id)] += 1
-            self._note_erasure()
+            self._make_reads_stale()
             if chat and chat.state.user:
                 user = self._users[chat.state.user]
                 del user.chats[chat.ordinal]
@@ -148,7 +148,7 @@ class MemoryBackend(Backend, Guarded):
                 self.delete(chat_id)
             self._users.pop(user, None)
             self._erasures[user_subject(user)] += 1
-            self._note_erasure(user)
+            self._make_reads_stale(erased_user=user)
             return deleted
 
     def slot_rows(self, chat_id: str, slot: str, count: int) -> Sequence[WriteRow]:
@@ -176,7 +176,7 @@ class MemoryBackend(Backend, Guarded):
             records = _Records(self, user)
             result = work(records)
             if records.has_changed:  # so that open turns read them again
-                self._note_erasure()
+                self._make_reads_stale()
             return result
 
     def changes(self, user: str, after: int) -> UserChanges:
@@ -299,7 +299,7 @@ class _MemoryCheckout(StoreCheckout):
                 self._record_for_user(chat, commit.state.user, user_slots)
                 if touches_memories(commit):
                     _Records(backend, commit.state.user).store_commit(self.chat_id, chat.ordinal, commit)
-                    backend._note_erasure()
+                    backend._make_reads_stale()
 
     def _user_slots(self, user: str) -> Slots:
         return self._backend.user_slots(user)
@@ -329,7 +329,7 @@ class _MemoryCheckout(StoreCheckout):
         chat.cuts = with_cut(chat.cuts, Cut(chat.revision, staying))
         if erased := Subjects.of(self.chat_id, None).erased_by(head, commit):
             self._backend._erasures.update(erased)
-            self._backend._note_erasure()
+            self._backend._make_reads_stale()
 
 
 def _record_writes(chat: _Chat, head: ChatState | None, commit: Commit) -> None:
