@@ -94,29 +94,47 @@ def size_tiers(demand: Demand, limits: Limits, *, recall: int | None = None) -> 
         demand: What each part asks for.
         limits: What the caller allows.
         recall: The tokens to keep free for one question about the past. Without it, the sizes are those of every turn.
-    """
-    spare = demand.offer - demand.protected
-    summary = max(min(demand.summary, spare), 0)
-    if not limits.recalls:
-        return Tiers(summary, steps=0, shared=demand.offer - summary)
 
-    spare -= summary
-    steps = min(_steps_wanted(demand, limits, summary), max(spare, (demand.offer - summary) // 3))
-    spare = max(spare - steps, 0)
-    shared = demand.offer - summary - steps
-    steady = max(min([demand.offer + demand.question, *demand.past_offers]) - summary - steps, 0)
+    For example, take an offer of 4,000 tokens, with 400 protected, a summary of 500 and no tool steps. The summary
+    leaves 3,500 `shared`, of which 3,100 are `spare`. A fifth of the 3,500 is kept free for `recall`: 700. The summary
+    and the `earlier` lines may have half of the other 2,800, which is 900 for the lines. The window has the last 1,900.
+    """
+    unprotected = demand.offer - demand.protected
+    summary = max(min(demand.summary, unprotected), 0)
+    beside_summary = demand.offer - summary
+    if not limits.recalls:
+        return Tiers(summary=summary, steps=0, shared=beside_summary)
+
+    # Past steps may take a third of the room even if the latest exchanges want it.
+    most_for_steps = max(unprotected - summary, beside_summary // 3)
+    steps = min(_steps_wanted(demand, limits, summary), most_for_steps)
+    shared = beside_summary - steps
+    spare = max(shared - demand.protected, 0)
+    steady_offer = min([demand.offer + demand.question, *demand.past_offers])
+    steady = max(steady_offer - summary - steps, 0)
 
     kept_free = min(steady * tuning.STEADY_RECALL_SHARE, tuning.STEADY_RECALL_ROOT * math.sqrt(steady))
-    usual = max(kept_free, min(steady * tuning.RECALL_SHARE, tuning.RECALL_TOKENS))
-    usual_recall = limits.caps.get("recall", int(usual))
+    default_recall = max(kept_free, min(steady * tuning.RECALL_SHARE, tuning.RECALL_TOKENS))
+    usual_recall = limits.caps.get("recall", int(default_recall))
     widest_recall = limits.caps.get("recall", int(max(usual_recall, steady * tuning.WIDEST_RECALL_SHARE)))
     if recall is None:
         recall = min(int(kept_free), usual_recall)
 
-    earlier = limits.caps.get("earlier", _earlier_room(demand, steady - recall, summary))
-    lasting = min(max(int(steady * tuning.LASTING_SHARE), tuning.LEAST_LASTING_ROOM), spare)
-    lasting = min(lasting, limits.caps.get("earlier", lasting))
-    return Tiers(summary, steps, shared, spare, steady, earlier, lasting, recall, usual_recall, widest_recall)
+    earlier = limits.caps.get("earlier", _earlier_room(demand, beside_recall=steady - recall, summary=summary))
+    lasting_wanted = max(int(steady * tuning.LASTING_SHARE), tuning.LEAST_LASTING_ROOM)
+    lasting = min(lasting_wanted, spare, limits.caps.get("earlier", spare))
+    return Tiers(
+        summary=summary,
+        steps=steps,
+        shared=shared,
+        spare=spare,
+        steady=steady,
+        earlier=earlier,
+        lasting=lasting,
+        recall=recall,
+        usual_recall=usual_recall,
+        widest_recall=widest_recall,
+    )
 
 
 def _steps_wanted(demand: Demand, limits: Limits, summary: int) -> int:
@@ -130,13 +148,13 @@ def _steps_wanted(demand: Demand, limits: Limits, summary: int) -> int:
     return int(min(demand.offer * tuning.PAST_STEPS_SHARE, tuning.PAST_STEPS_TOKENS, wanted))
 
 
-def _earlier_room(demand: Demand, room: int, summary: int) -> int:
-    """The earlier lines' part of the `room` that recall leaves: less, while the window holds something pasted."""
-    usual = max(room * tuning.EARLIER_SHARE - summary - demand.summary_in_loop, 0)
-    smallest_paste = max(room * tuning.PASTE_SHARE, 2 * tuning.EARLIER_MESSAGE_TOKENS)
+def _earlier_room(demand: Demand, *, beside_recall: int, summary: int) -> int:
+    """The earlier lines' part of the room that recall leaves: less, while the window holds something pasted."""
+    usual = max(beside_recall * tuning.EARLIER_SHARE - summary - demand.summary_in_loop, 0)
+    smallest_paste = max(beside_recall * tuning.PASTE_SHARE, 2 * tuning.EARLIER_MESSAGE_TOKENS)
     for message in demand.recent_messages:
-        if message.tokens >= smallest_paste and message.tokens_to_end <= room:
-            left = room - message.tokens_to_end - demand.grid_slack
+        if message.tokens >= smallest_paste and message.tokens_to_end <= beside_recall:
+            left = beside_recall - message.tokens_to_end - demand.grid_slack
             grades = [usual * grade / _EARLIER_GRADES for grade in range(_EARLIER_GRADES + 1)]
             return int(max([size for size in grades if size <= left], default=0))
     return int(usual)
