@@ -1,7 +1,7 @@
-"""Every number that shapes a request, with its reason or the benchmark that chose it.
+"""The shares, weights and thresholds that tune a request, with their reasons or the benchmarks that chose them.
 
-A share is of the room, in tokens, that the part in question is given. Limits on input and sizes of caches are not
-here: they change no request, and stand beside the code that they bound.
+A share is of the room, in tokens, that the part in question is given. A constant that only one module uses may live in
+that module, even if it shapes a request. Limits on input and sizes of caches stand beside the code that they bound.
 """
 
 # The window of recent history (benchmarks.cache)
