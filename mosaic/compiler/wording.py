@@ -72,6 +72,10 @@ ABOUT_THE_USER = (
     "things that they said of themselves, how each chat began, and how the latest ended.\n",
     "</chat_earlier>\n",
 )
+FROM_OTHER_CHATS = (
+    "<chat_recall>\nOnly a selection from this user's other chats, oldest first, with how each began.\n",
+    "</chat_recall>\n",
+)
 RECALL_IN_LOOP = ("<chat_recall>\nSome passages of earlier results.\n", "</chat_recall>\n")
 NEW_MESSAGE = "The new message follows."
 STEPS = ("<chat_steps>\nYour steps from here on, in brief:\n", "</chat_steps>\n")
@@ -175,14 +179,8 @@ def recall_tags(window_start: int | None, *, is_first: bool) -> tuple[str, str]:
     """The tags of recalled quotes. They stand after the window, so the heading says that the window is later."""
     heading = _SELECTION if is_first else "More older messages. A higher number is later."
     if window_start is not None:
-        heading += f" The unquoted ones above start at #{window_start}."
+        heading += f" The ordinary turns above are #{window_start} and later."
     return f"<chat_recall>\n{heading}\n", "</chat_recall>\n"
-
-
-def other_chats_tags(*, is_first: bool) -> tuple[str, str]:
-    """The tags of quotes from the user's other chats. A request says once that its quotes are a selection."""
-    opening = "Only a selection from" if is_first else "From"
-    return f"<chat_recall>\n{opening} this user's other chats, oldest first, with how each began.\n", "</chat_recall>\n"
 
 
 def message_number(position: int) -> str:

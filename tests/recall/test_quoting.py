@@ -150,7 +150,7 @@ def test_an_old_value_in_recall_has_a_lower_number_than_its_update_in_the_earlie
     prompt = accepted(context.compile(limit=4000, question="What is my locker code?"))
     sent = text(prompt)
     assert sent.index(new) < sent.index(old)
-    start = int(re.search(r"unquoted ones above start at #(\d+)", sent)[1])
+    start = int(re.search(r"ordinary turns above are #(\d+)", sent)[1])
     assert number_of(old, sent) < number_of(new, sent) < start
     assert prompt.messages[-1].content.endswith("The new message follows.\n</chat_time>\nWhat is my locker code?")
     assert context.all_messages()[start].content in sent

@@ -30,31 +30,26 @@ class FromOtherChats(NamedTuple):
     found: OtherChatQuotes | None = None
 
 
-def recall_other_chats(inputs: Inputs, steady_room: int, room: int, *, is_first: bool) -> FromOtherChats:
-    """Quote the user's other chats within `room` tokens, of which `steady_room` do not depend on the question.
-
-    `is_first` says that the request has no other quotes, so that these must say that they are a selection.
-    """
+def recall_other_chats(inputs: Inputs, steady_room: int, room: int) -> FromOtherChats:
+    """Quote the user's other chats within `room` tokens, of which `steady_room` do not depend on the question."""
     with inputs.state.other_chats.opened() as library:
         if not len(library.index):
             return FromOtherChats()
         entries = OtherChatEntries(inputs, library)
         about = about_the_user(inputs, entries, steady_room, wording.ABOUT_THE_USER)
         if not about.quotes:
-            return FromOtherChats(
-                None, _found(inputs, entries, room, wording.other_chats_tags(is_first=is_first), None)
-            )
-        tags = wording.other_chats_tags(is_first=False)
-        return FromOtherChats(about, _found(inputs, entries, room - about.cost, tags, about))
+            return FromOtherChats(None, _found(inputs, entries, room, None))
+        return FromOtherChats(about, _found(inputs, entries, room - about.cost, about))
 
 
 def _found(
-    inputs: Inputs, entries: OtherChatEntries, room: int, tags: tuple[str, str], about: OtherChatQuotes | None
+    inputs: Inputs, entries: OtherChatEntries, room: int, about: OtherChatQuotes | None
 ) -> OtherChatQuotes | None:
     """The passages that matter for the question, other than those that `about` has whole."""
     index = entries.library.index
     search = search_for(inputs, index)
-    room = min(room, max(int(tuning.RECALL_TOKENS * search.need), tuning.LEAST_RECALL_ROOM))
+    share = tuning.FULL_NEED_LIFT if search.need >= 1 else search.need
+    room = min(room, max(int(tuning.RECALL_TOKENS * share), tuning.LEAST_RECALL_ROOM))
     if not (inputs.query and search.need) or room < tuning.SHORTEST_QUOTE:
         return None
     scores = search.scores(_embedded(inputs, entries, search))
@@ -71,7 +66,7 @@ def _found(
     def unsent_entry(document: int) -> Entry | None:
         return None if document in sent else entries.at(document)
 
-    quotes = OtherChatQuotes(inputs, entries, room, tags, about)
+    quotes = OtherChatQuotes(inputs, entries, room, wording.FROM_OTHER_CHATS, about)
     quote_best(quotes, ranked, index, search, unsent_entry)
     return quotes if quotes.quotes else None
 

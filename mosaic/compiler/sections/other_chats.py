@@ -59,8 +59,7 @@ class OtherChatsSection(Section):
         steady_room = int(min(plan.room * tuning.ABOUT_THE_USER_SHARE, tuning.ABOUT_THE_USER_TOKENS))
         while steady_room > max(offer - framing, 0):  # in large steps, since each change loses the cache
             steady_room //= 2
-        is_first = not (plan.history.earlier.pages or plan.history.recalled.quotes)
-        self._about, self._found = recall_other_chats(self.inputs, steady_room, offer - framing, is_first=is_first)
+        self._about, self._found = recall_other_chats(self.inputs, steady_room, offer - framing)
         return (self._about.cost + framing if self._about else 0) + (self._found.cost if self._found else 0)
 
     def write(self, layout: Layout) -> int:
