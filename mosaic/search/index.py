@@ -31,6 +31,7 @@ Scores = NDArray[np.float32]
 Numbers = NDArray[np.intp]
 
 _LABEL_TOKENS = 10
+_VECTORS_AT_ONCE = 1024
 _VECTOR_SCALE = 254  # a unit vector's items are nearly always within a half, and are kept as one byte each
 
 # Terms that no text has, by which some of the user's passages are listed.
@@ -235,14 +236,15 @@ class Index:
 
     def make_vectors(self) -> None:
         """Give a vector to each passage that has none yet."""
-        for number in range(len(self._vectors) // DIMENSIONS, len(self)):
-            scaled = (self._vector_of(number) * _VECTOR_SCALE).round().clip(-127, 127)
+        for first in range(len(self._vectors) // DIMENSIONS, len(self), _VECTORS_AT_ONCE):
+            numbers = range(first, min(first + _VECTORS_AT_ONCE, len(self)))
+            scaled = np.rint(np.array([self._vector_of(number) for number in numbers]) * _VECTOR_SCALE).clip(-127, 127)
             self._vectors.frombytes(scaled.astype(np.int8).tobytes())
 
     def _vector_of(self, number: int) -> Vector:
         """Long replies have none: they are most of a chat's text, and mostly echo what the user said."""
         if self.in_long_reply[number] or self.language_of(self.document[number]) != ENGLISH:
-            return vector_of("")
+            return np.zeros(DIMENSIONS, np.float32)
         text = self.passage(number)
         vector = vector_of(text)
         if self.personal[number] > Personal.OTHER:  # what the user says of themselves may be a small part of a question

@@ -50,6 +50,7 @@ class _Rule:
     revised: list[Note] = field(default_factory=list)
     plainness: dict[int, float] = field(default_factory=dict)
     """Of each revision, by its entry."""
+    _touched: dict[int, frozenset[str]] = field(default_factory=dict)
 
     def statement(self, note: Note, end: int) -> Statement:
         """It needs its plainest revision before entry `end`, and the latest on each other part, as it may be a list."""
@@ -59,13 +60,20 @@ class _Rule:
         by_plainness = sorted(later, key=lambda revision: -self.plainness[revision.entry])
         plainest = by_plainness[0]
         needed = [plainest]
-        untouched = self.subject - lasting.subject_of(plainest.text)
+        untouched = self.subject - self._touched_by(plainest)
         for revision in later:
-            touched = untouched & lasting.subject_of(revision.text)
-            if touched and self.plainness[revision.entry] >= _SURE and len(needed) < tuning.MOST_REVISIONS:
+            if not untouched or len(needed) == tuning.MOST_REVISIONS:
+                break
+            if self.plainness[revision.entry] >= _SURE and (touched := untouched & self._touched_by(revision)):
                 needed.append(revision)
                 untouched -= touched
         return Statement(note, needed, by_plainness[1 : 1 + tuning.FOLLOWERS])
+
+    def _touched_by(self, revision: Note) -> frozenset[str]:
+        """The terms of this rule's subject that a revision has too."""
+        if revision.entry not in self._touched:
+            self._touched[revision.entry] = self.subject & lasting.subject_of(revision.text)
+        return self._touched[revision.entry]
 
 
 class Rulebook:
