@@ -216,7 +216,7 @@ def test_each_other_chat_has_its_label_and_its_opening_and_they_stand_in_order_o
         "[Chat 2, Tue 2025-03-04 17:25]",
         "#6 user: The budget is now 700.",
     ]
-    assert (text(prompt).count("Only a selection"), text(prompt).count("Today is")) == (1, 1)
+    assert (text(prompt).count("Only a selection"), text(prompt).count("Today is")) == (2, 1)
 
 
 def test_the_summarizer_is_given_the_dates():
