@@ -1,4 +1,4 @@
-"""Whether a call comes from a tool, a chat engine or a `SubQuestionQueryEngine`. Only LlamaIndex's spans show that."""
+"""Whether a call comes from a tool, an agent, a chat engine or a `SubQuestionQueryEngine`. Only spans show that."""
 
 from __future__ import annotations
 
@@ -7,6 +7,7 @@ from dataclasses import dataclass
 from functools import cache
 from typing import Any
 
+from llama_index.core.agent.workflow import AgentWorkflow, BaseWorkflowAgent
 from llama_index.core.chat_engine.types import BaseChatEngine
 from llama_index.core.query_engine import SubQuestionQueryEngine
 from llama_index.core.tools import BaseTool
@@ -16,18 +17,20 @@ from llama_index_instrumentation.span_handlers import NullSpanHandler
 
 @dataclass(frozen=True, eq=False)
 class Caller:
-    """One running call of a tool or an engine: the id of its span, and the class of what was called."""
+    """One running call of a tool, an agent or an engine: the id of its span, and the class of what was called."""
 
     span: str
     kind: type
 
+
+_Chatting = BaseChatEngine | BaseWorkflowAgent | AgentWorkflow
 
 _calls: ContextVar[tuple[Caller, ...]] = ContextVar("mosaic_callers", default=())
 
 
 class _CallerTracker(NullSpanHandler):
     def span_enter(self, id_: str, bound_args: Any, instance: Any = None, *args: Any, **kwargs: Any) -> None:
-        if isinstance(instance, SubQuestionQueryEngine | BaseTool | BaseChatEngine):
+        if isinstance(instance, SubQuestionQueryEngine | BaseTool | _Chatting):
             _calls.set((*_calls.get(), Caller(id_, type(instance))))
 
     def span_exit(self, id_: str, *args: Any, **kwargs: Any) -> None:
@@ -50,9 +53,14 @@ def is_inside(kind: type) -> bool:
 
 def tool_call() -> Caller | None:
     """The innermost running call of a tool. The object lives as long as anything that the call started."""
-    return next((call for call in reversed(_calls.get()) if issubclass(call.kind, BaseTool)), None)
+    return next(iter(tool_calls()), None)
 
 
-def is_in_an_engine() -> bool:
-    """Whether the innermost caller is a chat engine."""
-    return any(issubclass(call.kind, BaseChatEngine) for call in _calls.get()[-1:])
+def tool_calls() -> list[Caller]:
+    """The running calls of tools, the innermost first."""
+    return [call for call in reversed(_calls.get()) if issubclass(call.kind, BaseTool)]
+
+
+def is_in_an_engine_or_agent() -> bool:
+    """Whether the innermost caller is a chat engine or an agent."""
+    return any(issubclass(call.kind, _Chatting) for call in _calls.get()[-1:])

@@ -212,7 +212,7 @@ class Session:
             if self.serves_turns or may_have_lost_a_turn(self._created, ended_too=not has_own_chat):
                 raise TransactionError(f"No turn is visible here, so this call has no chat. {HOW_TO_NAME_A_CHAT}")
             return None
-        if running not in self._served and running._parent not in self._tool_chats:
+        if running not in self._served and not self._commits_to_a_tool_chat(running):
             if is_in_a_tool(running):  # what runs there must not land between the call and its result
                 self._start_tool_chat(running)
             elif has_own_chat:
@@ -222,6 +222,10 @@ class Session:
             self.serves_turns = not has_own_chat
             self._served.add(running)
         return self._chat_by_tool_call.get(running, running)
+
+    def _commits_to_a_tool_chat(self, context: ContextManager) -> bool:
+        parent = context._parent
+        return parent is not None and (parent in self._tool_chats or self._commits_to_a_tool_chat(parent))
 
     def _claim(self, chat_id: str | None) -> None:
         """Give a context's one chat the first id that a call names, and refuse any other."""

@@ -4,7 +4,7 @@ import json
 import pickle
 
 import pytest
-from llama_index.core.agent.workflow import FunctionAgent
+from llama_index.core.agent.workflow import AgentWorkflow, FunctionAgent
 from llama_index.core.chat_engine import SimpleChatEngine
 from llama_index.core.llms import ChatMessage
 from llama_index.core.tools import FunctionTool
@@ -201,3 +201,32 @@ async def test_an_engine_in_a_stock_agents_tool_sees_what_the_tool_gave_its_memo
         users.append(user)
         await FunctionAgent(llm=LLAMA_INDEX["openai"](provider), tools=[ask]).run("use ask")
     assert ("alice" in llm.sent, "bob" in llm.sent, llm.sent.count("And?")) == (False, True, 1)
+
+
+@pytest.mark.parametrize("greeting", [None, [llama.assistant("Welcome.")]], ids=["empty", "greeting"])
+@pytest.mark.parametrize("inner_kind", [FunctionAgent, MosaicAgent, AgentWorkflow])
+@pytest.mark.parametrize("outer_kind", [FunctionAgent, MosaicAgent])
+async def test_an_agent_that_a_tool_runs_has_a_chat_for_that_call_alone(provider, outer_kind, inner_kind, greeting):
+    llm, shared, users, seen = LLAMA_INDEX["openai"](provider), MosaicMemory(chat_history=greeting), [], []
+
+    def peek() -> str:
+        """Read the chat."""
+        seen.append(" ".join(str(message.content) for message in shared.get_all()))
+        return "Read"
+
+    if inner_kind is AgentWorkflow:
+        inner = AgentWorkflow([FunctionAgent(llm=llm, tools=[peek])])
+    else:
+        inner = inner_kind(llm=llm, tools=[peek])
+
+    async def ask(question: str) -> str:
+        """Ask the expert."""
+        await inner.run(users[-1], memory=shared)
+        await inner.run("use peek", memory=shared)
+        seen.append(provider.requests[-1].text)
+        return "Asked"
+
+    for user in ("alice", "bob"):
+        users.append(user)
+        await outer_kind(llm=llm, tools=[ask]).run("use ask", memory=MosaicMemory(session_id=user))
+    assert [("alice" in text, "bob" in text) for text in seen] == [(True, False)] * 2 + [(False, True)] * 2

@@ -3,9 +3,9 @@
 from __future__ import annotations
 
 from collections.abc import Sequence
-from weakref import WeakKeyDictionary
+from weakref import WeakKeyDictionary, WeakSet
 
-from llama_index_mosaic.callers import is_in_an_engine, tool_call
+from llama_index_mosaic.callers import is_in_an_engine_or_agent, tool_call, tool_calls
 from mosaic import ContextManager, Message
 
 
@@ -22,14 +22,20 @@ class StockToolCalls:
         """A memory that is made inside a tool is that call's already."""
         self._own_chat = own_chat
         self._given: WeakKeyDictionary[object, list[Message]] = WeakKeyDictionary()
+        self._started: WeakSet[object] = WeakSet()
 
     def current(self) -> object | None:
         call = tool_call()
+        if not is_in_an_engine_or_agent():  # it may be a tool of an agent that an outer tool has run with this memory
+            call = next((outer for outer in tool_calls() if outer in self._started), call)
         return None if call is self.made_in else call
 
     def opening(self, call: object) -> list[Message] | None:
-        """The messages that a call's chat starts with. It starts only once the tool calls an engine."""
-        return self._messages_for(call) if is_in_an_engine() else None
+        """The messages that a call's chat starts with. It starts only once the tool calls an engine or agent."""
+        if not is_in_an_engine_or_agent():
+            return None
+        self._started.add(call)
+        return self._messages_for(call)
 
     def note_given(self, messages: Sequence[Message], *, is_all: bool) -> None:
         """Keep what a tool puts into the memory before it calls the engine. With `is_all`, it replaces the rest."""
