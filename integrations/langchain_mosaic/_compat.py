@@ -2,11 +2,14 @@
 
 from __future__ import annotations
 
+import traceback
 from collections.abc import Callable, Mapping
+from types import FrameType
 from typing import Any
 
 from langchain_core.prompts import BasePromptTemplate
-from langchain_core.runnables import Runnable, RunnableConfig, ensure_config
+from langchain_core.runnables import Runnable, RunnableConfig, RunnableSequence, ensure_config
+from langchain_core.runnables.retry import RunnableRetry
 from langchain_core.vectorstores import VectorStore
 
 from mosaic.adapters import Api
@@ -35,6 +38,29 @@ def running_checkpointer() -> Any:
 def graph_context(configurable: Mapping[str, Any]) -> Any:
     """Return what the running graph was given as `context=`, or None outside a graph."""
     return getattr(configurable.get(_RUNTIME), "context", None)
+
+
+def graph_thread_id(configurable: Mapping[str, Any]) -> Any:
+    """Return the `thread_id` that the running graph was given, or None outside a graph."""
+    return getattr(getattr(configurable.get(_RUNTIME), "execution_info", None), "thread_id", None)
+
+
+def retried_sequence_runs(caller: FrameType, step: object) -> list[Any]:
+    """Return the run managers of a sequence inside `with_retry`, if `caller` is one and `step` is not its last."""
+    if not _is_method_of(RunnableSequence, caller):
+        return []
+    if not any(_is_method_of(RunnableRetry, frame) for frame, _ in traceback.walk_stack(caller)):
+        return []
+    variables = caller.f_locals
+    if variables["self"].last is step:
+        return []
+    if "run_managers" in variables:  # one for each input of a batch
+        return list(variables["run_managers"])
+    return [variables["run_manager"]]
+
+
+def _is_method_of(kind: type, frame: FrameType) -> bool:
+    return frame.f_code.co_qualname.rpartition(".")[0] == kind.__name__
 
 
 def api_of(model: Any, keywords: Mapping[str, Any]) -> Api | None:

@@ -25,7 +25,7 @@ from langchain_mosaic.agent.mirror import read_whole
 from langchain_mosaic.agent.nesting import outer_namespace
 from langchain_mosaic.agent.placement import FROM_THREAD, Placement, is_from_middleware
 from langchain_mosaic.agent.receipts import Receipts
-from langchain_mosaic.calls.runs import current_run, ids_in, only_id_in, user_in
+from langchain_mosaic.calls.runs import chat_id_in, current_run, ids_in, user_in
 from langchain_mosaic.checkpoint import ledger_in, state_update
 from mosaic import ConflictError, ContextManager, InputError, Message, Store
 from mosaic.adapters import Io, Session, in_thread
@@ -80,7 +80,7 @@ class StoredThread:
         configurable = ensure_config()["configurable"]
         self._store = store
         with _never_retried():
-            chat_id = only_id_in(ids_in(configurable), current_run())
+            chat_id = chat_id_in(ids_in(configurable), current_run())
             self._session = Session(store, chat_id, user=user_in(configurable))
 
     async def open_for_run(self, io: Io, state: Mapping[str, Any]) -> ContextManager:

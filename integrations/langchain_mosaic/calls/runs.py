@@ -114,22 +114,19 @@ def lens_in(config: RunnableConfig, default: Lens) -> Lens:
     return default if given is None else as_lens(given)
 
 
-def chat_id_in(ids: Mapping[str, Any], enclosing: ActiveRun | None) -> Any:
-    """Return the id that was meant for this call. One that it has not inherited from the enclosing call wins."""
-    return next(iter(_own_ids(ids, enclosing) or ids.values()), None)
+def chat_id_in(ids: Mapping[str, Any], enclosing: ActiveRun | None, *, is_thread_a_graphs: bool = False) -> Any:
+    """Return the id that was meant for this call. One that it has not inherited from the enclosing call wins.
 
-
-def only_id_in(ids: Mapping[str, Any], enclosing: ActiveRun | None) -> Any:
-    """Return the chat's id for an agent, and raise if the config has two.
-
-    Neither key can win, since an agent's `thread_id` may be its own or an outer graph's.
+    Of two such ids, either may be a default that many users share. So that is an error, unless the `thread_id` is
+    known to be there for a graph, which leaves the `session_id` for the chat.
     """
-    if len(set(map(str, _own_ids(ids, enclosing)))) > 1:
+    own = _own_ids(ids, enclosing)
+    if len(set(map(str, own))) > 1 and not is_thread_a_graphs:
         raise InputError(
-            f"The config names two chats: {dict(ids)}. One may be inherited from a graph around the agent. "
-            "Pass the chat's id under both keys."
+            f"The config names two chats: {dict(ids)}. One may come from with_config, or from a graph around the call. "
+            "Remove one, or pass the chat's id under both keys."
         )
-    return chat_id_in(ids, enclosing)
+    return next(iter(own or ids.values()), None)
 
 
 def _own_ids(ids: Mapping[str, Any], enclosing: ActiveRun | None) -> list[Any]:

@@ -12,10 +12,12 @@ from langchain_core.runnables.base import coerce_to_runnable
 from langchain_core.runnables.utils import Output
 from pydantic import create_model
 
+from langchain_mosaic.calls.running_tools import watch_tools
 from langchain_mosaic.calls.runs import (
     home_of,
 )
 from langchain_mosaic.chains.analysis import ChainAnalysis, HasMemory
+from langchain_mosaic.chains.retried import ConfiguredStep, RetriedStep, commit_earlier_steps, try_of
 from langchain_mosaic.chains.sequence import AtomicSequence, commit_waiting, waits_for_later_steps
 from langchain_mosaic.chains.turn import ChainSettings, ChainTurn
 from langchain_mosaic.retrieval.feed import Feed, Sources
@@ -83,8 +85,8 @@ def with_memory(
     if not isinstance(runnable, Runnable) and not callable(runnable):
         raise InputError(f"with_memory wraps a Runnable, such as prompt | model. Got {checks.brief(runnable)}.")
     original = coerce_to_runnable(runnable)
-    has_thread = getattr(original, "checkpointer", None) and "messages" in getattr(original, "channels", ())
-    if has_thread and output_messages_key is None:
+    has_checkpointer = bool(getattr(original, "checkpointer", None))
+    if has_checkpointer and "messages" in getattr(original, "channels", ()) and output_messages_key is None:
         raise InputError(
             "This graph's checkpointer already keeps its messages, so with_memory would double them. "
             "Wrap the graph's model in with_limit, or give the agent MosaicMiddleware(store=store) instead."
@@ -97,12 +99,14 @@ def with_memory(
         feed=None if retriever is None else Feed(retriever, condense=condense),
         output_key=output_messages_key,
         keeps_stopped=keep_stopped,
+        has_checkpointer=has_checkpointer,
     )
     settings.check_lens(settings.lens)
+    watch_tools()
     return RunnableWithMemory(original, settings)
 
 
-class RunnableWithMemory(HasMemory, Runnable[Any, Output]):
+class RunnableWithMemory(HasMemory, RetriedStep, Runnable[Any, Output]):
     """What `with_memory` returns. It holds nothing about a call, so one object serves any number of chats at once."""
 
     def __init__(self, runnable: Runnable[Any, Output], settings: ChainSettings) -> None:
@@ -164,19 +168,29 @@ class RunnableWithMemory(HasMemory, Runnable[Any, Output]):
             ConflictError: An overlapping turn of the chat has written the same slot.
         """
 
+        invoke = partial(self._invoke, blocking, kwargs, config)
+
         def call(given: Any, config: RunnableConfig) -> Output:
-            return finish(self._invoke(blocking, kwargs, given, config))
+            return finish(invoke(given, config))
 
         return self._call_with_config(cast(Any, call), input, config)
 
     async def ainvoke(self, input: Any, config: RunnableConfig | None = None, **kwargs: Any) -> Output:
         """Run one turn as `invoke` does, without blocking the event loop."""
-        return await self._acall_with_config(cast(Any, partial(self._invoke, awaiting, kwargs)), input, config)
+        return await self._acall_with_config(cast(Any, partial(self._invoke, awaiting, kwargs, config)), input, config)
 
-    async def _invoke(self, io: Io, keywords: dict[str, Any], given: Any, config: RunnableConfig) -> Output:
+    async def _invoke(
+        self,
+        io: Io,
+        keywords: dict[str, Any],
+        callers_config: RunnableConfig | None,
+        given: Any,
+        config: RunnableConfig,
+    ) -> Output:
         invoke = partial(self._chain.invoke, **keywords)
         ainvoke = partial(self._chain.ainvoke, **keywords)
         await commit_waiting(io)  # so that this call sees an earlier one of its sequence
+        await commit_earlier_steps(io, config)
         with ExitStack() as stack:
             turn = stack.enter_context(closing(ChainTurn(self._settings, given, config, keywords)))
             chain_input = await turn.open(io)
@@ -184,9 +198,15 @@ class RunnableWithMemory(HasMemory, Runnable[Any, Output]):
             turn.answer(output)
             if waits_for_later_steps(self, turn):
                 stack.pop_all()  # the sequence now commits or closes the turn
+            elif this_try := try_of(callers_config):
+                this_try.turns.append(turn)
+                stack.pop_all()
             else:
                 await io(turn.commit, turn.acommit)
         return output
+
+    def with_config(self, config: RunnableConfig | None = None, **kwargs: Any) -> Runnable[Any, Output]:
+        return ConfiguredStep(bound=self, config=cast(RunnableConfig, {**(config or {}), **kwargs}), kwargs={})
 
     def __or__(self, other: Any) -> Any:
         return self.pipe(other)

@@ -4,12 +4,15 @@ from __future__ import annotations
 
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
+from functools import partial
 from typing import Any
 
 from langchain_core.messages import BaseMessage
 from langchain_core.runnables import RunnableConfig
 
+from langchain_mosaic._compat import graph_thread_id
 from langchain_mosaic.calls.models import FittedMessages, LangChainCall
+from langchain_mosaic.calls.running_tools import is_in_a_tool_of
 from langchain_mosaic.calls.runs import (
     INPUT_KEY,
     LENS_KEY,
@@ -57,6 +60,8 @@ class ChainSettings:
     feed: Feed | None
     output_key: str | None
     keeps_stopped: bool
+    has_checkpointer: bool
+    """Whether the chain is a graph that needs a `thread_id` of its own."""
 
     def check_lens(self, lens: Lens) -> None:
         """Raise if the chain retrieves, and under this lens no step would see what it finds."""
@@ -91,21 +96,27 @@ class ChainTurn:
 
         self._ids = ids_in(configurable)
         enclosing = current_run()
-        chat_id = chat_id_in(self._ids, enclosing)
+        is_in_its_graph = str(graph_thread_id(configurable)) == str(self._ids.get("thread_id"))
+        chat_id = chat_id_in(self._ids, enclosing, is_thread_a_graphs=is_in_its_graph or settings.has_checkpointer)
         running = settings.session.running(chat_id)
         # Inside another call on the same chat, that one stores the question and the reply.
         is_nested = enclosing and (running is enclosing.context or enclosing.keeps(settings.session.home, self._ids))
         self._stores = not is_nested
         begins_a_turn = self._stores and not (self._brings_results or running)
         user = user_in(configurable, keywords.get("context"))
-        self._turn = settings.session.turn(chat_id, user=user, advance=begins_a_turn)
-        self.commit = self._turn.commit
-        self.acommit = self._turn.acommit
-        self.close = self._turn.abandon
+        self._new_turn = partial(settings.session.turn, chat_id, user=user)
+        self._turn = self._new_turn(advance=begins_a_turn)
 
     async def open(self, io: Io) -> Any:
         """Begin the turn, retrieve for its question, and return the input for the chain."""
-        run = self._begin(await io(self._turn.open, self._turn.aopen))
+        context = await io(self._turn.open, self._turn.aopen)
+        if self._stores and not self._brings_results and is_in_a_tool_of(context):
+            # It is a helper, whose exchange must not land between the chat's call and its result.
+            self._turn.abandon()
+            self._stores = False
+            self._turn = self._new_turn(advance=False)
+            context = await io(self._turn.open, self._turn.aopen)
+        run = self._begin(context)
         if self._settings.feed and run.question and not self._brings_results:
             await self._settings.feed.fill(io, run, run.question.content, self.config)
         if not self._takes_chat_as_input():
@@ -113,6 +124,15 @@ class ChainTurn:
         frame = run.framed(Frame(question_follows=self._history_key() is not None))
         call = LangChainCall(run.context, run.lens, run.options, frame=frame, question=run.question)
         return self._input_with(await call.fit(io, self._model()))
+
+    def commit(self) -> None:
+        self._turn.commit()
+
+    async def acommit(self) -> None:
+        await self._turn.acommit()
+
+    def close(self) -> None:
+        self._turn.abandon()
 
     def answer(self, output: Any) -> None:
         """Add the chain's output to the turn."""
