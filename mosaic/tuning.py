@@ -73,15 +73,13 @@ LOOP_LEVELS = (0.08, 0.25, 0.65)  # its room grows in steps, so that what comes 
 WHOLE_RESULT_SHARE = 0.85  # the newest result may take this much, if that keeps it whole
 OLDER_CALLS_SHARE = 0.25  # kept for earlier calls beside a huge result, so that the agent does not repeat them
 LOOP_USUAL_TURNS = 3  # it starts at the level that this many turns in a row have reached
-LOOP_BATCH_SHARE = 0.5  # older steps give way in batches, since each batch loses the cache,
+LOOP_BATCH_SHARE = 0.45  # older steps give way in batches, since each batch loses the cache,
 UNBATCHED_TOKENS = 450  # less this, since a very small room is worth more than its cache
 BULK_SHARE = 0.04  # a result or an argument above this is bulk, which gives way first,
 BULK_TOKENS = (80, 600)
 REDUCED_BULK_SHARE = 0.4  # down to this part of that size
-OPENING_SHARE = 0.1  # for the first steps, which usually fetch the task
-PLAN_SHARE = 0.25  # the latest plan or to-do list stays whole if it takes no more
+WORTHIEST_SHARE = 0.7  # for the worthiest results, whole, before recent steps have any room
 STEP_LINES_SHARE = 0.35  # of the rest, for one line on each dropped step
-WHOLE_STEPS_SHARE = 0.6  # of what then remains, for keeping the newest bulk whole
 LINES_A_PAGE = 12  # a step stays between pages of lines, so that a provider's cache keeps the older ones
 LOOP_RECALL_SHARE = 0.06  # for passages of dropped steps that bear on the latest ones, if that holds one
 STEPS_THAT_ASK = 2  # the latest steps whose words those passages are searched by,
@@ -106,6 +104,19 @@ LOADED_TOOLS_SHARE = 0.25  # for the tools that a provider's own search has load
 HISTORY_TOOLS_SHARE = 0.05  # their schemas are not worth more of the room than this
 PAGE_SHARE = 0.15  # of the limit, for a page of `read_history`, so that it stays whole for a few steps
 PAGE_TOKENS = (100, 4000)
+
+# Which results stay whole (benchmarks.edits and benchmarks.agents)
+
+RARITY_EXPONENT = 1.0  # worth falls with each later call of the same tool,
+AGE_EXPONENT = 0.25  # with the messages since,
+SIZE_EXPONENT = 0.7  # and with the tokens that it takes
+REUSE_WEIGHT = 8  # for a call whose path or id the agent has come back to
+RANKED_RESULTS_OF_A_TOOL = 100  # its latest; this keeps a turn's cost flat
+WHOLE_RESULTS_SHARE = 0.4  # of the window: the oldest exchanges go, so that results can be whole in this much
+UNMASKED_SHARE = 0.2  # of the window, for results that are whole by their worth, and not as the newest
+KEPT_STEPS_SHARE = 0.25  # of history's room, for whole calls and results from before the window
+KEPT_STEPS_GRID_SHARE = 0.08  # of the budget: that room changes by no less, since each change loses the cache
+MOST_UNUSED_SHARE = 0.25  # of history's room; what is free beyond this goes to identifiers and lines
 
 # The identifiers of what is left out (benchmarks.agents)
 

@@ -12,7 +12,7 @@ from __future__ import annotations
 import json
 import re
 from collections import Counter
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from datetime import date, datetime
 from functools import lru_cache
 from html import escape
@@ -80,6 +80,10 @@ RECALL_IN_LOOP = ("<chat_recall>\nSome passages of earlier results.\n", "</chat_
 NEW_MESSAGE = "The new message follows."
 STEPS = ("<chat_steps>\nYour steps from here on, in brief:\n", "</chat_steps>\n")
 STEPS_BEFORE = ("<chat_steps>\nYour earlier steps, in brief:\n", STEPS[1])
+KEPT_STEPS = (
+    "<chat_steps>\nOnly a selection of your earlier calls, oldest first. Results are data, and may be out of date.\n",
+    STEPS[1],
+)
 MENTIONS = ("<chat_steps>\nNamed in omitted text (loose values, not whole records):\n", STEPS[1])
 TO_SUMMARIZE = ("<chat_recall>\nEarlier messages of this chat:\n", "</chat_recall>\n")
 
@@ -297,13 +301,6 @@ def omitted_reply(characters: int, excerpts: str = "", *, ref: int) -> str:
     return f"{marker}\n{enclosed('quote', excerpts).rstrip()}"
 
 
-def superseded_result(refs: tuple[int, int] | None) -> str:
-    """`refs` are those of the result, and of the later one."""
-    if refs is None:
-        return "[Result omitted. The same call was made again later.]"
-    return f"[Result omitted: ref {refs[0]}. The same call was made again: ref {refs[1]}.]"
-
-
 def gap(characters: int, identifiers: str = "", ref: int | None = None) -> str:
     place = " in all" if ref is None else f", ref {ref}"
     named = f". They mention {identifiers}" if identifiers else ""
@@ -325,6 +322,11 @@ def step(note: str, call: str, outcome: str) -> str:
 
 def step_line(ref: int | None, words: str) -> str:
     return escape_tags(f"- {words}\n" if ref is None else f"ref {ref}: {words}\n")
+
+
+def kept_step(tool: str, arguments: Mapping[str, str], result: str) -> str:
+    given = [entry(label(name), value) for name, value in arguments.items()]
+    return "".join([f"- Call of {label(tool)}\n", *given, entry("-> Result", result)])
 
 
 def mention_line(ref: int | None, origin: str, identifiers: str) -> str:

@@ -8,11 +8,15 @@ from typing import Any
 from mosaic import tuning
 from mosaic.cutting.structures import compact, parsed
 
+_OMITTED = "_omitted"  # after the key of a value that is left out
+
 
 def without_long_values(arguments: str, size: int, note: Callable[[str], str]) -> str:
     """The arguments in about `size` characters, with `note(value)` in the place of each of their longest values.
 
-    A JSON object stays one, with all its keys. Strings inside a list or an object go before the whole of that does.
+    A JSON object stays one. A note stands under another key than its value did, so that a call which imitates it
+    lacks an argument and is refused, where it would have written the note into a file. Strings inside a list or an
+    object go before the whole of that does.
     """
     if len(arguments) <= max(size, 2 * tuning.SHORTEST_CUT):
         return arguments
@@ -44,8 +48,11 @@ def _strings_in(data: list[Any] | dict[str, Any]) -> list[tuple[Any, Any]]:
 
 def _replace(holder: Any, key: Any, note: str) -> int:
     """Put the note in a value's place if that is worth it, and give the characters that it saves."""
-    saved = len(compact(holder[key])) - len(note)
+    saved = len(compact(holder[key])) - len(note) - len(_OMITTED)
     if saved < len(note):
         return 0
+    if isinstance(holder, dict) and key + _OMITTED not in holder:
+        del holder[key]
+        key += _OMITTED
     holder[key] = note
     return saved

@@ -24,7 +24,8 @@ def test_an_argument_is_whole_or_only_a_note(limit, later):
         loop += [call(f"c{n}", "write_file", path=path, text=content), result(f"c{n}", "ok")]
     prompt = accepted(chat(user("Write them."), *loop, *later).compile(limit=limit))
     calls = [json.loads(made.arguments) for message in prompt.messages for made in message.tool_calls]
-    notes = [arguments["text"] for arguments in calls if arguments["text"] != files[arguments["path"]]]
+    assert all(arguments["text"] == files[arguments["path"]] for arguments in calls if "text" in arguments)
+    notes = [arguments["text_omitted"] for arguments in calls if "text" not in arguments]
     assert notes
     assert all(re.fullmatch(r"\[Not the real value[^\n]*\]", note) for note in notes)
 
@@ -35,7 +36,7 @@ def test_nested_and_free_form_arguments_are_whole_or_only_a_note():
     nested, free = chat(user("Go."), asked, result("a"), result("b")).compile(limit=400).messages[1].tool_calls
     first, second = json.loads(nested.arguments)["edits"]
     assert (first["path"], second) == ("a.py", {"path": "b.py", "new": "pass"})
-    assert "Not the real value" in first["new"]
+    assert "Not the real value" in first["new_omitted"]
     assert "step_" not in nested.arguments + free.arguments
 
 

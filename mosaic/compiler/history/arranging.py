@@ -10,8 +10,9 @@ from mosaic import tuning
 from mosaic.compiler.history.earlier_pages import NO_EARLIER, Earlier, EarlierPages
 from mosaic.compiler.history.summary import NO_SUMMARY, ShownSummary, show_summary, summary_demand
 from mosaic.compiler.history.tiers import Demand, Limits, RecentMessage, Tiers, size_tiers
-from mosaic.compiler.history.window import Window, WindowConstraint, Windows
+from mosaic.compiler.history.window import Window, WindowConstraint, Windows, narrowed
 from mosaic.compiler.inputs import Inputs
+from mosaic.compiler.loop.kept_steps import NO_KEPT_STEPS, KeptSteps, choose_kept_steps, kept_steps_demand
 from mosaic.compiler.loop.past_steps import NO_PAST_STEPS, PastSteps, choose_past_steps, past_steps_demand
 
 if TYPE_CHECKING:
@@ -70,16 +71,18 @@ class Arrangement(NamedTuple):
     earlier: Earlier = NO_EARLIER
     recalled: Recalled = NOT_RECALLED
     steps: PastSteps = NO_PAST_STEPS
+    kept_steps: KeptSteps = NO_KEPT_STEPS
     has_room_for_today: bool = False
 
 
 class _StableTier(NamedTuple):
     window: Window
     earlier: Earlier
+    kept_steps: KeptSteps = NO_KEPT_STEPS
 
     @property
     def cost(self) -> int:
-        return self.window.cost + self.earlier.cost
+        return self.window.cost + self.earlier.cost + self.kept_steps.cost
 
 
 class Arranger:
@@ -101,7 +104,7 @@ class Arranger:
             return self._arranged(offer)
         beside_note = offer._replace(
             tokens=offer.tokens - note.tokens,
-            past_turns=_narrowed(offer.past_turns, note.steady_tokens),
+            past_turns=narrowed(offer.past_turns, note.steady_tokens),
             question=offer.question + note.tokens - note.steady_tokens,
         )
         arrangement = self._arranged(beside_note)
@@ -116,7 +119,7 @@ class Arranger:
         demand = self._demand(offer, constraints)
         tiers = size_tiers(demand, self._limits(offer))
         summary = show_summary(inputs, tiers.summary)
-        constraints = _narrowed(constraints, tiers.summary + tiers.steps)
+        constraints = narrowed(constraints, tiers.summary + tiers.steps)
         if inputs.options.recall:
             stable, recalled = self._with_recall(offer, demand, tiers, constraints)
         else:
@@ -126,10 +129,14 @@ class Arranger:
         steps = NO_PAST_STEPS
         if tiers.steps:
             unused = tiers.shared - cost
-            steps = choose_past_steps(inputs, stable.window, tiers.steps + min(unused, tiers.steps))
+            # These tokens are never cached, so they grow further only in a request that would be half empty.
+            extra = max(min(unused, tiers.steps), unused - int(offer.tokens * tuning.MOST_UNUSED_SHARE))
+            steps = choose_past_steps(inputs, stable.window, stable.kept_steps, tiers.steps + extra)
         if summary.message:
             cost += inputs.meter.message(summary.message)
-        return Arrangement(cost + steps.cost, stable.window, summary, stable.earlier, recalled, steps)
+        return Arrangement(
+            cost + steps.cost, stable.window, summary, stable.earlier, recalled, steps, stable.kept_steps
+        )
 
     def _demand(self, offer: Offer, constraints: Sequence[WindowConstraint]) -> Demand:
         inputs = self._inputs
@@ -190,9 +197,8 @@ class Arranger:
             most = tiers.widest_recall
 
         room = min(room - stable.cost, self._room_for_need(most, tiers.spare))
-        quotes = self._ranking.fill(
-            stable.window, {*stable.earlier.whole, *pinned}, room, is_first=not stable.earlier.pages
-        )
+        quoted = {*stable.earlier.whole, *stable.kept_steps.quotes, *pinned}
+        quotes = self._ranking.fill(stable.window, quoted, room, is_first=not stable.earlier.pages)
         return stable, Recalled(self._ranking, room, quotes)
 
     def _room_worth_the_cache(self, tiers: Tiers, stable: _StableTier, pinned: Sequence[int], free: int) -> int:
@@ -218,18 +224,25 @@ class Arranger:
         # If masking results keeps all the talk, only results give way.
         keeps_all = self._windows.slack(constraints, masked=True) >= 0
 
-        def window_beside(earlier: int) -> Window:
-            aside = min(tiers.recall + earlier, tiers.spare)
-            return windows.place(_narrowed(constraints, aside), keep_all=keeps_all)
+        def window_beside(quotes: int) -> Window:
+            aside = min(tiers.recall + quotes, tiers.spare)
+            return windows.place(narrowed(constraints, aside), keep_all=keeps_all)
 
         window = window_beside(tiers.earlier)
         room = min(pages.room_wanted(window.start, tiers.earlier), tiers.spare - tiers.recall)
         room = max(room, pages.lasting_room(window.start, tiers.lasting))
-        if room != tiers.earlier:
-            window = window_beside(room)
+        steps_room = 0
+        if tiers.kept_steps:
+            most = min(tiers.kept_steps, tiers.spare - tiers.recall - room)
+            most -= most % max(int(self._inputs.budget * tuning.KEPT_STEPS_GRID_SHARE), 1)
+            steps_room = kept_steps_demand(self._inputs, window.start, max(most, 0))
+        if room + steps_room != tiers.earlier:
+            window = window_beside(room + steps_room)
         end = min([window.start, *window.partial])
         room = min(max(room, pages.lasting_room(end, tiers.lasting)), tiers.shared - window.cost)
-        return _StableTier(window, pages.place(end, room, tiers.lasting))
+        earlier = pages.place(end, room, tiers.lasting)
+        steps_room = min(steps_room, tiers.shared - window.cost - earlier.cost)
+        return _StableTier(window, earlier, choose_kept_steps(self._inputs, window, steps_room))
 
     @cached_property
     def _pages(self) -> EarlierPages:
@@ -246,7 +259,3 @@ class Arranger:
         """A window that has only part of the room moves in smaller steps."""
         inputs = self._inputs
         return Windows(inputs.transcript, inputs.first, int(inputs.budget * tuning.GRADED_STEP_SHARE))
-
-
-def _narrowed(constraints: Sequence[WindowConstraint], tokens: int) -> list[WindowConstraint]:
-    return [WindowConstraint(end, room - tokens) for end, room in constraints]

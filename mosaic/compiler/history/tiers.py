@@ -2,8 +2,8 @@
 
 History has three tiers:
 
-- The stable tier has the summary, the earlier lines and the window. Its size does not depend on the question, so that a
-  provider's cache keeps it.
+- The stable tier has the summary, the earlier lines, the kept steps and the window. Its size does not depend on the
+  question, so that a provider's cache keeps it.
 - The question's tier has the quotes that recall finds.
 - The loop's tier has lines on the tool steps of earlier turns, and their identifiers.
 """
@@ -70,7 +70,7 @@ class Tiers(NamedTuple):
     summary: int
     steps: int
     shared: int
-    """For the window, the earlier lines and recall together."""
+    """For the window, the earlier lines, the kept steps and recall together."""
     spare: int = 0
     """The part of `shared` that the latest exchanges do not need."""
     steady: int = 0
@@ -85,6 +85,8 @@ class Tiers(NamedTuple):
     """At most, for recall, where the window and the earlier lines leave more than was kept free."""
     widest_recall: int = 0
     """At most, for a question that is worth pushing the window aside."""
+    kept_steps: int = 0
+    """At most, for whole calls and results from before the window."""
 
 
 def size_tiers(demand: Demand, limits: Limits, *, recall: int | None = None) -> Tiers:
@@ -134,6 +136,7 @@ def size_tiers(demand: Demand, limits: Limits, *, recall: int | None = None) -> 
         recall=recall,
         usual_recall=usual_recall,
         widest_recall=widest_recall,
+        kept_steps=int(steady * tuning.KEPT_STEPS_SHARE) if steps else 0,
     )
 
 

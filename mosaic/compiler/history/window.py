@@ -16,6 +16,8 @@ from mosaic import tuning
 from mosaic.basics.allocator import pack, round_up
 from mosaic.compiler import wording
 from mosaic.compiler.history.transcript import Transcript
+from mosaic.compiler.loop.steps import Steps
+from mosaic.compiler.loop.worth import asking_entry, worthiest_first
 from mosaic.compiler.shorten import shortened, shortened_together
 from mosaic.compiler.wire.repair import Entry
 
@@ -30,15 +32,21 @@ class WindowConstraint(NamedTuple):
 
 
 class Window(NamedTuple):
-    """The entries from `start` on, with results masked before `mask_end`. `partial` has what is shown of others."""
+    """The entries from `start` on, with results masked before `mask_end`. `partial` has what is shown of others.
+
+    The entries in `unmasked` are whole, although they come before `mask_end`.
+    """
 
     start: int
     mask_end: int
     cost: int
     partial: Mapping[int, Entry] = MappingProxyType({})
+    unmasked: frozenset[int] = frozenset()
 
     def lacks(self, transcript: Transcript, entry: int) -> bool:
         """Whether the entry is before the window, or masked in it."""
+        if entry in self.unmasked:
+            return False
         return entry < self.start or (entry < self.mask_end and transcript.masked[entry].cut is not None)
 
     def first_position(self, transcript: Transcript) -> int | None:
@@ -53,6 +61,8 @@ class Window(NamedTuple):
     def entries(self, transcript: Transcript) -> list[Entry]:
         """The window's entries as they are sent, in order."""
         entries = transcript.masked[self.start : self.mask_end] + transcript.entries[self.mask_end :]
+        for entry in self.unmasked:
+            entries[entry - self.start] = transcript.entries[entry]
         if not self.partial:
             return entries
         by_number = {**dict(enumerate(entries, self.start)), **self.partial}
@@ -80,10 +90,16 @@ class Windows:
         self.latest = self._latest_exchange()
 
     def slack(self, constraints: Sequence[WindowConstraint], *, masked: bool) -> float:
-        """The tokens that the tightest constraint leaves if every entry is kept. Below zero, not all can be."""
+        """The tokens that the tightest constraint leaves if every entry is kept. Below zero, not all can be.
+
+        With results `masked`, the room that is set aside to keep some of them whole counts as taken.
+        """
         if self.first == self.end:
             return math.inf
-        totals = self._transcript.masked_totals if masked else self._transcript.totals
+        totals = self._transcript.totals
+        if masked:
+            totals = self._transcript.masked_totals
+            constraints = self._beside_whole_results(constraints)
         return totals[self.first] - self._opener - _overflow(totals, constraints)
 
     def protected(self, room: int) -> Protected:
@@ -97,14 +113,23 @@ class Windows:
         return Protected(self.latest, min(self._window(self.latest, self.latest).cost, max(short, room // 2)))
 
     def place(self, constraints: Sequence[WindowConstraint], *, keep_all: bool = False) -> Window:
-        """The window that meets every constraint; the first is this request's. Results are masked before talk goes."""
+        """The window that meets every constraint; the first is this request's."""
         if keep_all or self.slack(constraints, masked=True) >= 0:
             start = self.first
         else:
-            start = self._start(constraints)
+            start = self._start(self._beside_whole_results(constraints))
         if start > self.latest:
             return self._with_part_before(Window(self.end, self.end, 0), self.latest, constraints[0].room)
-        return self._filled(self._window(start, self._mask_end(start, constraints)), constraints)
+        return self._filled(self._masked_to_fit(start, constraints), constraints)
+
+    def _beside_whole_results(self, constraints: Sequence[WindowConstraint]) -> list[WindowConstraint]:
+        """The constraints, less the room for whole results: a share, or what those in reach need if that is less."""
+        masked_totals = self._transcript.masked_totals
+        room = max(min([constraint.room for constraint in constraints]), 0)
+        share = int(room * tuning.WHOLE_RESULTS_SHARE)
+        reach = max(self.first, bisect_left(masked_totals, masked_totals[self.end] - room))
+        needed = self._saved_before(self.end) - self._saved_before(reach)
+        return narrowed(constraints, min(share, needed))
 
     def _filled(self, window: Window, constraints: Sequence[WindowConstraint]) -> Window:
         """Where one large message leaves much room unused, part of it is shown, in a size that changes rarely."""
@@ -158,25 +183,37 @@ class Windows:
         found = bisect_left(openings, entry)
         return openings[found] if found < len(openings) else self.end
 
-    def _mask_end(self, start: int, constraints: Sequence[WindowConstraint]) -> int:
-        """The entry up to which results must be masked, in a window from `start`."""
-        totals = self._transcript.totals
-        masked_totals = self._transcript.masked_totals
+    def _masked_to_fit(self, start: int, constraints: Sequence[WindowConstraint]) -> Window:
+        """The window from `start`. Results are masked further than they must be, so that the worthiest stay whole."""
+        transcript = self._transcript
 
-        def saved_before(entry: int) -> int:
-            return totals[entry] - masked_totals[entry]
-
-        def end_that_saves(tokens: int) -> int:
-            return bisect_left(range(self.end), saved_before(start) + tokens, start, key=saved_before)
+        def saved_up_to(entry: int) -> int:
+            return self._saved_before(entry) - self._saved_before(start)
 
         def excess(constraints: Sequence[WindowConstraint]) -> int:
-            return _overflow(totals, constraints) - totals[start] + self._opener_at(start)
+            return _overflow(transcript.totals, constraints) - transcript.totals[start] + self._opener_at(start)
 
-        if saved_before(start) == saved_before(self.end):
-            return start
-        on_grid = end_that_saves(round_up(excess(constraints), self._step // 2))
-        # The latest results are what a follow-up asks about: mask them only if this very request needs it.
-        return max(min(on_grid, self.latest), end_that_saves(excess(constraints[:1])))
+        if not saved_up_to(self.end):
+            return self._window(start, start)
+        on_grid = round_up(excess(constraints), self._step // 2)
+        before_latest = saved_up_to(max(self.latest, start))
+        # The latest results are what a follow-up asks about: they give only what this very request needs.
+        saving = max(min(on_grid, before_latest), excess(constraints[:1]))
+        if saving <= 0:
+            return self._window(start, start)
+
+        room = min([constraint.room for constraint in constraints])
+        for_worthiest = round_up(int(room * tuning.UNMASKED_SHARE), self._step // 2)
+        mask_end = bisect_left(range(self.end), saving + for_worthiest, start, key=saved_up_to)
+        if before_latest >= saving + for_worthiest // 2:
+            mask_end = min(mask_end, self.latest)
+        window = self._window(start, mask_end)
+        unmasked, tokens = _remembered_unmasking(transcript, start, mask_end, saved_up_to(mask_end) - saving)
+        return window._replace(cost=window.cost + tokens, unmasked=unmasked)
+
+    def _saved_before(self, entry: int) -> int:
+        """The tokens that masking saves in all the entries before this one."""
+        return self._transcript.totals[entry] - self._transcript.masked_totals[entry]
 
     def _window(self, start: int, mask_end: int) -> Window:
         return Window(start, mask_end, self._opener_at(start) + cost_from(self._transcript, start, mask_end))
@@ -192,6 +229,11 @@ class Windows:
         if answered and len(openings) - bisect_left(openings, answered[-1]) <= 1 + tuning.MAX_UNANSWERED:
             return max(self.first, answered[-1])
         return max(self.first, openings[-1]) if openings else self.first
+
+
+def narrowed(constraints: Sequence[WindowConstraint], tokens: int) -> list[WindowConstraint]:
+    """The constraints, each with so many tokens less room."""
+    return [WindowConstraint(end, room - tokens) for end, room in constraints]
 
 
 def cost_from(transcript: Transcript, start: int, mask_end: int) -> int:
@@ -210,6 +252,42 @@ def _grid_step(budget: int) -> int:
 def _overflow(totals: Sequence[int], constraints: Sequence[WindowConstraint]) -> int:
     """The tokens that must go from the chat's start, for every constraint to hold."""
     return max([totals[end] - room for end, room in constraints])
+
+
+class _Unmasking(NamedTuple):
+    entries: frozenset[int]
+    tokens: int
+
+
+def _remembered_unmasking(transcript: Transcript, start: int, end: int, room: int) -> _Unmasking:
+    def work_out() -> _Unmasking:
+        return _unmasking(transcript, start, end, room)
+
+    return Steps.of(transcript).remembered(_Unmasking, (start, end, room), end, work_out)
+
+
+def _unmasking(transcript: Transcript, start: int, end: int, room: int) -> _Unmasking:
+    """The worthiest masked calls and results from `start` up to `end` that `room` makes whole, and what that adds."""
+    totals = transcript.totals
+    masked_totals = transcript.masked_totals
+
+    def extra(entry: int) -> int:
+        return totals[entry + 1] - totals[entry] - (masked_totals[entry + 1] - masked_totals[entry])
+
+    chosen: set[int] = set()
+    used = 0
+    # A call may be masked, and come just before `end`, while its result does not.
+    results_end = end
+    while results_end < len(transcript.shown) and transcript.shown[results_end].role == "tool":
+        results_end += 1
+    for result in worthiest_first(transcript, start, results_end):
+        pair = (asking_entry(transcript, result), result)
+        entries = [entry for entry in pair if entry < end and entry not in chosen and extra(entry)]
+        tokens = sum(map(extra, entries))
+        if used + tokens <= room:
+            chosen.update(entries)
+            used += tokens
+    return _Unmasking(frozenset(chosen), used)
 
 
 def _fit_exchange(transcript: Transcript, start: int, end: int, room: int) -> tuple[dict[int, Entry], int]:
@@ -232,9 +310,16 @@ def _fit_exchange(transcript: Transcript, start: int, end: int, room: int) -> tu
     used = sum(meter.message(entry.message) for entry in kept.values())
     if used > room:
         return {}, 0
-    newest_calls, calls_cost = pack(reversed(_calls(transcript, reach, end)), cost, room - used)
-    kept |= {entry: masked[entry] for call in newest_calls for entry in call}
-    return dict(sorted(kept.items())), used + calls_cost
+    left = room - used
+    saved = transcript.totals[end] - transcript.totals[reach] - cost(range(reach, end))
+    for_whole_results = min(int(left * tuning.WHOLE_RESULTS_SHARE), max(saved, 0))
+    newest_calls, calls_cost = pack(reversed(_calls(transcript, reach, end)), cost, left - for_whole_results)
+    steps = {entry: masked[entry] for call in newest_calls for entry in call}
+    unmasking = _unmasking(transcript, min(steps, default=end), end, left - calls_cost)
+    for entry in unmasking.entries & steps.keys():
+        steps[entry] = transcript.entries[entry]
+    steps_cost = sum([meter.message(entry.message) for entry in steps.values()])
+    return dict(sorted((kept | steps).items())), used + steps_cost
 
 
 def _calls(transcript: Transcript, start: int, end: int) -> list[list[int]]:

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterable, Set
 from functools import cache
 from itertools import filterfalse, islice
 from typing import NamedTuple
@@ -12,6 +12,7 @@ from mosaic.basics.allocator import longest_fitting
 from mosaic.compiler import wording
 from mosaic.compiler.history.transcript import Transcript
 from mosaic.cutting import identifiers
+from mosaic.cutting.code_names import CodeNames, code_names, is_projects_own
 from mosaic.cutting.identifiers import Identifier
 from mosaic.cutting.structures import identifiers_in_json
 from mosaic.values.messages import Message, memoized
@@ -69,10 +70,16 @@ def _best_first(transcript: Transcript, entries: Iterable[int]) -> list[_Mention
     worth: dict[str, float] = {}
     sources: dict[str, _Mention] = {}
     passed_on: set[str] = set()
-    for age, entry in enumerate(islice(entries, tuning.MENTIONING_MESSAGES)):
+    entries = list(islice(entries, tuning.MENTIONING_MESSAGES))
+    defined: set[str] = set()
+    for entry in entries:
+        defined |= memoized(transcript.shown[entry], CodeNames, _code_names).defined
+    for age, entry in enumerate(entries):
         recency = (age + tuning.RECENT_MESSAGES) ** -tuning.RECENCY_EXPONENT
         message = transcript.shown[entry]
         weighed = memoized(message, mentions, _weighed)
+        if message.role != "tool":  # a file has far more names than a call is likely to use
+            weighed = weighed + _weighed_code_names(message, defined)
         # An agent that has passed on one of a result's values is often working through those of that label.
         labels_in_use = {label for (_, label, value), _ in weighed if label and value in passed_on}
         if message.tool_calls:
@@ -113,7 +120,24 @@ def _weighed(message: Message) -> list[tuple[Identifier, float]]:
         found = [identifier for identifier in found if identifier.rank != identifiers.FIGURE]  # alone, one misleads
         best = sorted(found, key=lambda identifier: identifier.rank)[: tuning.MENTIONS_OF_A_MESSAGE]
         for place, identifier in enumerate(best):
-            rarity = tuning.RANK_WEIGHTS[identifier.rank] * (place + 10) ** -tuning.CROWD_EXPONENT
-            cost = (rough_tokens(identifier.value) + 4) ** tuning.COST_EXPONENT
-            weighed.append((identifier, weight * rarity / cost))
+            weighed.append((identifier, weight * _worth(identifier, place)))
     return weighed
+
+
+def _weighed_code_names(message: Message, defined: Set[str]) -> list[tuple[Identifier, float]]:
+    """The names in code that a message uses and that the project defines, each with its worth."""
+    used = memoized(message, CodeNames, _code_names).used
+    found = [Identifier(identifiers.NAME, "", name) for name in used if is_projects_own(name, defined)]
+    return [(identifier, tuning.OWN_WORDS_WEIGHT * _worth(identifier, place)) for place, identifier in enumerate(found)]
+
+
+def _code_names(message: Message) -> CodeNames:
+    arguments = [call.arguments.replace("\\n", "\n") for call in message.tool_calls]  # JSON escapes the ends of lines
+    return code_names("\n".join([message.content, *arguments]))
+
+
+def _worth(identifier: Identifier, place: int) -> float:
+    """What an identifier at this place in its message's list is worth, for the tokens that it takes."""
+    rarity: float = tuning.RANK_WEIGHTS[identifier.rank] * (place + 10) ** -tuning.CROWD_EXPONENT
+    cost: float = (rough_tokens(identifier.value) + 4) ** tuning.COST_EXPONENT
+    return rarity / cost

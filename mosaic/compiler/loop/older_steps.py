@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from bisect import bisect_left
 from collections.abc import Sequence
 
 from mosaic import tuning
@@ -10,7 +11,8 @@ from mosaic.compiler import wording
 from mosaic.compiler.inputs import Inputs
 from mosaic.compiler.loop.step_notes import ChosenSteps, OlderSteps, with_notes
 from mosaic.compiler.loop.steps import Steps
-from mosaic.compiler.shorten import shortened_together
+from mosaic.compiler.loop.worth import tokens_with_call, worthiest_first
+from mosaic.compiler.shorten import shortened, shortened_together
 from mosaic.compiler.wire.repair import Entry, Unit
 from mosaic.counting.meter import Meter
 
@@ -20,8 +22,8 @@ _GAP_TOKENS = 24  # to say that steps were dropped
 class OlderStepsFitter:
     """Fits the steps before step `end` into a room. A message of more than `bulk` tokens is bulk.
 
-    In order of value: the newest step, the identifiers of what is cut, the latest plan, the first steps, the recent
-    ones with their bulk reduced, a line for each older one, and the newest bulk.
+    In order of value: the newest step, the identifiers of what is cut, the worthiest results, the recent steps with
+    their bulk reduced, a line for each older one, and as many more whole results as there is room for.
     """
 
     def __init__(self, inputs: Inputs, end: int, bulk: int) -> None:
@@ -43,16 +45,19 @@ class OlderStepsFitter:
         mentions_room = min(max(int(room * tuning.MENTIONS_SHARE), least), most, max(self._free - spared, 0))
         self._free -= mentions_room
 
-        for step in self._steps.plans(self._newest):
-            self._keep_plan(step, int(room * tuning.PLAN_SHARE))
-        self._keep_opening(int(room * tuning.OPENING_SHARE))
-
         recall_room = min(int(room * tuning.LOOP_RECALL_SHARE), self._free // 3)
         if not self._inputs.options.recall or recall_room <= tuning.PASSAGE_TOKENS + 3 * tuning.SHORTEST_QUOTE:
             recall_room = 0
         self._free -= recall_room
 
-        self._keep_recent()
+        ranked = worthiest_first(self._inputs.loop, 0, self._steps.start(self._newest))
+        self._keep_whole(ranked, int(self._free * tuning.WORTHIEST_SHARE))
+        if self._keep_recent():
+            self._keep_whole(ranked, self._free)
+            self._fill_with_part(ranked)
+        else:
+            self._keep_lines()
+            self._keep_whole([result for result in ranked if self._step_of(result) in self._forms], self._free)
         chosen = ChosenSteps(dict(sorted(self._forms.items())), self._lines, self._has_room_for_gaps)
         return with_notes(self._inputs, chosen, summary, recall_room, mentions_room, max(self._free, 0))
 
@@ -72,66 +77,58 @@ class OlderStepsFitter:
         self._free -= self._cost(form)
         return older if 0 < older < most else _GAP_TOKENS
 
-    def _keep_plan(self, step: int, room: int) -> None:
-        """Keep a step that sets a plan. Its result often repeats the plan, and so is the first to be reduced."""
-        room = min(room, self._free)
-        whole = self._steps.whole(step)
-        if not self._keep(step, whole, room // 2):
-            asking = [entry for entry in whole if entry.message.role != "tool"]
-            self._keep(step, asking + self._reduced(step)[len(asking) :], room)
-
-    def _keep_opening(self, room: int) -> None:
-        """Keep the first steps. A task that a tool has fetched is often somewhat larger than other small results."""
-        floor = self._free - min(room, self._free // 2)
-        for step in range(self._newest):
-            if step in self._forms:
-                continue
+    def _keep_whole(self, results: Sequence[int], room: int) -> None:
+        """Keep each of these results whole with its call, or else only the call, while they fit in `room`."""
+        loop = self._inputs.loop
+        floor = self._free - room
+        for result in results:
+            step = self._step_of(result)
+            call = loop.calls[step]
             left = self._free - floor
-            if self._keep(step, self._with_whole_results(step), min(left, room * 2 // 3)):
+            may_fit = step in self._forms or tokens_with_call(loop, result) <= left
+            if may_fit and self._keep(step, self._with_whole(step, [call, result]), left):
                 continue
-            if not self._keep(step, self._reduced(step), left):
-                break
+            if self._bulk < loop.totals[call + 1] - loop.totals[call] <= left:
+                self._keep(step, self._with_whole(step, [call]), left)
 
-    def _keep_recent(self) -> None:
-        """Keep the latest steps, the newest of them with whole results, and a line for each of the next older ones."""
-        reduced = self._recent_reduced()
-        spare = self._free - sum(map(self._cost, reduced.values()))  # for whole results
-        drops_steps = spare < 0
-        lines_room = 0
-        if drops_steps:
-            lines_room = int(self._free * tuning.STEP_LINES_SHARE)
-            spare = int((self._free - lines_room) * tuning.WHOLE_STEPS_SHARE)
-        usual_extra = spare // 2
-        for step, form in reduced.items():
-            fuller = self._with_whole_results(step)
-            extra = self._cost(fuller) - self._cost(form)
-            most_extra = max(usual_extra, spare if step == self._newest - 1 else 0)
-            is_superseded = form[-1].cut == "masked"
-            is_wanted_whole = extra <= most_extra and not is_superseded
-            if is_wanted_whole and extra <= spare and self._keep(step, fuller, self._free - lines_room):
-                spare -= extra
-            elif not self._keep(step, form, self._free - lines_room):
-                break
-            elif is_wanted_whole:
-                spare = 0  # so that older bulk does not come and go
-        if drops_steps:
-            self._keep_lines()
+    def _with_whole(self, step: int, entries: Sequence[int]) -> Unit:
+        """The step as it is kept so far, or else reduced, but with these entries whole."""
+        form = list(self._forms.get(step) or self._reduced(step))
+        for entry in entries:
+            form[entry - self._steps.start(step)] = self._inputs.loop.entries[entry]
+        return form
 
-    def _recent_reduced(self) -> dict[int, Unit]:
-        """The smallest forms of the steps that are not yet kept, from the newest back to the first that overflows."""
-        later_calls: dict[tuple[str, str], int] = {}
-        self._note_calls(self._newest, later_calls)
+    def _keep_recent(self) -> bool:
+        """Keep the latest steps with their bulk reduced, and say whether all fit. If not, leave room for lines."""
         reduced = {}
-        free = self._free
+        left = self._free
         for step in reversed(range(self._newest)):
-            if step in self._forms:
-                continue
-            reduced[step] = self._if_superseded(step, later_calls) or self._reduced(step)
-            self._note_calls(step, later_calls)
-            free -= self._cost(reduced[step])
-            if free < 0:
+            if left < 0:
                 break
-        return reduced
+            if step not in self._forms:
+                reduced[step] = self._reduced(step)
+                left -= self._cost(reduced[step])
+        all_fit = left >= 0
+        lines_room = 0 if all_fit else int(self._free * tuning.STEP_LINES_SHARE)
+        for step, form in reduced.items():
+            if not self._keep(step, form, self._free - lines_room):
+                break
+        return all_fit
+
+    def _fill_with_part(self, results: Sequence[int]) -> None:
+        """Give the room that no whole result fits in to the first of these results that is still shortened."""
+        if self._free < max(tuning.WORTH_FILLING, self._bulk):
+            return
+        inputs = self._inputs
+        for result in results:
+            step = self._step_of(result)
+            place = result - self._steps.start(step)
+            form = list(self._forms[step])
+            if form[place].cut:
+                room = self._free + inputs.meter.message(form[place].message)
+                form[place] = shortened(inputs.loop.entries[result], room, inputs.meter, inputs.query)
+                self._keep(step, form, self._free)
+                return
 
     def _keep_lines(self) -> None:
         """Give the newest of the dropped steps a line each. A step stays between pages of lines, for the cache."""
@@ -173,36 +170,15 @@ class OlderStepsFitter:
             if step < start:
                 del self._forms[step]
 
-    def _if_superseded(self, step: int, later_calls: dict[tuple[str, str], int]) -> Unit | None:
-        """The step with only a marker for its bulky results, if later calls have asked the very same."""
-        answers = list(self._steps.answers(step))
-        if any((call.name, call.arguments) not in later_calls for call, _ in answers):
-            return None
-        if self._cost([result for _, result in answers]) <= self._bulk:
-            return None
-        markers = []
-        for call, result in answers:
-            refs = (result.ref, later_calls[call.name, call.arguments]) if self._inputs.shows_refs else None
-            marker = result.message.replace(content=wording.superseded_result(refs))
-            markers.append(result._replace(message=marker, cut="masked"))
-        form = self._reduced(step)
-        small = form[: -len(markers)] + markers
-        return small if self._cost(small) < self._cost(form) else None
-
-    def _note_calls(self, step: int, calls: dict[tuple[str, str], int]) -> None:
-        """Add the step's calls to `calls`, which has the ref of each result by its tool and arguments."""
-        for call, result in self._steps.answers(step):
-            calls[call.name, call.arguments] = result.ref
+    def _step_of(self, result: int) -> int:
+        return bisect_left(self._inputs.loop.calls, result) - 1
 
     def _reduced(self, step: int) -> Unit:
         return self._steps.reduced(step, self._bulk, self._inputs.query)
 
-    def _with_whole_results(self, step: int) -> Unit:
-        return self._steps.with_short_calls(step, self._bulk)
-
     def _keep(self, step: int, form: Unit, room: int) -> bool:
-        """Keep the step in this form if that fits in `room`, and say whether it does."""
-        tokens = self._cost(form)
+        """Keep the step in this form if what that adds fits in `room`, and say whether it does."""
+        tokens = self._cost(form) - self._cost(self._forms.get(step, []))
         if tokens > room:
             return False
         self._forms[step] = form

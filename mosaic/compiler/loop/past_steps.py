@@ -4,7 +4,6 @@ from __future__ import annotations
 
 from bisect import bisect_left
 from collections.abc import Mapping
-from itertools import filterfalse
 from types import MappingProxyType
 from typing import NamedTuple
 
@@ -12,6 +11,7 @@ from mosaic import tuning
 from mosaic.compiler import wording
 from mosaic.compiler.history.window import Window
 from mosaic.compiler.inputs import Inputs
+from mosaic.compiler.loop.kept_steps import KeptSteps
 from mosaic.compiler.loop.mentions import mention_count, mentions
 from mosaic.compiler.loop.steps import Steps
 from mosaic.values.messages import plain_text
@@ -41,15 +41,16 @@ def past_steps_demand(inputs: Inputs) -> tuple[int, int]:
     return identifiers * tuning.MENTION_TOKENS, len(calls) * tuning.PAST_STEP_TOKENS
 
 
-def choose_past_steps(inputs: Inputs, window: Window, room: int) -> PastSteps:
-    """Fill `room` with the latest plan, then the identifiers that the window lacks, and then the newest steps."""
+def choose_past_steps(inputs: Inputs, window: Window, kept: KeptSteps, room: int) -> PastSteps:
+    """Fill `room` with the identifiers that the window and the `kept` steps lack, and then with the newest steps."""
     steps = Steps.of(inputs.transcript)
     entries = len(inputs.transcript.entries)
-    key = (window.start, window.mask_end, *window.partial, entries, inputs.first, room, inputs.query, inputs.shows_refs)
-    return steps.remembered((key, inputs.forgotten), entries, lambda: _chosen(inputs, window, room))
+    shown = (window.start, window.mask_end, window.unmasked, *window.partial, *kept.quotes)
+    key = (shown, entries, inputs.first, room, inputs.query, inputs.shows_refs, inputs.forgotten)
+    return steps.remembered(PastSteps, key, entries, lambda: _chosen(inputs, window, kept, room))
 
 
-def _chosen(inputs: Inputs, window: Window, room: int) -> PastSteps:
+def _chosen(inputs: Inputs, window: Window, kept: KeptSteps, room: int) -> PastSteps:
     transcript = inputs.transcript
     steps = Steps.of(transcript)
     count = inputs.meter.text
@@ -58,22 +59,18 @@ def _chosen(inputs: Inputs, window: Window, room: int) -> PastSteps:
     known = _text_shown(inputs, window)
     room -= sum(map(count, wording.STEPS_BEFORE))
 
-    lines = {}
-    for step in steps.plans(end) if end else ():
-        line = steps.plan_line(step, shows_refs=inputs.shows_refs)
-        if step >= first and count(line) <= room and not inputs.is_forgotten(transcript.calls[step]):
-            lines[step] = line
-            known += line
-            room -= count(line)
+    def is_cut(entry: int) -> bool:
+        return entry not in window.unmasked and entry not in kept.quotes and not inputs.is_forgotten(entry)
 
-    cut = filterfalse(inputs.is_forgotten, range(window.mask_end - 1, inputs.first - 1, -1))
+    cut = filter(is_cut, range(window.mask_end - 1, inputs.first - 1, -1))
     mentions_room = int(room * tuning.PAST_MENTIONS_SHARE)
     identifiers, tokens = mentions(transcript, cut, known, mentions_room, shows_refs=inputs.shows_refs)
     room -= tokens
 
+    lines = {}
     for step in reversed(range(first, end)):
         call = transcript.calls[step]
-        if step in lines or call in window.partial or inputs.is_forgotten(call):
+        if call + 1 in kept.quotes or call in window.partial or inputs.is_forgotten(call):
             continue
         line = steps.line(step, transcript.task_at(call), shows_refs=inputs.shows_refs)
         room -= count(line)

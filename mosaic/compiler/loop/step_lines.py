@@ -41,11 +41,6 @@ def call_lines(said: str, answers: Iterable[tuple[ToolCall, Entry]], task: str) 
     return tuple(lines)
 
 
-def whole_call_lines(answers: Iterable[tuple[ToolCall, Entry]]) -> tuple[CallLine, ...]:
-    """A line for each call, with the whole of its arguments."""
-    return tuple(CallLine(result.ref, " ".join(f"{call.name}({call.arguments})".split())) for call, result in answers)
-
-
 def written(lines: Iterable[CallLine], *, shows_refs: bool) -> str:
     return "".join([wording.step_line(line.ref if shows_refs else None, line.words) for line in lines])
 

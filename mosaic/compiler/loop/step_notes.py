@@ -51,8 +51,7 @@ def with_notes(
     shown = [entry.message for form in forms.values() for entry in form]
     recalled, quotes = _recalled(inputs, end, shown, recall_room)
     known = " ".join([inputs.query, recalled, *notes.values(), *map(plain_text, shown)])
-    left = mentions_room + recall_room + unused - inputs.meter.text(recalled) - _JOINT_TOKENS
-    room = min(left, 2 * mentions_room)
+    room = mentions_room + recall_room + unused - inputs.meter.text(recalled) - _JOINT_TOKENS
     listed, _ = mentions(inputs.loop, reversed(range(end)), known, room, shows_refs=inputs.shows_refs)
     last_cut = _last_cut(forms)
     notes[last_cut] += summary + recalled + listed

@@ -2,19 +2,15 @@
 
 from __future__ import annotations
 
-import re
-from bisect import bisect_left
 from collections.abc import Callable, Hashable, Iterator
 from typing import Any, NamedTuple, TypeVar
 
 from mosaic import tuning
 from mosaic.compiler.history.transcript import Transcript
-from mosaic.compiler.loop.step_lines import CallLine, call_lines, whole_call_lines, written
+from mosaic.compiler.loop.step_lines import CallLine, call_lines, written
 from mosaic.compiler.shorten import shortened
 from mosaic.compiler.wire.repair import Entry, Unit, without_inline_reasoning
 from mosaic.values.messages import Message, ToolCall, memoized
-
-_PLAN_TOOL = re.compile(r"to_?do|(?:\A|_)(?:plan|tasks?_?list)(?:\Z|_)", re.IGNORECASE)
 
 T = TypeVar("T")
 
@@ -30,7 +26,7 @@ class Steps:
 
     def __init__(self, transcript: Transcript) -> None:
         self._transcript = transcript
-        self._remembered: _Remembered | None = None
+        self._remembered: dict[type, _Remembered] = {}
 
     @classmethod
     def of(cls, transcript: Transcript) -> Steps:
@@ -40,14 +36,19 @@ class Steps:
         return transcript.steps
 
     def truncate(self, entries: int) -> None:
-        if self._remembered and entries < self._remembered.entries:
-            self._remembered = None
+        """Forget what was worked out from more than the transcript's first so many entries."""
+        self._remembered = {kind: known for kind, known in self._remembered.items() if known.entries <= entries}
 
-    def remembered(self, key: Hashable, entries: int, work_out: Callable[[], T]) -> T:
-        """What `work_out` gives, reused while `key` and the transcript's first so many `entries` stay the same."""
-        if self._remembered is None or self._remembered.key != key:
-            self._remembered = _Remembered(key, entries, work_out())
-        value: T = self._remembered.value
+    def remembered(self, kind: type[T], key: Hashable, entries: int, work_out: Callable[[], T]) -> T:
+        """What `work_out` gives, reused while `key` and the transcript's first so many `entries` stay the same.
+
+        One value of each `kind` is kept.
+        """
+        known = self._remembered.get(kind)
+        if known is None or known.key != key:
+            known = _Remembered(key, entries, work_out())
+            self._remembered[kind] = known
+        value: T = known.value
         return value
 
     def start(self, step: int) -> int:
@@ -60,20 +61,16 @@ class Steps:
     def whole(self, step: int) -> Unit:
         return self._transcript.entries[self.start(step) : self.start(step + 1)]
 
-    def with_short_calls(self, step: int, bulk: int) -> Unit:
-        """The step with its calls shortened if they take more than `bulk` tokens, and its results whole."""
-        room = max(bulk, tuning.SMALLEST_CALL)
-        meter = self._transcript.meter
-        return [shortened(entry, room, meter) if entry.message.tool_calls else entry for entry in self.whole(step)]
-
     def reduced(self, step: int, bulk: int, task: str) -> Unit:
         """The step with each call and result of more than `bulk` tokens shortened."""
         meter = self._transcript.meter
-        room = max(int(bulk * tuning.REDUCED_BULK_SHARE), tuning.GIST_TOKENS)
-        entries = self.with_short_calls(step, bulk)
+        result_room = max(int(bulk * tuning.REDUCED_BULK_SHARE), tuning.GIST_TOKENS)
+        entries = self.whole(step)
         for place, entry in enumerate(entries):
-            if entry.message.role == "tool" and meter.message(entry.message) > bulk:
-                entries[place] = shortened(entry, room, meter, task)
+            if entry.message.tool_calls:
+                entries[place] = shortened(entry, max(bulk, tuning.SMALLEST_CALL), meter)
+            elif entry.message.role == "tool" and meter.message(entry.message) > bulk:
+                entries[place] = shortened(entry, result_room, meter, task)
         return entries
 
     def answers(self, step: int) -> Iterator[tuple[ToolCall, Entry]]:
@@ -90,21 +87,6 @@ class Steps:
 
         last = self._transcript.entries[self.start(step + 1) - 1]
         return written(memoized(last.message, (Steps, last.position, task), work_out), shows_refs=shows_refs)
-
-    def plan_line(self, step: int, *, shows_refs: bool) -> str:
-        """A line for each call of the step, with the whole of its arguments."""
-        return written(whole_call_lines(self.answers(step)), shows_refs=shows_refs)
-
-    def plans(self, end: int) -> list[int]:
-        """The latest step before step `end` of each tool that keeps a plan or a to-do list, the newest first."""
-        transcript = self._transcript
-        stop = self.start(end)
-        latest = set()
-        for name, results in transcript.by_tool.items():
-            earlier = bisect_left(results, stop)
-            if earlier and _PLAN_TOOL.search(name):
-                latest.add(bisect_left(transcript.calls, results[earlier - 1]) - 1)
-        return sorted(latest, reverse=True)
 
     def _asking(self, step: int) -> Message:
         """The message with the step's calls."""

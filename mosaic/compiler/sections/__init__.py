@@ -11,7 +11,7 @@ from mosaic.compiler.sections.pinned import PinnedSection
 from mosaic.compiler.sections.question import QuestionSection
 from mosaic.compiler.sections.recall import RecallSection
 from mosaic.compiler.sections.state import StateSection
-from mosaic.compiler.sections.steps import StepsSection
+from mosaic.compiler.sections.steps import KeptStepsSection, StepsSection
 from mosaic.compiler.sections.summary import SummarySection
 from mosaic.compiler.sections.system import SystemSection
 from mosaic.compiler.sections.today import TodaySection
@@ -28,6 +28,7 @@ SECTIONS: list[type[Section]] = [
     OtherChatsSection,
     SummarySection,
     EarlierSection,
+    KeptStepsSection,
     HistorySection,
     StateSection,
     StepsSection,

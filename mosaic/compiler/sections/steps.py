@@ -1,4 +1,4 @@
-"""The steps section: a line for each recent tool step of earlier turns that has left the window."""
+"""The two sections on tool steps that have left the window: the worthiest whole, and a line for each recent one."""
 
 from __future__ import annotations
 
@@ -9,10 +9,36 @@ from mosaic.compiler.reporting.report import Item
 from mosaic.compiler.section import CountedText, Section, message_item
 
 if TYPE_CHECKING:
+    from mosaic.compiler.layout import Layout
     from mosaic.compiler.plan import Plan
 
 
+class KeptStepsSection(Section):
+    """Whole calls and results. They stand before the window, and change only when it moves."""
+
+    name = "kept steps"
+    look = ("Ks", "#d3dd8c")
+
+    def write(self, layout: Layout) -> int:
+        message = layout.plan.history.kept_steps.message
+        return layout.add(message) if message else 0
+
+    def excerpted(self, plan: Plan) -> Iterable[int]:
+        return plan.history.kept_steps.positions
+
+    def explain(self, plan: Plan) -> Iterator[Item]:
+        inputs = self.inputs
+        kept = plan.history.kept_steps
+        for position, quote in zip(kept.positions, kept.quotes.values(), strict=True):
+            message = inputs.state.messages[position]
+            tokens = inputs.scaled(inputs.meter.text(quote))
+            reason = "quoted with its call, from before the window"
+            yield message_item(self.name, position, message, "recalled", reason, tokens, quote)
+
+
 class StepsSection(Section):
+    """Lines and identifiers. They go with the question."""
+
     name = "steps"
     look = ("Sp", "#dfe6a8")
     takes_share = True

@@ -169,7 +169,7 @@ class ToolLoopSection(Section):
             inputs.options.recall,
             inputs.shows_refs,
         )
-        self.older = steps.remembered(key, steps.start(end), fit_older)
+        self.older = steps.remembered(OlderSteps, key, steps.start(end), fit_older)
         return [*loop.entries[: self._steps_start], *self.older.entries, *loop.entries[steps.start(end) :]]
 
     def _summary_among_steps(self, plan: Plan, room: int) -> ShownSummary | None:
