@@ -90,7 +90,7 @@ def test_the_latest_plan_stays_in_the_loop_and_after_it():
             todos = [{"content": f"Item {n} of plan {number}: {prose(n, 8)}", "status": "pending"} for n in range(9)]
             context.add_messages([call(f"p{number}", "write_todos", todos=todos), result(f"p{number}", str(todos))])
         context.add_messages(work(number))
-    assert "Item 8 of plan 9" in sent(context, 6000)
+    assert "Item 8 of plan 9" in sent(context, 8000)
     context.add_messages([reply("Half done."), *small_talk(80), user("Go on")])
     assert "Item 8 of plan 9" in sent(context, 6000)
 

@@ -67,7 +67,7 @@ def _chosen(inputs: Inputs, window: Window, room: int) -> KeptSteps:
             continue
         entry = transcript.entries[result]
         call = transcript.call_of(result, entry.message)
-        if entry.source is None or not entry.message.content:  # a filler, or only an attachment
+        if entry.source is None or not entry.message.content:  # a filler, an attachment, or unread by the model
             continue
         if inputs.is_forgotten(result) or inputs.is_forgotten(asking_entry(transcript, result)):
             continue

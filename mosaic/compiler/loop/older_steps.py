@@ -51,7 +51,7 @@ class OlderStepsFitter:
         self._free -= recall_room
 
         ranked = worthiest_first(self._inputs.loop, 0, self._steps.start(self._newest))
-        self._keep_whole(ranked, int(self._free * tuning.WORTHIEST_SHARE))
+        self._keep_whole(ranked, min(int(room * tuning.WORTHIEST_SHARE), self._free))
         if self._keep_recent():
             self._keep_whole(ranked, self._free)
             self._fill_with_part(ranked)

@@ -22,10 +22,13 @@ def worthiest_first(transcript: Transcript, start: int, end: int) -> list[int]:
     Only each tool's latest results are ranked, so the cost does not grow with the chat. Nothing from `end` on counts,
     so the order holds while the chat grows.
     """
+    least, most = tuning.RANKED_RESULTS_OF_A_TOOL
+    tools = [results for results in transcript.by_tool.values() if results and results[0] < end]
+    per_tool = min(max(tuning.RANKED_RESULTS // max(len(tools), 1), least), most)
     later_calls: dict[int, int] = {}  # for each result, how often its tool was called again
-    for results in transcript.by_tool.values():
+    for results in tools:
         stop = bisect_left(results, end)
-        first = max(bisect_left(results, start), stop - tuning.RANKED_RESULTS_OF_A_TOOL)
+        first = max(bisect_left(results, start), stop - per_tool)
         for number in range(first, stop):
             later_calls[results[number]] = stop - 1 - number
 
