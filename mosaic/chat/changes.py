@@ -5,7 +5,6 @@ A working copy records its changes. To commit them to a chat that has moved on m
 
 from __future__ import annotations
 
-import logging
 from collections.abc import Callable, Collection, Iterable, Mapping, Sequence
 from dataclasses import replace
 from itertools import repeat
@@ -27,8 +26,6 @@ A turn whose tools have run merges the user's slots, since another of the user's
 """
 
 _MAX_SUMMARIES = 16
-
-_logger = logging.getLogger("mosaic.store")
 
 
 class Append(NamedTuple):
@@ -186,7 +183,7 @@ class WriteSlot(NamedTuple):
     is_update: bool = False
     """Whether the value was worked out from the one before."""
     update: Callable[[SlotEntry], Any] | None = None
-    """Works the data out again from a newer entry. It does not survive being saved."""
+    """Works the data out again from a newer entry. Once saved, it lasts only in this process."""
 
     def apply(self, state: ChatState) -> ChatState:
         history = state.messages
@@ -344,9 +341,6 @@ def apply_changes(
             merged = change.on_top_of(state.slots[change.name]) if must_land or on_conflict == "merge" else None
             if merged is not None:
                 change = merged
-            elif must_land:
-                _logger.warning("A saved update of slot %r is dropped, since another chat wrote it first.", change.name)
-                continue
             elif change.name not in contested:
                 contested.append(change.name)
         state = _apply_and_record(change, state)

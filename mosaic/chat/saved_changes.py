@@ -3,10 +3,12 @@
 from __future__ import annotations
 
 import json
-from collections.abc import Mapping
+import uuid
+from collections.abc import Callable, Mapping
 from dataclasses import replace
 from typing import Any
 
+from mosaic.basics.caching import BoundedCache
 from mosaic.chat.changes import (
     AddKnowledge,
     Append,
@@ -37,6 +39,9 @@ from mosaic.chat.state import Retrieved
 from mosaic.values.checks import thaw
 from mosaic.values.slots import SlotEntry
 
+# The functions of saved updates of users' slots, which another of the user's chats may overtake at any time.
+_updates: BoundedCache[str, Callable[[SlotEntry], Any]] = BoundedCache(1000)
+
 
 def dump_change(change: Change) -> Record | None:
     """A change's record, or `None` for a change that is not saved, since it is simply made again.
@@ -58,7 +63,7 @@ def dump_change(change: Change) -> Record | None:
         case Restore():
             return {"restore": dump_state(change.chat), "seen": list(change.seen)}
         case WriteSlot():
-            return {"slot": change.name, "write": dump_portable_entry(change.entry), "update": change.is_update}
+            return _dump_write(change)
         case AddKnowledge():
             return {"chunks": [json.dumps(dump_retrieved(Retrieved(chunk, 0))) for chunk in change.chunks]}
         case DropKnowledge():
@@ -89,7 +94,7 @@ def load_change(record: Mapping[str, Any]) -> Change:
         case {"restore": chat}:
             return Restore(load_state(chat), tuple(record.get("seen", ())))
         case {"slot": name, "write": entry, "update": is_update}:
-            return WriteSlot(name, load_portable_entry(entry), is_update)
+            return WriteSlot(name, load_portable_entry(entry), is_update, _updates.get(record.get("function", "")))
         case {"forget": source}:
             if only := record.get("only"):
                 return DropKnowledge(source, frozenset(map(tuple, json.loads(only))))
@@ -102,6 +107,15 @@ def load_change(record: Mapping[str, Any]) -> Change:
             return NextTurn(*kept)
     chunks = record["chunks"] if "chunks" in record else [record["chunk"]]  # release 0.1.0 wrote them one by one
     return AddKnowledge([load_retrieved(json.loads(chunk)).chunk for chunk in chunks])
+
+
+def _dump_write(write: WriteSlot) -> Record:
+    record = {"slot": write.name, "write": dump_portable_entry(write.entry), "update": write.is_update}
+    if write.update and write.entry.scope == "user":
+        key = uuid.uuid4().hex
+        _updates.put(key, write.update)
+        record["function"] = key
+    return record
 
 
 def dump_portable_entry(entry: SlotEntry) -> Record:

@@ -17,6 +17,7 @@ from langgraph.types import Command, interrupt
 
 from langchain_mosaic import MosaicMiddleware, with_memory
 from mosaic import ConflictError, InputError, Slot, Store, current_context
+from mosaic.chat import saved_changes
 from tests.langchain_adapter.fakes import Model, calls
 from tests.langchain_adapter.test_stored_threads import ANA, in_sequence, texts
 
@@ -242,28 +243,58 @@ def test_another_user_cannot_approve_a_run():
     ("steps", "allergies"),
     [
         ([calls("set_fish", "approve")], ["fish"]),
-        ([calls("add_fish", "approve")], ["nuts"]),
+        ([calls("add_fish", "approve")], ["nuts", "fish"]),
         ([calls("add_fish"), calls("approve")], ["fish", "nuts"]),
         ([calls("approve"), calls("add_fish")], ["nuts", "fish"]),
     ],
 )
-def test_another_chats_write_to_a_users_slot_loses_no_run(steps, allergies, caplog):
-    def set_fish() -> str:
-        """Set it."""
-        current_context().set(ALLERGIES, ["fish"])
-        return "Done"
+def test_another_chats_write_to_a_users_slot_loses_no_run(steps, allergies):
+    graph = paused_and_overtaken(steps, store := Store())
+    graph.invoke(Command(resume="Refunded"), ANA)
+    graph.invoke({"messages": ["Thanks"]}, ANA)
+    assert ("Refunded" in texts(store), store.load("a").get(ALLERGIES)) == (True, allergies)
 
-    def add_fish() -> str:
-        """Add to it."""
-        current_context().update(ALLERGIES, lambda known: [*(known or []), "fish"])
-        return "Done"
 
-    store = Store()
+def set_fish() -> str:
+    """Set it."""
+    current_context().set(ALLERGIES, ["fish"])
+    return "Done"
+
+
+def add_fish() -> str:
+    """Add to it."""
+    current_context().update(ALLERGIES, lambda known: [*(known or []), "fish"])
+    return "Done"
+
+
+def paused_and_overtaken(steps, store):
     graph = agent(Model(script=list(steps)), store, InMemorySaver(), [set_fish, add_fish, approve])
     graph.invoke({"messages": ["Refund me"]}, ANA)
     with store.turn("b", user="ana") as other:
         other.update(ALLERGIES, lambda known: [*(known or []), "nuts"])
-    graph.invoke(Command(resume="Refunded"), ANA)
+    return graph
+
+
+def test_an_update_that_another_process_cannot_make_again_raises_and_the_chat_goes_on():
+    graph = paused_and_overtaken([calls("add_fish", "approve")], store := Store())
+    saved_changes._updates.clear()
+    with pytest.raises(ConflictError, match="allergies"):
+        graph.invoke(Command(resume="Refunded"), ANA)
     graph.invoke({"messages": ["Thanks"]}, ANA)
-    assert ("Refunded" in texts(store), store.load("a").get(ALLERGIES)) == (True, allergies)
-    assert ("is dropped" in caplog.text) == (allergies == ["nuts"])
+    assert ("Refunded" in texts(store), store.load("a").get(ALLERGIES)) == (True, ["nuts"])
+
+
+def test_an_overtaken_update_of_a_failed_run_is_made_by_the_next_run():
+    @before_model
+    def fail_once(state, runtime):
+        if state["messages"][-1].type == "tool":
+            raise RuntimeError("down")
+
+    graph = agent(Model(script=[calls("add_fish")]), store := Store(), InMemorySaver(), [add_fish], [fail_once])
+    with pytest.raises(RuntimeError, match="down"):
+        graph.invoke({"messages": ["No fish"]}, ANA)
+    with store.turn("b", user="ana") as other:
+        other.set(ALLERGIES, ["nuts"])
+    for _ in range(2):
+        graph.invoke({"messages": ["Thanks"]}, ANA)
+    assert store.load("a").get(ALLERGIES) == ["nuts", "fish"]

@@ -93,7 +93,8 @@ class Ledger:
         # A user's slot that the home lacks has been deleted.
         chat = chat._replace(slots={**chat.slots_of("chat"), **home.slots})
         lasting = [w for w in self.staged_writes() if load_portable_entry(w["write"]).lifecycle != "turn-scoped"]
-        _, unstored = _applied_unless_overtaken(home, lasting, "fail")  # the home has the others, or a later value
+        waiting = [write for write in lasting if home.messages.position_of(reply_id_of(write)) is None]
+        _, unstored = _applied_unless_overtaken(home, waiting, "merge user slots")
         unstored += [change for change in self.staged_memories() if home.messages.position_of(change["after"]) is None]
         return {**delta, "staged": unstored, "slots": _dump_slots(chat)}
 
@@ -180,6 +181,11 @@ def _applied_unless_overtaken(
             chat = apply_changes(chat, [load_change(write)], on_conflict)
             made.append(write)
     return chat, made
+
+
+def reply_id_of(write: Record) -> Any:
+    """Return the id of the reply that a staged write belongs to. A tool's write comes straight after that reply."""
+    return write.get("reply") or write["after"]
 
 
 def source_of_note(change: Record) -> str | None:
