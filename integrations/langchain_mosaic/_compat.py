@@ -20,6 +20,7 @@ RETRIEVAL = "retrieve_documents"
 DOCUMENT_STUFFING = "format_inputs"
 
 _CHECKPOINTER = "__pregel_checkpointer"
+_READ = "__pregel_read"
 _RUNTIME = "__pregel_runtime"
 _APIS: dict[str, Api] = {
     "anthropic-": "anthropic",
@@ -33,6 +34,12 @@ _APIS: dict[str, Api] = {
 def running_checkpointer() -> Any:
     """Return the checkpointer of the running graph, or None if it has none."""
     return ensure_config()["configurable"].get(_CHECKPOINTER)
+
+
+def has_hooks_before_model() -> bool:
+    """Whether any middleware of the running agent has a `before_model` hook. Each is a node, with a channel."""
+    _, channels, *_ = ensure_config()["configurable"][_READ].args
+    return any(name.endswith(".before_model") for name in channels)
 
 
 def graph_context(configurable: Mapping[str, Any]) -> Any:

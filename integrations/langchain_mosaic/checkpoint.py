@@ -50,7 +50,7 @@ class LedgerChannel(BinaryOperatorAggregate[dict[str, Any]]):
         return bool(committed)
 
 
-def _merge_ledger(ledger: dict[str, Any], delta: dict[str, Any]) -> dict[str, Any]:
+def merge_ledger(ledger: dict[str, Any], delta: dict[str, Any]) -> dict[str, Any]:
     return Ledger(ledger).merged(sealed(delta))
 
 
@@ -62,7 +62,7 @@ class MosaicState(AgentState[Any]):
     """The state of an agent with `MosaicMiddleware`."""
 
     # Naming `Sealed` here lets it through LangGraph's strict deserialization.
-    mosaic: NotRequired[Annotated[dict[str, Sealed | Any], PrivateStateAttr, LedgerChannel(dict, _merge_ledger)]]
+    mosaic: NotRequired[Annotated[dict[str, Sealed | Any], PrivateStateAttr, LedgerChannel(dict, merge_ledger)]]
 
 
 class MosaicStateWithEmbeddings(MosaicState):

@@ -57,10 +57,11 @@ async def test_a_langchain_agent_remembers_and_forgets(store, saver):
 
 def test_a_note_is_stored_with_its_step_and_only_once():
     store = Store()
-    model = Model(script=[calls("remember", "crash", text="Lost.")])
+    model = Model(script=[calls("remember", "crash", text="Noted.")])
     with pytest.raises(RuntimeError):
         ask(agent_of(store, model, crash), "a", NUMBER)
-    assert notes(store) == []
+    assert (notes(store), store.load("a").recent(1)[0].tool_call_id) == (["Noted."], "remember-0")
+    store.delete("a")
 
     model.script = [calls("remember", text="Kept."), TimeoutError()]
     agent = agent_of(store, model, saver=InMemorySaver())

@@ -20,6 +20,7 @@ from langgraph.runtime import Runtime
 from langgraph.types import Command, StateSnapshot
 
 from langchain_mosaic._compat import running_checkpointer
+from langchain_mosaic.agent.last_step import store_if_run_fails, watch_failures
 from langchain_mosaic.agent.ledger import Ledger
 from langchain_mosaic.agent.mirror import Mirror, Mirrors, ToolCallIds, read_whole
 from langchain_mosaic.agent.model_call import AgentCall, found_for
@@ -111,6 +112,8 @@ class MosaicMiddleware(AgentMiddleware[MosaicState, Any, Any]):
         self._store = store
         if not isinstance(store, Store | None):
             raise InputError(f"store must be a mosaic.Store. Got {type(store).__name__}.")
+        if store:
+            watch_failures()
         self.state_schema = MosaicState if self._options.embedder is None else MosaicStateWithEmbeddings
         if self._feed:
             require_knowledge(self._lens)
@@ -282,6 +285,8 @@ class MosaicMiddleware(AgentMiddleware[MosaicState, Any, Any]):
             result = await io(handler, handler, request)
         if thread and opened.stored:
             await thread.refuse_if_erased(io, opened.stored, state)
+        if thread and not running_checkpointer():
+            store_if_run_fails(state, thread.copy_last_step)
         return _tool_result(result, opened.chat, state)
 
     def _call_history_tool(self, request: ToolCallRequest, context: ContextManager) -> ToolMessage:

@@ -20,7 +20,7 @@ from langchain_core.runnables import ensure_config
 
 from langchain_mosaic._compat import running_checkpointer
 from langchain_mosaic.agent.erasures import ThreadErasures, after_changes
-from langchain_mosaic.agent.ledger import Ledger, source_of_note
+from langchain_mosaic.agent.ledger import Ledger, reply_id_of, source_of_note
 from langchain_mosaic.agent.mirror import read_whole
 from langchain_mosaic.agent.nesting import outer_namespace
 from langchain_mosaic.agent.placement import FROM_THREAD, Placement, is_from_middleware
@@ -128,6 +128,12 @@ class StoredThread:
         """Store the thread's new messages with the slot writes of their steps. Return the ledger's delta."""
         return await io(self._copy, in_thread(self._copy), state)
 
+    def copy_last_step(self, state: Mapping[str, Any]) -> None:
+        """Store the last step of a run that has failed, unless the run got as far as that itself."""
+        reply = next(message for message in reversed(state["messages"]) if message.type == "ai")
+        if state_of(self._session.read()).messages.position_of(reply.id) is None:
+            self._copy(state)
+
     async def end_run(self, io: Io, state: Mapping[str, Any]) -> dict[str, Any]:
         """Store the rest of a run that has ended. Return the ledger's delta."""
         delta = await self.copy(io, state)
@@ -165,7 +171,7 @@ class StoredThread:
             placement = Placement(chat, state["messages"], ledger, receipts)
             # A write is stored with the reply whose step made it, and so only once.
             staged = [*ledger.staged_writes(), *ledger.staged_memories()]
-            writes = [write for write in staged if not placement.has(_reply_id(write))]
+            writes = [write for write in staged if not placement.has(reply_id_of(write))]
             if placement.end < state_of(chat).messages.end:
                 rewind(chat, placement.end)
             add_in_turns(chat, [_to_store(message, index) for index, message in enumerate(placement.new)])
@@ -175,7 +181,7 @@ class StoredThread:
         for stored in chat.all_messages():
             if stored.id in thread_ids and stored.id not in receipts:
                 receipts.note_stored(stored)
-        for message_id in [*(message.id for message in placement.repeated), *map(_reply_id, writes)]:
+        for message_id in [*(message.id for message in placement.repeated), *map(reply_id_of, writes)]:
             receipts.note_no_copy(message_id)
         return receipts.as_delta()
 
@@ -229,9 +235,3 @@ def _to_store(message: BaseMessage, index: int) -> Message:
     if running_checkpointer():
         return read.replace(native={**read.native, FROM_THREAD: {}})
     return read
-
-
-def _reply_id(write: Mapping[str, Any]) -> str | None:
-    """Return the id of the reply that a staged write belongs to. A tool's write comes straight after that reply."""
-    reply_id: str | None = write.get("reply") or write["after"]
-    return reply_id
