@@ -1,16 +1,17 @@
 """The internals that the adapter relies on. If one of these fails, `_compat.py` has to follow the framework."""
 
 import inspect
+import traceback
 
 import pytest
 from langchain.agents import create_agent
-from langchain.agents.middleware import SummarizationMiddleware, before_model
+from langchain.agents.middleware import SummarizationMiddleware, before_agent, before_model
 from langchain.chat_models import init_chat_model
 from langchain_anthropic import ChatAnthropic
 from langchain_core.embeddings import DeterministicFakeEmbedding
 from langchain_core.language_models import FakeListChatModel
 from langchain_core.prompts import BasePromptTemplate, PromptTemplate
-from langchain_core.runnables import Runnable, ensure_config
+from langchain_core.runnables import Runnable, RunnableLambda, ensure_config
 from langchain_core.vectorstores import InMemoryVectorStore
 from langchain_openai import ChatOpenAI
 from langgraph.channels import BaseChannel
@@ -29,6 +30,31 @@ def test_a_node_can_tell_whether_its_graph_has_a_checkpointer(saver):
     graph = StateGraph(MessagesState).add_node("look", lambda _: seen.append(_compat.running_checkpointer()))
     graph.add_edge(START, "look").compile(saver).invoke({"messages": []}, THREAD)
     assert seen == [saver]
+
+
+@pytest.mark.parametrize("hooks", [[], [before_model(lambda state, runtime: None)]])
+def test_a_node_can_tell_its_graphs_thread_and_hooks(hooks):
+    seen = []
+
+    @before_agent
+    def look(state, runtime):
+        seen.extend([_compat.graph_thread_id(ensure_config()["configurable"]), _compat.has_hooks_before_model()])
+
+    create_agent(FakeListChatModel(responses=["Ok"]), middleware=[look, *hooks]).invoke({"messages": ["Hi"]}, THREAD)
+    assert seen == ["alice", bool(hooks)]
+
+
+def test_a_retried_sequence_shows_its_runs():
+    counts = []
+
+    def look(value):
+        for frame, _ in traceback.walk_stack(inspect.currentframe()):
+            counts.append(len(_compat.retried_sequence_runs(frame, look)))
+
+    (RunnableLambda(look) | str).invoke("Hi")
+    assert sum(counts) == 0
+    (RunnableLambda(look) | str).with_retry().invoke("Hi")
+    assert sum(counts) == 1
 
 
 def test_clients_name_their_api():

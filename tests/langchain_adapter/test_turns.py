@@ -128,6 +128,17 @@ def test_a_chain_that_falls_back_leaves_no_write():
     assert (chain.store.load("alice").get(NOTES), stored(chain)) == (None, EXCHANGE)
 
 
+@pytest.mark.parametrize("way", ["invoke", "ainvoke", "stream", "astream"])
+async def test_a_parallel_branch_that_falls_back_leaves_only_the_fallbacks_write(way):
+    def branch(model):
+        return note | RunnableLambda(lambda given: given["input"]) | model
+
+    falling_back = branch(Model(script=[OSError()])).with_fallbacks([branch(Model())])
+    chain = with_memory(RunnablePassthrough.assign(a=falling_back, b=note) | PROMPT | Model(), limit=500)
+    await call(way, chain)
+    assert (chain.store.load("alice").get(NOTES), stored(chain)) == (["x", "x"], EXCHANGE)
+
+
 def test_a_missing_chat_id_shows_the_config():
     with pytest.raises(InputError, match=r"\{'configurable': \{'session_id': 'alice'\}\}"):
         with_memory(Model(), limit=500).invoke("hi")

@@ -2,8 +2,10 @@
 
 from __future__ import annotations
 
+import asyncio
 from collections.abc import AsyncIterator, Callable, Iterator, Sequence
 from contextlib import ExitStack, contextmanager, nullcontext
+from contextvars import copy_context
 from dataclasses import replace
 from functools import partial
 from typing import Any
@@ -36,6 +38,8 @@ from mosaic.turns.working_copies import parallel_step, undone_on_error
 
 Budget = Callable[[BasePromptTemplate[Any], Sequence[Step]], Step]
 """From a prompt and the steps after it, to the step that takes its place."""
+
+_END = object()
 
 
 class FittedModel(StandIn):
@@ -118,6 +122,31 @@ def _attempt_beside_others(step: Step, config: RunnableConfig | None) -> Iterato
         yield step, config
 
 
+class _BesideOthers(StandIn):
+    """One try in a parallel branch. Its stream keeps to one `contextvars.Context`, since its copy of the chat is there.
+
+    `with_fallbacks` would read the first chunk in one context, and the rest in another.
+    """
+
+    def stream(self, input: Any, config: RunnableConfig | None = None, **kwargs: Any) -> Iterator[Any]:
+        context = copy_context()
+        chunks: Any = super().stream(input, config, **kwargs)
+        try:
+            while (chunk := context.run(next, chunks, _END)) is not _END:
+                yield chunk
+        finally:
+            context.run(chunks.close)
+
+    async def astream(self, input: Any, config: RunnableConfig | None = None, **kwargs: Any) -> AsyncIterator[Any]:
+        context = copy_context()
+        chunks: Any = super().astream(input, config, **kwargs)
+        try:
+            while (chunk := await asyncio.create_task(anext(chunks, _END), context=context)) is not _END:
+                yield chunk
+        finally:
+            await asyncio.create_task(chunks.aclose(), context=context)
+
+
 def _answered(call: LangChainCall | None, reply: Any) -> Any:
     """Learn from a model's reply, note it in the running call, and return it."""
     if call:
@@ -142,9 +171,7 @@ def rewired(step: Step, budget: Budget, following: Sequence[Step] = (), *, alone
         copy = inner(child)
         if alone:
             return StandIn(copy, partial(_attempt, copy))
-        if isinstance(step, RunnableRetry):
-            return StandIn(copy, partial(_attempt_beside_others, copy))
-        return copy
+        return _BesideOthers(copy, partial(_attempt_beside_others, copy))
 
     def chosen(config: RunnableConfig | None) -> object:  # it can be rewired only once the config has chosen it
         choice, config = chosen_step(step, config)
