@@ -14,7 +14,8 @@ from mosaic.basics.caching import BoundedCache
 from mosaic.chat.segments import Dump, joined_array
 from mosaic.compiler import wording
 from mosaic.compiler.history.quotes import Quote, label_cost
-from mosaic.compiler.history.rulebook import Note, Rulebook
+from mosaic.compiler.history.rule_notes import Note
+from mosaic.compiler.history.rulebook import Rulebook
 from mosaic.compiler.history.transcript import Transcript
 from mosaic.compiler.shorten import head_and_tail, rules_of
 from mosaic.search import cues

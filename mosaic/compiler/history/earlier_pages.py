@@ -12,7 +12,8 @@ from mosaic.basics.allocator import round_up
 from mosaic.compiler import wording
 from mosaic.compiler.history.earlier_lines import EarlierLines, Page, lasting_quote, line_of
 from mosaic.compiler.history.quotes import Quote, has_dates, label_cost, quoted_lines, section_cost
-from mosaic.compiler.history.rulebook import Note, Statement
+from mosaic.compiler.history.rule_notes import Note
+from mosaic.compiler.history.rulebook import Statement
 from mosaic.compiler.inputs import Inputs
 from mosaic.values.messages import Message, memoized
 

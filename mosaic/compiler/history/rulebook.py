@@ -4,12 +4,13 @@ from __future__ import annotations
 
 from bisect import bisect_left
 from collections import defaultdict
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field
 from typing import NamedTuple
 
 from mosaic import tuning
-from mosaic.chat.segments import Dump, joined_list
+from mosaic.chat.segments import Dump
+from mosaic.compiler.history.rule_notes import Note, Notes
 from mosaic.search import lasting, lasting_cues
 
 # Only the latest ones are looked at, so that a turn's cost stays flat.
@@ -17,21 +18,6 @@ _RULES_OF_A_TERM = 16
 _COMPARED_REVISIONS = 48
 
 _SURE = 1.0  # added to a revision's plainness if it has a word of change, so that it outranks any that has none
-
-
-class Note(NamedTuple):
-    """What one message of a user's says about rules. A rulebook is rebuilt from its notes alone."""
-
-    entry: int
-    speaker: str | None
-    text: str
-    """What to quote of the message."""
-    rule: str
-    """The sentences that last. There are none if the message only revises."""
-    has_a_fact: bool
-    subject: Sequence[str]
-    revises: Sequence[tuple[int, float]]
-    """Each rule's number, and how plainly the message is about it."""
 
 
 class Statement(NamedTuple):
@@ -45,69 +31,65 @@ class Statement(NamedTuple):
 
 @dataclass(slots=True)
 class _Rule:
+    number: int
     subject: frozenset[str]
     stated: list[Note] = field(default_factory=list)
-    revised: list[Note] = field(default_factory=list)
-    plainness: dict[int, float] = field(default_factory=dict)
-    """Of each revision, by its entry."""
     _touched: dict[int, frozenset[str]] = field(default_factory=dict)
 
-    def statement(self, note: Note, end: int) -> Statement:
+    def statement(self, note: Note, end: int, notes: Notes) -> Statement:
         """It needs its plainest revision before entry `end`, and the latest on each other part, as it may be a list."""
-        later = _last(self.revised, _COMPARED_REVISIONS, note.entry + 1, end)[::-1]
+        later = notes.revisions(self.number, _COMPARED_REVISIONS, note.entry + 1, end)
         if not later:
             return Statement(note, [], [])
-        by_plainness = sorted(later, key=lambda revision: -self.plainness[revision.entry])
-        plainest = by_plainness[0]
+        plainest, *others = sorted(later, key=later.__getitem__, reverse=True)
         needed = [plainest]
-        untouched = self.subject - self._touched_by(plainest)
-        for revision in later:
+        untouched = self.subject - self._touched_by(plainest, notes)
+        for entry, plainness in later.items():
             if not untouched or len(needed) == tuning.MOST_REVISIONS:
                 break
-            if self.plainness[revision.entry] >= _SURE and (touched := untouched & self._touched_by(revision)):
-                needed.append(revision)
+            if plainness >= _SURE and (touched := untouched & self._touched_by(entry, notes)):
+                needed.append(entry)
                 untouched -= touched
-        return Statement(note, needed, by_plainness[1 : 1 + tuning.FOLLOWERS])
+        return Statement(note, list(map(notes.on, needed)), list(map(notes.on, others[: tuning.FOLLOWERS])))
 
-    def _touched_by(self, revision: Note) -> frozenset[str]:
-        """The terms of this rule's subject that a revision has too."""
-        if revision.entry not in self._touched:
-            self._touched[revision.entry] = self.subject & lasting.subject_of(revision.text)
-        return self._touched[revision.entry]
+    def _touched_by(self, entry: int, notes: Notes) -> frozenset[str]:
+        """The terms of this rule's subject that the revision at an entry has too."""
+        if entry not in self._touched:
+            self._touched[entry] = self.subject & lasting.subject_of(notes.on(entry).text)
+        return self._touched[entry]
 
 
 class Rulebook:
     """A rule that its speaker repeats, as a template does with every question, is still one rule."""
 
-    def __init__(self, notes: Iterable[Note] = ()) -> None:
-        self.notes: list[Note] = []
+    def __init__(self, notes: Notes | None = None) -> None:
+        self._notes = notes or Notes()
         self._rules: list[_Rule] = []
         self._numbers: dict[tuple[str | None, str], int] = {}
         self._by_term: defaultdict[str, list[int]] = defaultdict(list)
         self._by_worth: defaultdict[tuple[bool, bool], list[_Rule]] = defaultdict(list)
         self._latest = 0
-        for note in notes:
-            self._add(note)
+        for note in self._notes.stating_a_rule():
+            self._add_rule(note)
 
     def dump(self, first: int, stop: int) -> Dump:
         """The notes on the entries from `first` up to `stop`."""
-        return Dump({}, {"rule_notes": self.notes[self.place_of(first) : self.place_of(stop)]})
+        return self._notes.dump(first, stop)
 
     @classmethod
     def load(cls, dumps: Sequence[Dump]) -> Rulebook:
         """The rulebook of adjacent dumps."""
-        return cls(Note(*note) for note in joined_list(dumps, "rule_notes"))
+        return cls(Notes.load(dumps))
 
     def place_of(self, entry: int) -> int:
         """The number of the first note at or after the entry."""
-        return _place_of(self.notes, entry)
+        return self._notes.place_of(entry)
 
     def before(self, entry: int) -> Rulebook:
         """The rulebook of the entries before this one."""
-        place = self.place_of(entry)
-        if place == len(self.notes):
+        if self.place_of(entry) == len(self._notes):
             return self
-        return Rulebook(self.notes[:place])
+        return Rulebook(self._notes.before(entry))
 
     def read(self, entry: int, speaker: str | None, text: str) -> None:
         """Take note of the user's next message, if it sets a rule or may revise one."""
@@ -128,8 +110,10 @@ class Rulebook:
                 revises[number] = max(plainness, revises.get(number, 0))
         if quoted:
             subject = sorted(lasting.subject_of(rule)) if repeated is None else []
-            note = Note(entry, speaker, reading.quote(quoted), rule, reading.has_a_fact, subject, list(revises.items()))
-            self._add(note)
+            note = Note(entry, speaker, reading.quote(quoted), rule, reading.has_a_fact, subject)
+            self._notes.add(note, revises)
+            if rule:
+                self._add_rule(note)
 
     def in_order_of_worth(self, start: int, end: int) -> Iterator[Statement]:
         """The rules between two entries: short ones first, among those the facts, and among those the newest."""
@@ -138,7 +122,7 @@ class Rulebook:
             for place in reversed(range(bisect_left(rules, end, key=lambda rule: rule.stated[0].entry))):
                 rule = rules[place]
                 for note in reversed(_last(rule.stated, tuning.REPEATS_OF_A_RULE, start, end)):
-                    yield rule.statement(note, end)
+                    yield rule.statement(note, end, self._notes)
 
     def _revised_by(self, sentence: str, *, is_sure: bool) -> dict[int, float]:
         """The rules that the sentence may revise, each with how plainly it does.
@@ -161,16 +145,10 @@ class Rulebook:
             return {self._latest: 2 * _SURE}
         return {self._latest: _SURE} if lasting_cues.lifts_something(sentence) else {}
 
-    def _add(self, note: Note) -> None:
-        self.notes.append(note)
-        for number, plainness in note.revises:
-            self._rules[number].revised.append(note)
-            self._rules[number].plainness[note.entry] = plainness
-        if not note.rule:
-            return
+    def _add_rule(self, note: Note) -> None:
         number = self._numbers.setdefault((note.speaker, note.rule), len(self._rules))
         if number == len(self._rules):
-            rule = _Rule(frozenset(note.subject))
+            rule = _Rule(number, frozenset(note.subject))
             self._rules.append(rule)
             self._by_worth[len(note.rule) > tuning.LONG_RULE_CHARACTERS, not note.has_a_fact].append(rule)
             for term in note.subject:
@@ -181,10 +159,6 @@ class Rulebook:
 
 def _last(notes: list[Note], most: int, start: int, end: int) -> list[Note]:
     """The last few of the notes whose entry is from `start` up to `end`."""
-    low = _place_of(notes, start)
-    high = _place_of(notes, end)
+    low = bisect_left(notes, (start,))
+    high = bisect_left(notes, (end,))
     return notes[max(low, high - most) : high]
-
-
-def _place_of(notes: list[Note], entry: int) -> int:
-    return bisect_left(notes, (entry,))
