@@ -27,7 +27,7 @@ class Closeness(NamedTuple):
     def of_built_in(cls, index: Index, passages: Numbers, question: Vector) -> Closeness:
         cosines = np.full(len(passages), _USUAL_COSINE, np.float32)
         with_vectors = np.flatnonzero(picked(index.in_long_reply, passages) == 0)
-        cosines[with_vectors] = index.vectors(passages[with_vectors]) @ question
+        cosines[with_vectors] = index.cosines(passages[with_vectors], question)
         return cls(cosines, (cosines - _USUAL_COSINE) / _USUAL_DEVIATION, is_built_in=True)
 
     @classmethod

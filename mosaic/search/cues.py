@@ -46,6 +46,7 @@ _ASSENT = re.compile(
     r"|agreed|understood|haha|bye|good (?:morning|night)|sí|ja|oui|d'accord)\b"
 )
 _PASTED = re.compile(r'```.*?(?:```|\Z)|""".*?"""|^(?:>|[ \t]*+(?:#|//) )[^\n]*', re.S | re.M)
+_MARKS_OF_PASTING = ("```", '"""', ">", "# ", "// ")  # `_PASTED` needs one, and they are far quicker to look for
 _A_TEXT = "(?:e-?mail|letter|text|article|document|message|prompt|transcript|post|story)"
 # After "a message from my doctor:", the same line may well go on in the user's own words.
 _HANDS_OVER = re.compile(
@@ -53,6 +54,7 @@ _HANDS_OVER = re.compile(
     r"[^:.\n]{0,60}:\s"
     rf"|\b(?:rewrite|(?:my|the|an?) {_A_TEXT})\b[^:.\n]{{0,60}}:(?=\s*[\n\"“])"
 )
+_PAST_LAST_COLON = re.compile(r".*:\s*.?", re.S)  # as far as `_HANDS_OVER`, which is slow, has to look
 _SETS_A_RULE = re.compile(r"(?i)\b(?:whenever|when i (?:ask|paste|type|send|say|give)|always|from now|rules)\b")
 _FAVOUR = re.compile(rf"{LEAD_IN}(?:(?:can|could|would|will) you|(?:show|give) me)\b")
 _THE_START = re.compile(
@@ -110,9 +112,12 @@ def own_words(text: str) -> str:
 
     What remains is at the same offsets as before.
     """
-    lead_in = _HANDS_OVER.search(text, 0, _EDGE_CHARACTERS) if ":" in text else None
+    opening = _PAST_LAST_COLON.match(text, 0, _EDGE_CHARACTERS)
+    lead_in = _HANDS_OVER.search(text, 0, opening.end()) if opening else None
     if lead_in and not _SETS_A_RULE.search(text, 0, lead_in.end()):
         text = text[: lead_in.end()]
+    if not any(map(text.__contains__, _MARKS_OF_PASTING)):
+        return text
     return _PASTED.sub(lambda pasted: "\n" * len(pasted[0]), text)
 
 

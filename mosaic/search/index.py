@@ -32,6 +32,8 @@ Numbers = NDArray[np.intp]
 
 _LABEL_TOKENS = 10
 _VECTORS_AT_ONCE = 1024
+_MOST_AWAITING = 4096  # since the vectors may never be asked for
+_ROWS_IN_CACHE = 512  # as floats, so many vectors stay in the processor's cache
 _VECTOR_SCALE = 254  # a unit vector's items are nearly always within a half, and are kept as one byte each
 
 # Terms that no text has, by which some of the user's passages are listed.
@@ -63,6 +65,7 @@ class Index:
         self.languages: Counter[str] = Counter()
         self.generation = 0  # how often the index was truncated
         self._speakers: dict[int, str] = {}  # by document
+        self._awaiting_vector: dict[int, str] = {}  # by passage, what the user says of themselves in it
         self._total_length = 0
         self._postings = LivePostings()
         self._stored_postings = StoredPostings()
@@ -145,9 +148,7 @@ class Index:
             passage = text[start:end]
             found = terms(passage, language) + speaker_terms
             new_terms = self._count_new(found, self._postings.add(len(self.document), found))
-            grade = said_of_self(passage).grade if role == "user" else Personal.OTHER
-            if role == "user":
-                self._postings.add(len(self.document), self._marks(passage, grade))
+            grade = self._add_personal(passage) if role == "user" else Personal.OTHER
             size = rough_tokens(passage) + _LABEL_TOKENS
             novelty = (1 + min(new_terms, tuning.MOST_NEW_TERMS)) ** tuning.NEW_TERMS_EXPONENT
             self.document.append(len(self.texts))
@@ -167,6 +168,14 @@ class Index:
         self._language_codes.append(LANGUAGES.index(language))
         self.languages[language] += 1
         self.first_passage.append(len(self.document))
+
+    def _add_personal(self, passage: str) -> Personal:
+        """Grade the user's passage that is being added, and list it under its marks."""
+        grade, sentences = said_of_self(passage)
+        self._postings.add(len(self), self._marks(passage, grade))
+        if sentences and len(self._awaiting_vector) < _MOST_AWAITING:
+            self._awaiting_vector[len(self)] = sentences
+        return grade
 
     def _marks(self, passage: str, grade: int) -> list[str]:
         """The lists that a passage of the user's is on."""
@@ -211,6 +220,7 @@ class Index:
             marks = self._marks(self.passage(number), self.personal[number]) if self.from_user[number] else []
             for term in {*self.terms_of(number), *marks}:
                 self._postings.remove_newest(term)
+            self._awaiting_vector.pop(number, None)
         self._total_length -= int(sum(self._lengths[size:]))
         self.languages -= Counter(LANGUAGES[code] for code in self._language_codes[documents:])
         for document in range(documents, len(self.texts)):
@@ -230,9 +240,24 @@ class Index:
 
     def vectors(self, numbers: Numbers) -> NDArray[np.float32]:
         """The built-in vector of each of these passages."""
+        vectors = self._rows(numbers).astype(np.float32)
+        vectors *= 1 / _VECTOR_SCALE
+        return vectors
+
+    def cosines(self, numbers: Numbers, vector: Vector) -> Scores:
+        """The cosine of each of these passages with a unit vector."""
+        rows = self._rows(numbers)
+        cosines = np.empty(len(rows), np.float32)
+        for first in range(0, len(rows), _ROWS_IN_CACHE):
+            some = slice(first, first + _ROWS_IN_CACHE)
+            cosines[some] = rows[some].astype(np.float32) @ vector
+        cosines /= _VECTOR_SCALE
+        return cosines
+
+    def _rows(self, numbers: Numbers) -> NDArray[np.int8]:
+        """The passages' vectors as they are kept."""
         self.make_vectors()
-        rows = np.frombuffer(self._vectors, np.int8).reshape(-1, DIMENSIONS).take(numbers, axis=0)
-        return np.multiply(rows, 1 / _VECTOR_SCALE, dtype=np.float32)
+        return np.frombuffer(self._vectors, np.int8).reshape(-1, DIMENSIONS).take(numbers, axis=0)
 
     def make_vectors(self) -> None:
         """Give a vector to each passage that has none yet."""
@@ -243,12 +268,14 @@ class Index:
 
     def _vector_of(self, number: int) -> Vector:
         """Long replies have none: they are most of a chat's text, and mostly echo what the user said."""
+        of_self = self._awaiting_vector.pop(number, None)
         if self.in_long_reply[number] or self.language_of(self.document[number]) != ENGLISH:
             return np.zeros(DIMENSIONS, np.float32)
         text = self.passage(number)
         vector = vector_of(text)
         if self.personal[number] > Personal.OTHER:  # what the user says of themselves may be a small part of a question
-            vector = unit(vector + vector_of(said_of_self(text).sentences))
+            of_self = of_self or said_of_self(text).sentences
+            vector = unit(vector + (vector if of_self == text else vector_of(of_self)))
         return vector
 
     def frequency(self, term: str) -> int:

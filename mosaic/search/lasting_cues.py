@@ -8,6 +8,8 @@ from __future__ import annotations
 
 import re
 import string
+from collections.abc import Iterable
+from itertools import groupby
 from typing import NamedTuple
 
 from mosaic.search.cues import LEAD_IN, folded
@@ -120,9 +122,19 @@ class _Phrases(NamedTuple):
 
 def _phrases(listed: str) -> _Phrases:
     phrases = [phrase.replace("_", " ") for phrase in listed.split()]
-    words = "|".join(re.escape(phrase[1:]) for phrase in phrases if phrase.startswith(" "))
+    words = _any_of(phrase for phrase in phrases if phrase.startswith(" "))
     others = tuple(phrase for phrase in phrases if not phrase.startswith(" "))
-    return _Phrases(re.compile(f" (?:{words})"), others, tuple(filter(str.isascii, others)))
+    return _Phrases(re.compile(words), others, tuple(filter(str.isascii, others)))
+
+
+def _any_of(phrases: Iterable[str]) -> str:
+    """A pattern for the phrases, in which those that start alike share a branch, so that few branches are tried."""
+    in_order = sorted(phrases)
+    if len(in_order) == 1 or not in_order[0]:
+        return re.escape(in_order[0])
+    groups = groupby(in_order, key=lambda phrase: phrase[0])
+    branches = [re.escape(first) + _any_of(phrase[1:] for phrase in group) for first, group in groups]
+    return f"(?:{'|'.join(branches)})"
 
 
 _SPANS_OF_TIME = _phrases("""
@@ -206,7 +218,7 @@ _A_CHANGE = re.compile(
 )
 _A_CHANGE_WITHOUT_SPACES = re.compile("不用|不要|不再|忘掉|改回|取消|恢复|もう|やっぱり|이제|다시")
 _QUESTION_MARKS = ("?", "？", "؟")
-_AS_SPACES = str.maketrans(dict.fromkeys(string.punctuation + "¿¡«»。，、：；！", " "))
+_PUNCTUATION = re.compile(f"[{re.escape(string.punctuation)}¿¡«»。，、：；！]")
 
 
 def says_that_it_lasts(sentence: str) -> bool:
@@ -216,7 +228,7 @@ def says_that_it_lasts(sentence: str) -> bool:
         return not is_plain_question(sentence)
     if _WORDS_OF_LASTING.search(text):
         return not (_NO_INSTRUCTION.match(text) or is_plain_question(sentence))
-    words = f"{text.translate(_AS_SPACES)} "
+    words = _as_words(text)
     # A favour cannot be told from a question in every language, so both count.
     if _has_any(words, _SPANS_OF_TIME):
         return True
@@ -230,7 +242,7 @@ def states_a_lasting_fact(sentence: str) -> bool:
     text = folded(sentence)
     if _A_FACT.search(text):
         return not is_plain_question(sentence) or text.startswith((" i ", " i'", " my ", " we"))
-    return _has_any(f"{text.translate(_AS_SPACES)} ", _FACTS) and not is_plain_question(sentence)
+    return _has_any(_as_words(text), _FACTS) and not is_plain_question(sentence)
 
 
 def names_its_end(text: str) -> bool:
@@ -238,7 +250,7 @@ def names_its_end(text: str) -> bool:
     folded_text = folded(text)
     if _AN_END.search(folded_text):
         return True
-    return _has_any(f"{folded_text.translate(_AS_SPACES)} ", _CHATS)
+    return _has_any(_as_words(folded_text), _CHATS)
 
 
 def tells_of_a_change(sentence: str) -> bool:
@@ -261,6 +273,11 @@ def lifts_something(sentence: str) -> bool:
 def is_plain_question(sentence: str) -> bool:
     """Whether it asks something, and is not a favour such as "Could you always answer in French?"."""
     return sentence.rstrip().endswith(_QUESTION_MARKS) and not _A_FAVOUR.search(folded(sentence))
+
+
+def _as_words(folded_text: str) -> str:
+    """The text with spaces for its punctuation, and one at its end."""
+    return _PUNCTUATION.sub(" ", folded_text) + " "
 
 
 def _has_any(words: str, phrases: _Phrases) -> bool:

@@ -136,9 +136,9 @@ class _ViewedIndex(Index):
         self._frequencies: dict[str, int] = {}
         self._renumbered_postings: dict[str, array[int]] = {}
 
-    def vectors(self, numbers: Numbers) -> NDArray[np.float32]:
+    def _rows(self, numbers: Numbers) -> NDArray[np.int8]:
         runs = self._passages.starts.searchsorted(numbers, "right") - 1
-        return self._whole.vectors(numbers + self._passages.shifts.take(runs))
+        return self._whole._rows(numbers + self._passages.shifts.take(runs))
 
     def terms_of(self, number: int) -> list[str]:
         return self._whole.terms_of(self._passages.source(number))

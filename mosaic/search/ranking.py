@@ -176,7 +176,7 @@ class Search:
         is_follow_up = len(self._question_terms) <= tuning.FOLLOW_UP_TERMS and refers_back(self._question)
         if is_follow_up:
             return tuning.LEAST_NEED  # the latest exchanges matter more to it than anything that search finds
-        repeated = in_question.intersection(terms(" ".join(self._latest[1:]), self._language))
+        repeated = in_question.intersection(set().union(*self._terms_of_each_latest[1:]))
         index = self._index  # a word that is everywhere, such as a speaker's name, is in the latest reply by chance
         repeated = {term for term in repeated if index.frequency(term) <= index.common}
         novelty = 1 - len(repeated) / len(in_question) if in_question else 0
@@ -191,7 +191,8 @@ class Search:
         if len(wanted) < least or len(wanted - self._latest_terms) < least:
             return None
         index = self._index
-        rare = [term for term in wanted if 0 < index.frequency(term) <= index.common]
+        common = index.common
+        rare = [term for term in wanted if 0 < index.frequency(term) <= common]
         if len(rare) < least:
             return None
         query = dict.fromkeys(index.rarest(rare, tuning.QUERY_TERMS), 1.0)
@@ -218,7 +219,11 @@ class Search:
     @cached_property
     def _latest_terms(self) -> set[str]:
         """The terms of the latest exchange."""
-        return set(terms(" ".join(self._latest), self._language))
+        return set().union(*self._terms_of_each_latest)
+
+    @cached_property
+    def _terms_of_each_latest(self) -> list[set[str]]:
+        return [set(terms(text, self._language)) for text in self._latest]
 
     def _query(self) -> Query:
         """The question's rarest terms, in each of the chat's languages. A short follow-up borrows some more."""
@@ -237,8 +242,8 @@ class Search:
             if kind[0] in self._question_terms:
                 query = dict.fromkeys(filter(index.frequency, kind), tuning.KINDRED_WEIGHT) | query
         if weight := self._borrowing_weight(query):
-            for text in self._latest:
-                borrowed = index.rarest(set(terms(text, self._language)), tuning.BORROWED_TERMS)
+            for latest in self._terms_of_each_latest:
+                borrowed = index.rarest(latest, tuning.BORROWED_TERMS)
                 query = dict.fromkeys(borrowed, weight) | query
                 weight /= 2  # the user's own words name the subject better than the reply's
         return query

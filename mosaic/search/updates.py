@@ -18,7 +18,7 @@ from mosaic.search.index import TELLS_OF_A_CHANGE, Index, Numbers, Scores, picke
 from mosaic.search.shortlist import best_places, is_ranked_whole
 from mosaic.search.terms import terms
 
-_DIGIT = re.compile(r"\d")
+_PART_OF_A_CODE = re.compile(r"\d(?:\d\d|(?<=[A-Z]\d))")  # every `_CODE` has one, and it is far quicker to look for
 # An identifier, such as an order's. Only ASCII continues one, since some scripts put no space around it.
 _CODE = re.compile(r"(?a:\b)(?:[A-Za-z]++[_-]?+\d{3}[A-Za-z\d_-]*+|[A-Z]++\d[A-Z\d]{3,}+)|(?<![A-Za-z\d_])\d{5,}+")
 
@@ -92,7 +92,7 @@ class Updates:
         index = self.index
         start = self._next_message_start(number)
         text = index.passage(number)
-        codes = [terms(code)[-1] for code in _CODE.findall(text)] if _DIGIT.search(text) else []
+        codes = [terms(code)[-1] for code in _CODE.findall(text)] if _PART_OF_A_CODE.search(text) else []
         rare = {code: 1.0 for code in codes if 1 < index.frequency(code) <= tuning.RARE_CODE_FREQUENCY}
         found = index.first_look(rare, start, len(rare) * tuning.RARE_CODE_FREQUENCY)[0].tolist() if rare else []
         return sorted(set(found), reverse=True)[: tuning.FOLLOWERS]

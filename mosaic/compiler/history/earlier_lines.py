@@ -26,6 +26,7 @@ _CACHED_PAGES = 12
 _COMPARED_MESSAGES = 8
 _SHORTEST_REPEAT = 8
 _TIMES = re.compile(r"\d+(?:[-:/.T]\d+)+Z?|\b(?:Mon|Tue|Wed|Thu|Fri|Sat|Sun|[AP]M)\b")
+_CHARACTERS_OF_TIMES = b"0123456789-:/.TZMonTueWedThuFriSatSunAPM"  # all that `_TIMES` matches in ASCII
 _FIGURES = re.compile(r"\d+")
 _CHARACTERS_PER_TOKEN = 4
 
@@ -105,12 +106,11 @@ def line_of(transcript: Transcript, number: int) -> Quote | None:
     text = wording.quotable(entry.source, entry.message)
     if not text.strip() and entry.source.role == "user":  # the quote's label says what was attached
         return Quote.of(number, entry, 0, wording.NO_TEXT, transcript, whole=True)
-    if not text.strip() or _is_filler(transcript, number):
-        return None
     cost = meter.message(entry.message)
-    if entry.source.role == "assistant":
-        if cost > tuning.SHORT_REPLY_TOKENS:
-            return None
+    is_reply = entry.source.role == "assistant"
+    if not text.strip() or (is_reply and cost > tuning.SHORT_REPLY_TOKENS) or _is_filler(transcript, number):
+        return None
+    if is_reply:
         return Quote.of(number, entry, 0, text, transcript, whole=True)
     own = _without_wrapper(transcript, number, text)
     if own != text and len(own) <= tuning.EARLIER_MESSAGE_TOKENS * _CHARACTERS_PER_TOKEN:
@@ -150,8 +150,18 @@ def _is_filler(transcript: Transcript, number: int) -> bool:
 def _is_scheduled(transcript: Transcript, place: int) -> bool:
     """Whether the user's message at this place among the openings came twice just before, but for its date and time."""
     recent = transcript.openings[max(place - _COMPARED_MESSAGES, 0) : place + 1]
-    *before, own = [_shape_of(transcript.shown[entry]) for entry in recent]
-    return own is not None and before.count(own) >= 2
+    *before, own = [transcript.shown[entry] for entry in recent]
+    rough_shape = _rough_shape_of(own)
+    alike = [message for message in before if _rough_shape_of(message) == rough_shape]
+    if len(alike) < 2:
+        return False
+    shape = _shape_of(own)
+    return shape is not None and list(map(_shape_of, alike)).count(shape) >= 2
+
+
+def _rough_shape_of(message: Message) -> bytes:
+    """It is the same for messages of one shape, and far quicker to find than that."""
+    return message.content.encode("ascii", "ignore").translate(None, _CHARACTERS_OF_TIMES)
 
 
 def _shape_of(message: Message) -> int | None:

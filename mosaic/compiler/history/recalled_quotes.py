@@ -15,7 +15,7 @@ from mosaic.search.index import Index
 from mosaic.search.ranking import Search
 
 _LABEL_TOKENS = 16  # about what a quote's date, number and speaker take
-_WITHOUT_FIGURES = str.maketrans("", "", "0123456789")
+_FIGURES = b"0123456789"
 
 
 class RecalledQuotes:
@@ -134,10 +134,10 @@ def quote_best(
 
 def _repeats_last(ranked: list[int], index: Index) -> Iterator[int]:
     """The passages in their order, but with only a few that differ in nothing but figures before all the others."""
-    seen: Counter[str] = Counter()
+    seen: Counter[bytes] = Counter()
     repeats = []
     for number in ranked:
-        shape = index.passage(number).translate(_WITHOUT_FIGURES)
+        shape = index.passage(number).encode(errors="surrogatepass").translate(None, _FIGURES)  # quicker as bytes
         seen[shape] += 1
         if seen[shape] <= tuning.ALIKE_QUOTES:
             yield number
