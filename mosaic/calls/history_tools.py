@@ -33,7 +33,7 @@ if TYPE_CHECKING:
     from mosaic.compiler.inputs import Inputs
     from mosaic.preparation.lookup import Candidate, Lookup
 
-SEARCH = "search_history"
+SEARCH = wording.SEARCH_TOOL
 READ = wording.READ_TOOL
 
 _EXCERPT_CHARACTERS = 400
@@ -305,7 +305,7 @@ def _exact(inputs: Inputs, query: str) -> Iterator[tuple[int, str]]:
 
 def _in_other_chats(inputs: Inputs, lookup: Lookup) -> list[Candidate[_Match]]:
     """The passages of the user's other chats that may match. They have no ref, so each is given whole."""
-    from mosaic.compiler.history.other_chat_quotes import OtherChatEntries
+    from mosaic.compiler.history.other_chat_entries import OtherChatEntries
     from mosaic.preparation.lookup import Candidate
 
     candidates = []

@@ -39,6 +39,7 @@ NO_VALUE = "[no longer set]"
 NO_KNOWLEDGE = "[Nothing was retrieved.]"
 
 READ_TOOL = "read_history"
+SEARCH_TOOL = "search_history"
 NO_MATCH = "Nothing in this chat matches. Try fewer or other words."
 NO_QUERY = "Error: give a query."
 BAD_REF = 'Error: there is no such ref. Use the number after "ref" in a marker or a search result.'
@@ -51,6 +52,7 @@ SAVED = "Saved."
 
 REMEMBER_TOOL = "remember"
 FORGET_TOOL = "forget"
+OWN_TOOLS = (READ_TOOL, SEARCH_TOOL, REMEMBER_TOOL, FORGET_TOOL)
 FORGOTTEN = "Forgotten. Do not use or repeat it."
 NO_SUCH_MEMORY = "Error: there is no such note. Use an id from the notes about this user."
 NO_CREDENTIALS_IN_NOTES = "Error: not saved. A note is sent in every chat, so it may not hold a password, key or token."

@@ -189,7 +189,8 @@ _TO_THE_ASSISTANT = _phrases("""
 """)
 _FACTS = _phrases("""
     _alérgic _alergia_ _celíac _celiac _intolerancia_ _intolerância_ _intolerante_ _soy_vegetarian _soy_vegan _diabétic
-    _sou_vegetarian _sou_vegan _allergique _suis_végé _diabétique _allergisch_ _bin_vegetarier _bin_vegan _diabetiker
+    _sou_vegetarian _sou_vegan _allergique allergie_ allergi_
+    _suis_végé _diabétique _allergisch_ _bin_vegetarier _bin_vegan _diabetiker
     _im_rollstuhl _sono_allergic _è_allergic _sono_vegetarian _sono_vegan _är_allergisk _uczulon _mam_alergię
     _аллергия_на _я_вегетариан _алергія_на _alerjim_ _saya_alergi _dị_ứng_ عندي_حساسية لدي_حساسية एलर्जी 过敏 過敏
     アレルギー 알레르기 _me_llamo_ _meu_nome_é_ _je_m_appelle_ _ich_heiße_ _mi_chiamo_ _меня_зовут_ _benim_adım_ 我叫

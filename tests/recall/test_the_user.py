@@ -6,7 +6,7 @@ from datetime import UTC, datetime, timedelta
 
 import pytest
 
-from mosaic import HistoryTools, Store
+from mosaic import HistoryTools, Store, ToolCall
 from mosaic.search.personal import Personal, said_of_self
 from mosaic.values.credentials import without_credentials
 from tests.compiler.chats import accepted, chat, prose, reply, text, user
@@ -133,6 +133,11 @@ def test_every_old_statement_comes_with_its_correction(across_chats, options):
         ("Deploy the blog with GITHUB_TOKEN={}", "swordfish"),
         ('The blog config has "api_key": "{}".', "correct-horse"),
         ("The blog password is {}", "hunter2!"),
+        ("I changed my blog password to {}!", "Zebra991"),
+        ("{} is my blog password", "Zebra991!"),
+        ("My blog password is {}", "sunshine"),
+        ("Mein Passwort für den blog ist {}.", "Sonne123x"),
+        ("我的 blog 密码是{}", "abc12345"),
         ("Use {} for the blog.", "ghp_" + "a1B2c3D4" * 4),
         ("The blog is at postgres://admin:{}@db.example/blog", "opensesame"),
         ("curl -H 'Authorization: Bearer {}' blog", "abcd1234" * 3),
@@ -160,6 +165,58 @@ def test_a_credential_stays_in_its_chat(said, secret):
 )
 def test_ordinary_text_is_no_credential(words):
     assert without_credentials(words) == words
+
+
+def test_neither_a_reply_nor_a_title_carries_a_credential_over():
+    store = Store()
+    with store.turn("wifi", user="ana") as context:
+        context.add_messages([user("My wifi password is hunter2Blue."), reply("Type hunter2Blue in the box.")])
+    store.set_title("wifi", "Using hunter2Blue")
+    sent = text(asked(store, "Tell me a joke."))
+    assert "Type [Credential omitted.] in the box." in sent
+    assert "Using [Credential omitted.]" in sent
+    assert "hunter2" not in sent
+
+
+def test_a_title_is_withheld_with_the_message_that_it_may_come_from():
+    store = Store()
+    with store.turn("health", user="ana") as context:
+        said = context.add_message("user", "I have diabetes.")
+        context.add_messages([reply("I see."), user("I love jazz."), reply("Good.")])
+    store.set_title("health", "Living with diabetes")
+    assert "Living with diabetes" in text(asked(store, "Hi"))
+    memories = store.memories("ana")
+    memories.forget(memories.add("Has diabetes.", source=("health", said.id)).id)
+    sent = text(asked(store, "Hi"))
+    assert "I love jazz." in sent
+    assert "diabetes" not in sent
+
+
+@pytest.mark.parametrize("tool", ["search_history", "read_history", "remember", "look_up_customer"])
+def test_only_the_steps_of_mosaics_own_tools_stay_in_their_chat(tool):
+    store = Store()
+    with store.turn("a", user="ana") as context:
+        context.add_message("user", "Look it up.")
+        context.add_message("assistant", "", tool_calls=[ToolCall("c1", tool, '{"text": "phone number 555-0100"}')])
+        context.add_message("tool", "The phone number is 555-0199.", tool_call_id="c1")
+        context.add_message("assistant", "I have it.")
+    found = HistoryTools(store.load("new", user="ana"), recall="user").search("phone number")
+    for sent in (text(asked(store, "What is my phone number?")), found):
+        assert ("555-01" in sent) == (tool == "look_up_customer")
+
+
+@pytest.mark.parametrize("embed", [None, False])
+@pytest.mark.parametrize("move", ["I moved to 9 Oak Road, York.", "We moved last week, to 9 Oak Road in York."])
+def test_a_new_chat_is_told_of_a_move_with_the_old_address(move, embed):
+    store = with_chats("My address is 12 Elm Street, Leeds.", move)
+    assert move in text(asked(store, "Order me a pizza.", embed=embed))
+
+
+@pytest.mark.parametrize(
+    "fact", ["Ich habe eine Erdnussallergie.", "Jag har nötallergi.", "J'ai une allergie au lait."]
+)
+def test_an_allergy_that_is_named_by_a_noun_lasts(fact):
+    assert fact in text(asked(with_chats(fact), "Bonjour"))
 
 
 def test_an_embedder_reaches_other_chats_and_so_does_search_history():

@@ -11,12 +11,14 @@ import numpy as np
 
 from mosaic import tuning
 from mosaic.basics.caching import BoundedCache
-from mosaic.compiler.history.other_chat_quotes import OtherChatEntries, OtherChatQuotes
+from mosaic.compiler.history.other_chat_entries import OtherChatEntries
+from mosaic.compiler.history.other_chat_quotes import OtherChatQuotes
 from mosaic.compiler.history.quotes import Quote
 from mosaic.compiler.history.rulebook import Rulebook
 from mosaic.compiler.inputs import Inputs
 from mosaic.compiler.shorten import cut_to_fit
 from mosaic.search.index import SAYS_WHAT_LASTS, picked
+from mosaic.search.kinds import changes_of_the_same_kind
 from mosaic.search.library import MAY_REVISE_A_RULE, SETS_A_RULE
 from mosaic.search.updates import corrections_of
 from mosaic.values.messages import memoized
@@ -79,10 +81,12 @@ class _Chooser:
         worth = picked(index.personal, numbers) - picked(index.sizes, numbers) / tuning.TOKENS_OF_A_GRADE
         best = numbers[(-worth).argsort(kind="stable")][: self._quotes.free // (2 * tuning.SHORTEST_QUOTE)].tolist()
         corrections = corrections_of(index, best) if self._inputs.options.embed is not False else {}
+        for number, changes in changes_of_the_same_kind(index, best).items():
+            corrections.setdefault(number, []).extend(changes)
         for number in best:
             group = [number]
             for member in group:  # it grows, since a correction may have been corrected too
-                group += [later for later in corrections.get(member, ()) if later not in group]
+                group += [later for later in dict.fromkeys(corrections.get(member, ())) if later not in group]
             yield group
 
     def take_ending(self, room: int) -> None:

@@ -9,55 +9,14 @@ from itertools import groupby
 from mosaic import tuning
 from mosaic.chat.extents import ChatExtent
 from mosaic.compiler import wording
+from mosaic.compiler.history.other_chat_entries import OtherChatEntries
 from mosaic.compiler.history.quotes import Quote, section_cost
 from mosaic.compiler.history.recalled_quotes import RecalledQuotes
 from mosaic.compiler.inputs import Inputs
-from mosaic.compiler.wire.repair import Entry
 from mosaic.cutting.sentences import sentences
-from mosaic.search.library_view import LibraryView
 from mosaic.search.terms import terms
-from mosaic.values.credentials import without_credentials
-from mosaic.values.messages import Message, memoized, plain_text
+from mosaic.values.messages import Message, memoized
 from mosaic.values.times import in_zone, time_sent
-
-
-class OtherChatEntries:
-    """The messages of a user's other chats as one request may show them. Each is known by its document's number."""
-
-    def __init__(self, inputs: Inputs, library: LibraryView) -> None:
-        self.library = library
-        self._lens = inputs.lens.messages
-        self._forgotten = inputs.forgotten
-        self._known: dict[int, Entry | None] = {}
-
-    def at(self, document: int) -> Entry | None:
-        """The message, without any credential; or `None` if the lens hides it or it is forgotten."""
-        if document not in self._known:
-            self._known[document] = self._entry(document)
-        return self._known[document]
-
-    def text_of(self, number: int) -> str:
-        """What may be shown of a passage: itself, or as much of its message as it is if that had to be changed."""
-        index = self.library.index
-        entry = self.at(index.document[number])
-        passage = index.passage(number)
-        if entry is None:
-            return ""
-        return passage if passage in plain_text(entry.message) else entry.message.content[: 2 * len(passage)]
-
-    def _entry(self, document: int) -> Entry | None:
-        message = self.library.message(document)
-        if message is None or not self._lens.accepts(message) or self._forgotten.has(message):
-            return None
-        masked = memoized(message, without_credentials, _masked)
-        return Entry(self.library.position_of(document), message, self._lens.clip_once(masked or message))
-
-
-def _masked(message: Message) -> Message | None:
-    """The message without its credentials, or `None` if it has none."""
-    text = plain_text(message)
-    masked = without_credentials(text)
-    return None if masked == text else message.replace(content=masked, tool_calls=())
 
 
 class OtherChatQuotes(RecalledQuotes):
@@ -103,7 +62,9 @@ class OtherChatQuotes(RecalledQuotes):
                 added.append(opening)
                 chats[opening.entry] = chat
             openings[chat.ordinal] = opening
-        labels = {(chats[quote.entry].ordinal, quote.day): chats[quote.entry].title for quote in added}
+        labels = {
+            (chats[quote.entry].ordinal, quote.day): self._entries.title_of(chats[quote.entry]) for quote in added
+        }
         titles = [title for key, title in labels.items() if key not in self._labelled]
         cost += sum([quote.cost for quote in added])
         cost += sum([self._count(wording.chat_label(10, datetime.max, title)) for title in titles])
@@ -136,9 +97,8 @@ class OtherChatQuotes(RecalledQuotes):
         for _, group in groupby(quotes, lambda quote: (self.chats[quote.entry].ordinal, quote.day)):
             run = list(group)
             chat = self.chats[run[0].entry]
-            labels.append(
-                wording.chat_label(numbers[chat.ordinal], time_sent(run[0].source, self.transcript.zone), chat.title)
-            )
+            sent = time_sent(run[0].source, self.transcript.zone)
+            labels.append(wording.chat_label(numbers[chat.ordinal], sent, self._entries.title_of(chat)))
             lines += [labels[-1], *(quote.line for quote in run)]
         cost = section_cost(self.meter, self._tags, quotes) + sum(map(self._count, labels))
         return wording.section(self._tags, lines), cost

@@ -11,7 +11,8 @@ from mosaic import tuning
 from mosaic.basics.caching import BoundedCache
 from mosaic.compiler import wording
 from mosaic.compiler.history.about_the_user import about_the_user
-from mosaic.compiler.history.other_chat_quotes import OtherChatEntries, OtherChatQuotes
+from mosaic.compiler.history.other_chat_entries import OtherChatEntries
+from mosaic.compiler.history.other_chat_quotes import OtherChatQuotes
 from mosaic.compiler.history.recall import search_for
 from mosaic.compiler.history.recalled_quotes import quote_best
 from mosaic.compiler.inputs import Inputs

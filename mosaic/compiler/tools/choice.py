@@ -27,7 +27,6 @@ USED = "it was called in this chat"
 FOUND = "find_tools loaded it"
 LIKELY = "it matches the question"
 STILL_THERE = "it matched an earlier question, and stays for the provider's cache"
-_ALWAYS_OFFERED = (wording.READ_TOOL, "search_history", "remember", "forget")  # Mosaic's own, which no question names
 _RECENT_STEPS = 100  # in which loads are looked for
 
 
@@ -82,7 +81,7 @@ class Chooser:
         self._tools = tools = inputs.request.tools
         self._catalog = catalog = catalog_of(tools)
         self._costs = catalog.costs(inputs.meter)
-        self._required = self._numbers([*inputs.request.forced_tools, *_ALWAYS_OFFERED])
+        self._required = self._numbers([*inputs.request.forced_tools, *wording.OWN_TOOLS])  # no question names those
         self._most_likely = min(max(len(catalog.places) // 4, tuning.LEAST_LIKELY_TOOLS), tuning.MOST_LIKELY_TOOLS)
 
         room = int(inputs.options.usable * tuning.TOOLS_SHARE / inputs.meter.margin)
