@@ -2,6 +2,8 @@
 
 import json
 import lzma
+from bisect import bisect_left
+from itertools import accumulate
 from statistics import mean
 
 from benchmarks import checker, replay
@@ -29,8 +31,21 @@ def quoted_texts(messages, size):
     return [quote for quote in quotes if any(quote in text for text in texts_of(messages[:size]))]
 
 
+def plain_trimming(messages, limit):
+    """The newest messages that fit, from the first that is not a result."""
+    totals = [0, *accumulate(map(checker.message_tokens, messages))]
+    for size in replay.model_calls(messages):
+        start = bisect_left(totals, totals[size] + checker.request_tokens([]) - limit)
+        while start < size and messages[start]["role"] == "tool":
+            start += 1
+        yield messages[start:size]
+
+
 def judge(contender, messages, limit):
-    """The share of edits whose text is kept. Over the limit: the shares that are faulty, cacheable and of it used."""
+    """The share of edits whose text is kept. Over the limit: the shares that are faulty, cacheable and of it used.
+
+    A faulty request still scores, since the chat has calls without results, which trimming does not mend.
+    """
     kept, faulty, sizes = [], [], []
     cached = 0
     before = []
@@ -39,7 +54,7 @@ def judge(contender, messages, limit):
         question = next(m["content"] for m in reversed(messages[:size]) if m["role"] == "user")
         is_faulty = not request or bool(checker.faults(request, limit, "", question))
         for quote in quoted_texts(messages, size):
-            kept.append(not is_faulty and any(quote in text for text in texts_of(request)))
+            kept.append(any(quote in text for text in texts_of(request)))
         if checker.request_tokens(messages[:size]) > limit:
             faulty.append(is_faulty)
             sizes.append(checker.request_tokens(request))
@@ -60,7 +75,7 @@ def main():
     parser.add_argument("--limits", type=int, nargs="+", default=LIMITS)
     arguments = parser.parse_args()
     messages = load(arguments.data)
-    contenders = {"Mosaic": replay.mosaic, "`trim_messages`": replay.langchain()}
+    contenders = {"Mosaic": replay.mosaic, "Plain trimming": plain_trimming}
     for name, contender in contenders.items():
         by_limit = [judge(contender, messages, limit) for limit in arguments.limits]
         titles = ["Edit text kept", "Faulty", "Cacheable", "Limit used"]
