@@ -58,13 +58,15 @@ class Closeness(NamedTuple):
         lifted: Scores = scores + scores.max() * floor
         return lifted
 
-    def with_personal(self, scores: Scores, grades: NDArray[Any], *, is_asking: bool) -> Scores:
+    def with_personal(self, scores: Scores, grades: NDArray[Any], sizes: NDArray[Any], *, is_asking: bool) -> Scores:
         """The scores, with a share for what the user has said of themselves, by its `Personal` grade.
 
         That needs only a slight likeness: "I can't eat nuts" bears on a request for a recipe, and is hardly like it.
+        A long passage needs more, since its "I" is often that of a task or of pasted text.
         """
         least = tuning.LEAST_BEARING if is_asking else tuning.LEAST_BEARING_ON_A_STATEMENT
         bearing = self.deviations + np.array(tuning.PERSONAL_HEAD_STARTS, np.float32).take(grades) - least
+        bearing -= np.maximum(sizes.astype(np.float32) / tuning.STATEMENT_TOKENS - 1, 0) * tuning.LONG_STATEMENT_COST
         shares: Scores = np.maximum(bearing, 0) ** tuning.BEARING_EXPONENT * tuning.PERSONAL_SHARE * (scores.max() or 1)
         shares += scores
         return shares

@@ -112,7 +112,9 @@ class Search:
         if closeness is not None:
             scores = closeness.lifted(scores)
             if self._may_bear_on_tastes():
-                scores = closeness.with_personal(scores, grades, is_asking=bool(self._asking_sentences))
+                scores = closeness.with_personal(
+                    scores, grades, picked(index.sizes, among), is_asking=bool(self._asking_sentences)
+                )
         scores *= np.array(tuning.PERSONAL_WEIGHTS, np.float32).take(grades)
         scores *= picked(index.worth, among)
         scores *= reply_weights(index, among, self._reply_weight)
@@ -130,7 +132,8 @@ class Search:
         """How close in meaning each of the `passages` is to the question, unless that cannot be told."""
         if embedded is not None:
             return Closeness.of_embedder(embedded)
-        if not self._uses_vectors or self._language != ENGLISH:
+        is_a_greeting = not self._asking_sentences and len(self._question_terms) <= 1  # it is only like other greetings
+        if not self._uses_vectors or self._language != ENGLISH or is_a_greeting:
             return None
         asked = vector_of(self._question)
         return Closeness.of_built_in(self._index, self.passages, asked) if asked.any() else None

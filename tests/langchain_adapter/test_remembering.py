@@ -51,7 +51,8 @@ def through_agent(model, question, **options):
     [
         ("What is my dog called?", {}, True),
         ("What is my dog called?", {"recall": False}, False),
-        ("Which pet?", {}, False),
+        ("Which pet?", {}, True),
+        ("Which pet?", {"embed": False}, False),
         ("Which pet?", {"embed": Meanings()}, True),
     ],
 )
