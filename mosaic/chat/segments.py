@@ -93,7 +93,7 @@ def joined_array(dumps: Sequence[Dump], name: str, typecode: str = "I") -> array
     """The array of this name from each dump, end to end."""
     joined = array(typecode)
     for dump in dumps:
-        joined.frombytes(dump.arrays[name])
+        joined.frombytes(memoryview(dump.arrays[name]).cast("B"))
     return joined
 
 

@@ -62,11 +62,6 @@ def unit(vector: Vector) -> Vector:
     return vector / length if length else vector
 
 
-def is_loaded() -> bool:
-    """Whether the table has been read, which takes about a tenth of a second."""
-    return bool(_table.cache_info().currsize)
-
-
 @cache
 def _table() -> _Table:
     import tiktoken

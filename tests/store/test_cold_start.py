@@ -93,15 +93,16 @@ def test_a_missing_or_damaged_row_is_reported(url, damage):
 
 
 async def test_the_async_path_counts_a_new_chat_in_a_thread():
-    threads, context = set(), ContextManager()
+    threads, context = [], ContextManager()
     context.add_messages([message for number in range(200) for message in (user(prose(number)), reply("Ok"))])
     options = {
         "limit": 900,
         "question": "So?",
-        "counter": lambda said: threads.add(threading.get_ident()) or len(said) // 4,
+        "counter": lambda said: threads.append(threading.get_ident()) or len(said) // 4,
     }
     await asyncio.wait_for(context.aprepare(**options), 30)
-    assert len(threads - {threading.get_ident()}) == 1
+    assert len(threads) > 200
+    assert threads.count(threading.get_ident()) < 10
 
 
 def test_sqlite_never_checkpoints_by_itself_and_its_log_stays_short(sqlite_url, tmp_path):
