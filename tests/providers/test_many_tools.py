@@ -11,7 +11,7 @@ from pydantic import BaseModel
 
 import langchain_mosaic
 import llama_index_mosaic
-from mosaic import BudgetError, ContextManager, InputError
+from mosaic import BudgetError, ContextManager, InputError, MosaicError
 from tests.compiler.test_tool_choice import RAIN, many_tools
 from tests.providers.clients import LANGCHAIN, LLAMA_INDEX
 from tests.support.provider import Reply
@@ -91,6 +91,27 @@ def test_a_model_that_only_searches_is_stopped(provider):
     provider.respond = respond
     model = langchain_mosaic.with_limit(LANGCHAIN["openai"](provider), **OPTIONS).bind_tools(LANGCHAIN_TOOLS)
     assert (model.invoke(RAIN).text, len(provider.requests)) == ("None suits.", 4)
+
+
+@pytest.mark.parametrize("way", ["invoke", "stream", "llama_index"])
+async def test_a_search_that_is_no_longer_offered_does_not_reach_the_agent(provider, way):
+    async def run(searches):
+        provider.script = [Reply(calls=[("find_tools", {"query": f"tool_{n}"})]) for n in range(searches)]
+        provider.script.append(Reply("Wet."))
+        if way == "llama_index":
+            llm = llama_index_mosaic.with_limit(LLAMA_INDEX["openai"](provider), **OPTIONS)
+            result = await FunctionAgent(tools=LLAMA_TOOLS, llm=llm).run(RAIN)
+            return [*result.tool_calls, str(result)]
+        agent = create_agent(langchain_mosaic.with_limit(LANGCHAIN["openai"](provider), **OPTIONS), LANGCHAIN_TOOLS)
+        modes = ["values", "messages"] if way == "stream" else ["values"]
+        *_, (_, state) = agent.stream({"messages": RAIN}, stream_mode=modes)
+        return [message.text for message in state["messages"][1:]]
+
+    assert await run(4) == ["Wet."]
+    assert "tool_3" in {tool["name"] for tool in provider.requests[-1].tools}
+    assert "Do not call find_tools again" in provider.requests[-1].text
+    with pytest.raises(MosaicError, match="7 times in a row"):
+        await run(7)
 
 
 @pytest.mark.parametrize("api", ["openai", "responses", "anthropic", "bedrock"])

@@ -13,7 +13,7 @@ _BLOCKS_A_REPLY = 1000
 
 
 class ListStream:
-    """Decides which chunks the caller gets. While `find_tools` is offered, only text passes before the reply's end.
+    """Decides which chunks the caller gets. While the model may search, only text passes before the reply's end.
 
     Attributes:
         is_finished: Whether the last reply has ended. If not, the call's request must be sent again.
@@ -29,7 +29,7 @@ class ListStream:
 
     def take(self, chunk: Any) -> list[Any]:
         """Take the model's next chunk, and return those that the caller can have now."""
-        if not (self._call.may_search or self._first_index):
+        if not self._call.may_search:
             if getattr(chunk, "usage_metadata", None):
                 self._input_tokens += chunk.usage_metadata["input_tokens"]  # LangChain's chunks add up
             return [chunk]
