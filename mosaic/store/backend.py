@@ -21,6 +21,7 @@ from mosaic.turns.checkout import Runner
 if TYPE_CHECKING:
     from mosaic.store.libraries import Libraries
     from mosaic.store.slot_history import SlotWrite, WriteRow
+    from mosaic.store.versions import Version
 
 T = TypeVar("T")
 
@@ -135,7 +136,7 @@ class Backend(ABC):
         return nullcontext()
 
     @abstractmethod
-    def versions(self, chat_id: str) -> list[ChatState]:
+    def versions(self, chat_id: str) -> list[Version]:
         """The chat as it was before each rewind, newest first."""
 
     @abstractmethod

@@ -30,7 +30,7 @@ def _exported_chat(backend: Backend, chat: ChatInfo, user: str) -> Record | None
     if found is None:
         return None
     extent, state = found
-    versions = backend.versions(chat.id)
+    versions = [version.state for version in backend.versions(chat.id)]
     slot_names = {*state.slots, *backend.user_slots(user)}
     histories = {name: backend.history(chat.id, name) for name in sorted(slot_names)}
     found_again = backend.peek(chat.id, user)

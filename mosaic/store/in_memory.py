@@ -26,6 +26,7 @@ from mosaic.turns.checkout import Commit, MakeCommit
 
 if TYPE_CHECKING:
     from mosaic.store.slot_history import WriteRow
+    from mosaic.store.versions import Version
 
 T = TypeVar("T")
 
@@ -158,7 +159,7 @@ class MemoryBackend(Backend, Guarded):
                 return []
             return _newest(chat.writes.get(slot, []), count)
 
-    def versions(self, chat_id: str) -> list[ChatState]:
+    def versions(self, chat_id: str) -> list[Version]:
         from mosaic.store.versions import earlier_versions
 
         with self._lock:

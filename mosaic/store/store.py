@@ -217,7 +217,7 @@ class Store(SidebarMethods, ErasingMethods):
             Copies of the chat's messages and slots as they were before each rewind, newest first. The list is empty
             for an unknown id.
         """
-        return [context_from(state) for state in self._backend.versions(checked_id(chat_id))]
+        return [context_from(version.state) for version in self._backend.versions(checked_id(chat_id))]
 
     def snapshot(self, chat_id: str) -> dict[str, Any]:
         """Export a chat, without its slot history and versions.

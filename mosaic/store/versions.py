@@ -1,7 +1,7 @@
 """The versions of a chat that rewinds displaced.
 
 A version's record says how many messages it `keeps` of the next newer version, and which messages follow them. The
-newest version keeps messages of the chat itself.
+newest version keeps messages of the chat itself. A record is `undone` if the application asked for its rewind.
 """
 
 from __future__ import annotations
@@ -19,6 +19,14 @@ from mosaic.turns.checkout import Commit
 from mosaic.values.messages import Message
 
 
+class Version(NamedTuple):
+    """A chat as it was before a rewind."""
+
+    state: ChatState
+    undone: Sequence[Message]
+    """What `store.rewind` or `again=` took back. It is empty if the chat only followed a history to another branch."""
+
+
 class VersionChanges(NamedTuple):
     """What a commit does to a chat's stored versions."""
 
@@ -29,15 +37,17 @@ class VersionChanges(NamedTuple):
     """New records for stored versions, by their numbers."""
 
 
-def earlier_versions(head: ChatState, records: Iterable[bytes]) -> list[ChatState]:
+def earlier_versions(head: ChatState, records: Iterable[bytes]) -> list[Version]:
     """The versions that these records describe, newest first."""
     versions = []
     history = head.messages
     for record in map(loaded, records):
         kept = history.up_to(record["keeps"]).detached() if record["keeps"] else History()
-        history = kept.extended(list(map(snapshot.load_message, record["messages"])))
+        displaced = list(map(snapshot.load_message, record["messages"]))
+        history = kept.extended(displaced)
         slots = {name: snapshot.load_entry(entry) for name, entry in record["slots"].items()}
-        versions.append(ChatState.empty()._replace(messages=history, slots=slots, turn=record["turn"], user=head.user))
+        state = ChatState.empty()._replace(messages=history, slots=slots, turn=record["turn"], user=head.user)
+        versions.append(Version(state, displaced if record.get("undone") else ()))
     return versions
 
 
@@ -49,8 +59,9 @@ def version_changes(head: ChatState, commit: Commit, read: Callable[[], Iterable
     if any(isinstance(change, Restore | ClearMessages) for change in commit.changes):
         return VersionChanges(deletes_all=True)
     added = None
-    if commit.of_kind(Rewind):
-        added = _record_of(head, commit.state.messages)
+    if rewinds := commit.of_kind(Rewind):
+        is_undone = any(rewind.slots is not None for rewind in rewinds)  # following a history leaves the slots
+        added = _record_of(head, commit.state.messages, is_undone=is_undone)
     erasures = commit.of_kind(Erase)
     if not erasures:
         return VersionChanges(added=added)
@@ -68,7 +79,7 @@ def version_changes(head: ChatState, commit: Commit, read: Callable[[], Iterable
     return VersionChanges(added=added, replaced=replaced)
 
 
-def _record_of(version: ChatState, newer: History) -> bytes:
+def _record_of(version: ChatState, newer: History, *, is_undone: bool) -> bytes:
     history = version.messages
     keeps = 0 if history.first else history.shared_with(newer)
     tail = history.since(keeps) if keeps else list(history)
@@ -76,7 +87,7 @@ def _record_of(version: ChatState, newer: History) -> bytes:
         name: snapshot.dump_entry(replace(entry, position=0, previous=None)) for name, entry in version.slots.items()
     }
     messages = list(map(snapshot.dump_message, tail))
-    return dumped({"keeps": keeps, "messages": messages, "turn": version.turn, "slots": slots})
+    return dumped({"keeps": keeps, "messages": messages, "turn": version.turn, "slots": slots, "undone": is_undone})
 
 
 def _removed_positions(erasures: Sequence[Erase], history: History) -> list[int]:

@@ -1,14 +1,18 @@
 """Agents whose chats are in a store too, alone and as nodes of a graph."""
 
+from contextlib import suppress
+
 import pytest
 from langchain.agents import create_agent
 from langchain_core.messages import AIMessage, HumanMessage, SystemMessage
 from langchain_core.runnables import RunnableLambda, RunnablePassthrough
 from langgraph.checkpoint.memory import InMemorySaver
 from langgraph.graph import START, MessagesState, StateGraph
+from langgraph.types import Command
 
 from langchain_mosaic import MosaicMiddleware, slot_tool, with_memory
-from mosaic import InputError, Message, Slot, Store, current_context
+from mosaic import ConflictError, InputError, Message, Slot, Store, current_context
+from tests.langchain_adapter.agents import confirm
 from tests.langchain_adapter.fakes import ALICE, PROMPT, Model, calls
 
 ANA = {"configurable": {"thread_id": "a", "user_id": "ana"}}
@@ -66,6 +70,52 @@ def test_a_thread_keeps_its_own_edits_and_can_go_back_to_a_displaced_branch():
     )
     graph.invoke({"messages": ["Four"]}, ANA)
     assert "One" not in model.text
+
+
+@pytest.mark.parametrize("is_nested", [False, True])
+@pytest.mark.parametrize("turn", [0, 1])
+@pytest.mark.parametrize("last_reply", ["Set", TimeoutError()])
+def test_a_rewound_turn_stays_gone_with_its_slots(is_nested, turn, last_reply):
+    store, saver, tools = Store(), InMemorySaver(), [slot_tool(LEFT)]
+    model = Model(script=["Ok", calls("set_left", value="7731"), last_reply, "Ok", "Ok"])
+    graph = in_sequence(saver, agent(model, store, tools=tools)) if is_nested else agent(model, store, saver, tools)
+    graph.invoke({"messages": ["One"]}, ANA)
+    with suppress(TimeoutError):
+        graph.invoke({"messages": ["My pin is 7731"]}, ANA)
+    assert store.load("a").get(LEFT) == "7731"
+    store.rewind("a", turn)
+    expected = ["One", "Ok"] * turn
+    for question in ("Three", "Four"):
+        graph.invoke({"messages": [question]}, ANA)
+        expected += [question, "Ok"]
+        assert [text for _, text in model.sent] == expected[:-1]
+        assert (texts(store), store.load("a").get(LEFT)) == (expected, None)
+
+
+def test_a_turn_that_was_taken_again_stays_gone_from_an_older_checkpoint_too(tmp_path):
+    with Store(f"sqlite:///{tmp_path}/chats.db") as store:
+        graph = agent(Model(respond=lambda _: "Ok"), store, InMemorySaver())
+        for question in ("One", "Two"):
+            graph.invoke({"messages": [question]}, ANA)
+        after_two = {"configurable": graph.get_state(ANA).config["configurable"] | ANA["configurable"]}
+        with store.turn("a", again=True) as chat:
+            chat.add_messages([Message("user", "By mail"), Message("assistant", "Read")])
+        for question, config in (("Three", ANA), ("Other", after_two)):
+            graph.invoke({"messages": [question]}, config)
+            assert texts(store)[::2] == ["One", "By mail", question]
+
+
+@pytest.mark.parametrize("going_on", [Command(resume="Yes"), {"messages": [HumanMessage("Two", id="2")]}])
+def test_a_run_whose_question_was_rewound_is_refused(going_on):
+    store, model = Store(), Model(script=["Ok", calls("confirm"), "Ok"])
+    graph = agent(model, store, InMemorySaver(), [confirm])
+    for question in ("One", HumanMessage("Two", id="2")):
+        graph.invoke({"messages": [question]}, ANA)
+    store.rewind("a", 1)
+    with pytest.raises(ConflictError, match="rewound to before this run's question"):
+        graph.invoke(going_on, ANA)
+    graph.invoke({"messages": ["Three"]}, ANA)
+    assert [text for _, text in model.sent] == texts(store)[:-1] == ["One", "Ok", "Three"]
 
 
 def test_another_users_message_does_not_reach_the_owners_chat():

@@ -1,4 +1,4 @@
-"""What a store has erased of an agent's thread, which a checkpointer may hold for any length of time.
+"""What a store has erased or undone of an agent's thread, which a checkpointer may hold for any length of time.
 
 The ledger notes the store's erasure counts when a run begins. While they are the same, nothing has been erased.
 """
@@ -19,6 +19,7 @@ from langchain_mosaic.agent.placement import as_thread_message, is_from_middlewa
 from langchain_mosaic.agent.receipts import Receipts
 from mosaic import ContextManager, Message
 from mosaic.store.erasures import ErasureCounts, watch_of
+from mosaic.store.versions import Version
 
 
 class ThreadErasures:
@@ -31,6 +32,8 @@ class ThreadErasures:
         self._watch = watch_of(chat)
         self._now = self._watch.counts
         self._then = self._noted_counts()
+        self.has_undone = False
+        """Whether `changes_for` has found messages that the application took back with a rewind."""
 
     def _noted_counts(self) -> ErasureCounts:
         record = self._ledger.record
@@ -63,13 +66,11 @@ class ThreadErasures:
             delta["summaries"] = {}
         return delta
 
-    def changes_for(
-        self, thread: Sequence[BaseMessage], versions: Callable[[], list[ContextManager]]
-    ) -> list[BaseMessage]:
-        """Return the changes that take from the thread what has been erased. It may read the store."""
+    def changes_for(self, thread: Sequence[BaseMessage], versions: Callable[[], list[Version]]) -> list[BaseMessage]:
+        """Return the changes that take from the thread what has been erased or undone. It may read the store."""
         receipts = self._receipts
         stored = {message.id: message for message in self._chat.all_messages()}
-        has_lost_any = self._note_missing(stored, versions)
+        has_lost_any = self._note_missing(thread, stored, versions)
         edited = {key for key in receipts.stored_ids() if not receipts.is_unchanged(stored[key])}
         if self:  # the store knows of messages whose receipts a failed run has lost
             for message in self._erased_of(thread):
@@ -91,13 +92,23 @@ class ThreadErasures:
             receipts.note_stored(stored[message_id])
         return changes
 
-    def _note_missing(self, stored: dict[str | None, Message], versions: Callable[[], list[ContextManager]]) -> bool:
-        """Account for the messages that the store was given and no longer has. Return whether any were erased."""
+    def _note_missing(
+        self, thread: Sequence[BaseMessage], stored: dict[str | None, Message], versions: Callable[[], list[Version]]
+    ) -> bool:
+        """Account for the messages that the store was given and no longer has. Return whether any must stay gone."""
         missing = self._receipts.stored_ids() - stored.keys()
-        if not missing:
+        # A failed run may have stored steps and lost their receipts.
+        asked = last_question_id(thread)
+        unknown = {m.id for m in thread if m.id not in stored and m.id not in self._receipts} - {asked}
+        if not (missing or unknown):
             return False
-        # A rewind only displaces messages, and a thread may go back to them.
-        displaced = {message.id for version in versions() for message in version.all_messages()}
+        earlier = versions()
+        undone = undone_ids(earlier) & (missing | unknown)
+        undone |= _replies_to(undone, thread) & unknown  # the store never got a paused run's last step
+        self.has_undone = bool(undone)
+        missing |= undone
+        # What a thread has displaced by going to another branch, it may go back to.
+        displaced = {message.id for version in earlier for message in version.state.messages} - undone
         for message_id in missing:
             if message_id in displaced:
                 self._receipts.forget(message_id)
@@ -132,6 +143,27 @@ class ThreadErasures:
         earlier = thread[: len(thread) - len(unstored_end)]
         added = [m for m in earlier if m.type == "human" and m.id not in receipts and m.id not in stored]
         return added + list(filter(is_from_middleware, unstored_end))
+
+
+def last_question_id(thread: Sequence[BaseMessage]) -> str | None:
+    return next((message.id for message in reversed(thread) if message.type == "human"), None)
+
+
+def _replies_to(question_ids: set[str | None], thread: Sequence[BaseMessage]) -> set[str | None]:
+    """Return the ids of the replies and tool results that follow these questions."""
+    replies = set()
+    asked = None
+    for message in thread:
+        if message.type == "human":
+            asked = message.id
+        elif message.type != "system" and asked in question_ids:
+            replies.add(message.id)
+    return replies
+
+
+def undone_ids(versions: Sequence[Version]) -> set[str | None]:
+    """Return the ids of the messages that the application has taken back with a rewind."""
+    return {message.id for version in versions for message in version.undone}
 
 
 def after_changes(messages: Sequence[BaseMessage], changes: Sequence[BaseMessage]) -> list[BaseMessage]:

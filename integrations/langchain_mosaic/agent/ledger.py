@@ -98,6 +98,10 @@ class Ledger:
         unstored += [change for change in self.staged_memories() if home.messages.position_of(change["after"]) is None]
         return {**delta, "staged": unstored, "slots": _dump_slots(chat)}
 
+    def without_slots(self) -> Ledger:
+        """Return this ledger without its slots, and without the changes that its last run has staged."""
+        return Ledger({**self.record, "slots": {}, "staged": []})
+
     def handed_on(self, question_id: str | None, slot_home: ContextManager | None) -> Record:
         """Return the delta that starts another agent's run from this ledger. In the same turn, the run goes on."""
         ledger = Ledger(self.committed() or self.record)

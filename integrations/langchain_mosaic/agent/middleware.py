@@ -192,6 +192,8 @@ class MosaicMiddleware(AgentMiddleware[MosaicState, Any, Any]):
             start = await thread.begin_run(io, stored, state["messages"], earlier or ledger)
         if start.is_chat_erased:
             opening = Ledger(None).opening(asked, stored)
+        elif start.is_rewound:  # the store has the slots as they were before the undone turns
+            opening = (earlier or ledger).without_slots().opening(asked, stored)
         elif earlier:
             opening = earlier.handed_on(asked, stored)
         else:

@@ -1,7 +1,7 @@
 """An agent's thread in a store. The store gets each message once, as the model first saw it, and keeps the slots.
 
 Later changes to the thread, such as a summary in the place of old messages, do not reach the store. Only erasures do,
-and they go both ways.
+and they go both ways. What the application rewinds in the store leaves the thread too.
 """
 
 from __future__ import annotations
@@ -19,7 +19,7 @@ from langchain_core.messages import BaseMessage, RemoveMessage
 from langchain_core.runnables import ensure_config
 
 from langchain_mosaic._compat import running_checkpointer
-from langchain_mosaic.agent.erasures import ThreadErasures, after_changes
+from langchain_mosaic.agent.erasures import ThreadErasures, after_changes, last_question_id, undone_ids
 from langchain_mosaic.agent.ledger import Ledger, reply_id_of, source_of_note
 from langchain_mosaic.agent.mirror import read_whole
 from langchain_mosaic.agent.nesting import outer_namespace
@@ -30,6 +30,7 @@ from langchain_mosaic.checkpoint import ledger_in, state_update
 from mosaic import ConflictError, ContextManager, InputError, Message, Store
 from mosaic.adapters import Io, Session, in_thread
 from mosaic.store.erasures import watch_of
+from mosaic.store.versions import Version
 from mosaic.turns.syncing import add_in_turns, rewind
 from mosaic.turns.working_copies import resume_changes, state_of
 
@@ -62,6 +63,7 @@ class RunStart(NamedTuple):
     changes: list[BaseMessage]
     """They take from the thread what the store has erased."""
     is_chat_erased: bool
+    is_rewound: bool = False
 
 
 class StoredStep(NamedTuple):
@@ -100,16 +102,19 @@ class StoredThread:
         delta = {**erasures.as_delta(), "ended_with": None}
         if not (receipts or erasures):
             return RunStart(delta, [], is_chat_erased=False)
+        await self._check_question(io, chat, thread, receipts)
         changes = await self._follow(io, erasures, thread)
         run_input = list(takewhile(lambda message: message.id not in receipts, reversed(thread)))
         first_input = next((message.id for message in reversed(run_input) if message.type == "human"), None)
-        return RunStart({**delta, **receipts.as_delta(), "first_input": first_input}, changes, erasures.is_whole)
+        delta |= {**receipts.as_delta(), "first_input": first_input}
+        return RunStart(delta, changes, erasures.is_whole, erasures.has_undone)
 
     async def step(self, io: Io, state: Mapping[str, Any], messages: Sequence[BaseMessage]) -> StoredStep:
         """Return the chat for one step of a run. Raises `ConflictError` if it has been erased since the run began."""
         chat = await self._read(io)
         ledger = ledger_in(state)
         receipts = Receipts(ledger, self._store)
+        await self._check_question(io, chat, state["messages"], receipts)
         if erasures := _erasures_during_run(chat, ledger, receipts):
             messages = after_changes(messages, await self._follow(io, erasures, state["messages"]))
         placement = Placement(chat, state["messages"], ledger, receipts)
@@ -152,8 +157,21 @@ class StoredThread:
         follow = partial(erasures.changes_for, thread, self._versions)
         return await io(follow, in_thread(follow))
 
-    def _versions(self) -> list[ContextManager]:
-        return self._store.versions(self._session.chat_id) if self._session.chat_id else []
+    async def _check_question(
+        self, io: Io, chat: ContextManager, thread: Sequence[BaseMessage], receipts: Receipts
+    ) -> None:
+        if lost := _lost_question(chat, thread, receipts):
+            await io(self._refuse_if_undone, in_thread(self._refuse_if_undone), lost)
+
+    def _refuse_if_undone(self, question_id: str) -> None:
+        if question_id in undone_ids(self._versions()):
+            raise ErasedChatError(
+                "The chat was rewound to before this run's question, so the run cannot go on. "
+                "To ask it again, send it as a new message, with a new id or none."
+            )
+
+    def _versions(self) -> list[Version]:
+        return self._store._backend.versions(self._session.chat_id) if self._session.chat_id else []
 
     def _erase(self, message_ids: set[str | None]) -> None:
         with self._session.turn(advance=False) as chat:
@@ -166,6 +184,8 @@ class StoredThread:
         ledger = ledger_in(state)
         receipts = Receipts(ledger, self._store)
         with _copying[hash(self._session.chat_id) % len(_copying)], self._session.turn(advance=False) as chat:
+            if lost := _lost_question(chat, state["messages"], receipts):
+                self._refuse_if_undone(lost)
             if erasures := _erasures_during_run(chat, ledger, receipts):
                 erasures.changes_for(state["messages"], self._versions)  # for the receipts
             placement = Placement(chat, state["messages"], ledger, receipts)
@@ -192,6 +212,14 @@ def _erasures_during_run(chat: ContextManager, ledger: Ledger, receipts: Receipt
     with _never_retried():
         erasures.refuse_if_whole()
     return erasures
+
+
+def _lost_question(chat: ContextManager, thread: Sequence[BaseMessage], receipts: Receipts) -> str | None:
+    """Return the id of the thread's last question, if the store was given it and no longer has it."""
+    asked = last_question_id(thread)
+    if asked in receipts and state_of(chat).messages.position_of(str(asked)) is None:
+        return asked
+    return None
 
 
 def _without_erased_notes(chat: ContextManager, writes: list[dict[str, Any]]) -> list[dict[str, Any]]:

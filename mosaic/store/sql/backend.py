@@ -24,7 +24,7 @@ from mosaic.store.sql.checkout import SqlCheckout, locked_chat, read_user_slots
 from mosaic.store.sql.dialects import open_database
 from mosaic.store.sql.memories import MemoriesCache, SqlMemoryRecords
 from mosaic.store.sql.reading import ChatRow, Revision, fetch, find_chat, segments_of, user_of
-from mosaic.store.versions import earlier_versions
+from mosaic.store.versions import Version, earlier_versions
 
 T = TypeVar("T")
 
@@ -115,7 +115,7 @@ class SqlBackend(Backend):
     def decoding(self, chat_id: str) -> AbstractContextManager[None]:
         return records.decoding(chat_id)
 
-    def versions(self, chat_id: str) -> list[ChatState]:
+    def versions(self, chat_id: str) -> list[Version]:
         def read(sql: Connection) -> tuple[Revision | None, list[bytes]]:
             row = find_chat(sql, tables.digest(chat_id))
             if row is None:
