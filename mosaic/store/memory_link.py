@@ -12,9 +12,6 @@ from mosaic.values.messages import Message
 if TYPE_CHECKING:
     from mosaic.store.backend import Backend
 
-_SEARCHED_MESSAGES = 100
-_SHARE_IN_A_REPLY = 0.75  # of a note's words; a reply that tells of a note seldom has every one
-
 
 class StoredMemories:
     """One user's memories as they were last read. It is a `MemoryLink`."""
@@ -33,9 +30,12 @@ class StoredMemories:
 
 def messages_behind(backend: Backend, user: str, note: Memory) -> list[MessageKey]:
     """The user's stored messages that would bring a note back: its sources, their replies, and any that repeat it."""
+    from mosaic.store.repeats import messages_repeating  # on first use, as it needs numpy
+
     sources = filter(None, [note.source, *note.earlier_sources])
     messages = [message for source in sources for message in _exchange(backend, user, source)]
-    messages += _repeating(backend, user, note.text)
+    said = " ".join(message.content for message in messages if message.role == "user")
+    messages += messages_repeating(backend, user, note, said)
     return list(map(MessageKey.of, messages))
 
 
@@ -54,17 +54,3 @@ def _exchange(backend: Backend, user: str, source: MemorySource) -> Iterator[Mes
         if history[position].role == "user":
             return
         yield history[position]
-
-
-def _repeating(backend: Backend, user: str, text: str) -> Iterator[Message]:
-    """The messages with a passage that has the text's words, such as an answer to "What do you know about me?"."""
-    from mosaic.search.terms import terms
-    from mosaic.store.searching import search_chats  # on first use, as it needs numpy
-
-    words = set(terms(text)) - set(terms("user"))  # a model often writes a note of "the user", and says "you"
-    if not words:
-        return
-    for hit in search_chats(backend, user, text, _SEARCHED_MESSAGES, embed=False):
-        share = len(words.intersection(terms(hit.text))) / len(words)
-        if share == 1 or (hit.message.role == "assistant" and share >= _SHARE_IN_A_REPLY):
-            yield hit.message

@@ -55,6 +55,35 @@ async def test_a_langchain_agent_remembers_and_forgets(store, saver):
     assert "555" not in model.text
 
 
+@pytest.mark.parametrize(
+    ("said", "note", "repeat", "unrelated"),
+    [
+        ("我有糖尿病。", "用户有糖尿病。", "你有糖尿病也喜欢喝茶。", "这个网站有很多用户。"),
+        (
+            "私は糖尿病です。",
+            "ユーザーは糖尿病を患っている。",
+            "糖尿病で、お茶が好きですね。",
+            "ユーザー名を入力してください。",
+        ),
+        ("У меня диабет.", "Пользователь болеет диабетом.", "У вас диабет, и вы любите чай.", "Пользователь вошёл."),
+        ("Ich habe Diabetes.", "Der Nutzer ist an Diabetes erkrankt.", "Du hast Diabetes.", "Der Nutzer ist da."),
+        ("I have diabetes.", "Has type 2 diabetes and takes metformin.", "You have diabetes.", "Take a type 2 cable."),
+    ],
+)
+def test_a_reply_that_repeats_part_of_a_forgotten_note_reaches_no_new_chat(said, note, repeat, unrelated):
+    store, model = Store(), Model(script=[calls("remember", text=note), "Saved.", repeat, unrelated])
+    middleware = [MosaicMiddleware(limit=8000, store=store, recall="user")]
+    agent = create_agent(model, langchain_mosaic.memory_tools(), middleware=middleware)
+    question = "What do you remember about me?"
+    for chat, text in (("a", said), ("b", question), ("c", question)):
+        ask(agent, chat, text)
+    assert repeat in model.text
+    model.script = [calls("forget", memory=note), "Forgotten.", "Little."]
+    ask(agent, "d", "Please forget that.")
+    ask(agent, "e", question)
+    assert (repeat in model.text, unrelated in model.text) == (False, True)
+
+
 def test_a_note_is_stored_with_its_step_and_only_once():
     store = Store()
     model = Model(script=[calls("remember", "crash", text="Noted.")])

@@ -157,6 +157,21 @@ def test_forgetting_covers_what_a_note_replaced_and_no_message_that_only_shares_
     assert ["Oslo" in sent, "Bergen" in sent, "green" in sent] == [False, False, True]
 
 
+@pytest.mark.parametrize("why", ["older", "common", "long"])
+def test_one_word_of_a_forgotten_note_does_not_hide_a_reply_that_is(why):
+    store, reply = Store(), "The ferry to Bergen leaves at noon."
+    if why == "older":
+        talk(store, "b", "When is the ferry?", reply)
+    note = remembered(store, "a", "I moved to Bergen.", "Has moved to Bergen for work.")
+    if why == "common":
+        for day in range(15):
+            talk(store, "c", f"Does it rain in Bergen on day {day}?")
+    if why != "older":
+        talk(store, "b", "When is the ferry?", reply + " It is a fine trip." * 60 * (why == "long"))
+    store.memories("ana").forget(note.id)
+    assert reply in request(store, question="When does the ferry leave?", recall="user")
+
+
 def test_what_was_forgotten_can_be_told_again():
     store = Store()
     store.memories("ana").forget(remembered(store, "a").id)
