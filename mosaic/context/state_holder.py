@@ -6,7 +6,8 @@ from collections.abc import Callable
 from typing import Any
 
 from mosaic.basics.caching import Guarded
-from mosaic.chat.changes import Change, DeclareSlot, apply_changes
+from mosaic.chat.changes import Change, DeclareSlot
+from mosaic.chat.merging import apply_changes
 from mosaic.chat.state import ChatState
 from mosaic.chat.store_link import StoreLink
 from mosaic.errors import InputError, TransactionError

@@ -12,7 +12,8 @@ from collections.abc import Iterable, Mapping
 from functools import lru_cache
 from typing import TYPE_CHECKING, NamedTuple
 
-from mosaic.chat.changes import ClearMessages, Erase, Restore, erasure_conflict
+from mosaic.chat.changes import ClearMessages, Erase, Restore
+from mosaic.chat.merging import erasure_conflict
 from mosaic.chat.state import ChatState
 from mosaic.context.manager import ContextManager
 from mosaic.turns.checkout import Commit

@@ -9,8 +9,8 @@ from enum import Enum
 from typing import TYPE_CHECKING, Any, NoReturn
 
 from mosaic.basics.flows import awaiting, blocking, finish
-from mosaic.chat.changes import erasure_conflict
 from mosaic.chat.memories import AddNote, ForgetNote
+from mosaic.chat.merging import erasure_conflict
 from mosaic.errors import InputError
 from mosaic.lenses import LensLike, as_lens
 from mosaic.store.arguments import checked_id

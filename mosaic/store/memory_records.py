@@ -8,7 +8,7 @@ from dataclasses import replace
 from datetime import UTC, datetime
 from typing import NamedTuple
 
-from mosaic.chat.changes import ClearMessages, Restore, added_messages
+from mosaic.chat.changes import ClearMessages, Restore
 from mosaic.chat.extents import ChatExtent
 from mosaic.chat.memories import (
     AddNote,
@@ -19,6 +19,7 @@ from mosaic.chat.memories import (
     MessageKey,
     UserMemories,
 )
+from mosaic.chat.merging import added_messages
 from mosaic.store.erasures import ErasureCounts
 from mosaic.turns.checkout import Commit
 from mosaic.values.memories import MemorySource

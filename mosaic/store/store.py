@@ -10,7 +10,8 @@ from typing import TYPE_CHECKING, Any, NoReturn, Self
 from weakref import WeakValueDictionary
 
 from mosaic.chat.cache import ChatCache
-from mosaic.chat.changes import Change, Restore, WriteSlot, apply_changes
+from mosaic.chat.changes import Change, Restore, WriteSlot
+from mosaic.chat.merging import apply_changes
 from mosaic.chat.state import ChatState
 from mosaic.context.manager import ContextManager, context_from
 from mosaic.errors import InputError, StoreError

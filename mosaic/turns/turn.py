@@ -8,8 +8,9 @@ from functools import partial
 from types import FrameType
 from typing import NamedTuple
 
-from mosaic.chat.changes import Change, OnConflict, WriteSlot, added_messages, apply_changes, conflict_rule_for
+from mosaic.chat.changes import Change, WriteSlot
 from mosaic.chat.history import Log
+from mosaic.chat.merging import OnConflict, added_messages, apply_changes, conflict_rule_for
 from mosaic.chat.state import ChatState
 from mosaic.context.current import Scope, enter, leave
 from mosaic.context.manager import ContextManager

@@ -6,7 +6,8 @@ from collections.abc import Iterable, Iterator, Mapping
 from contextlib import contextmanager
 from typing import Any
 
-from mosaic.chat.changes import DerivedChange, added_messages, apply_changes
+from mosaic.chat.changes import DerivedChange
+from mosaic.chat.merging import added_messages, apply_changes
 from mosaic.chat.state import ChatState
 from mosaic.context.manager import ContextManager
 from mosaic.turns.checkout import ContextCheckout

@@ -23,8 +23,9 @@ from contextlib import suppress
 from typing import Any
 
 from mosaic import ConflictError, ContextManager
-from mosaic.chat.changes import NextTurn, OnConflict, Pin, apply_changes
+from mosaic.chat.changes import NextTurn, Pin
 from mosaic.chat.memories import AddNote
+from mosaic.chat.merging import OnConflict, apply_changes
 from mosaic.chat.saved_changes import dump_portable_entry, load_change, load_portable_entry
 from mosaic.chat.saved_memories import load_edit
 from mosaic.chat.snapshot import Record, dump_derived

@@ -17,8 +17,9 @@ from langchain_mosaic.checkpoint import EMBEDDINGS, ledger_in
 from langchain_mosaic.conversion.messages import read_message
 from mosaic import ContextManager, InputError, Message
 from mosaic.basics.caching import BoundedCache, Guarded
-from mosaic.chat.changes import Pin, apply_changes
+from mosaic.chat.changes import Pin
 from mosaic.chat.history import Log
+from mosaic.chat.merging import apply_changes
 from mosaic.chat.snapshot import Record, load_derived, load_embeddings
 from mosaic.chat.state import ChatState, Derived, Summary
 from mosaic.turns.working_copies import state_of, stop_when_erased

@@ -10,18 +10,9 @@ from typing import Any
 from langchain_mosaic.agent.ledger import Ledger
 from langchain_mosaic.checkpoint import state_update
 from mosaic import InputError, TransactionError
-from mosaic.chat.changes import (
-    AddKnowledge,
-    Append,
-    Change,
-    DropKnowledge,
-    EditMemories,
-    Pin,
-    Rewrite,
-    WriteSlot,
-    apply_changes,
-)
+from mosaic.chat.changes import AddKnowledge, Append, Change, DropKnowledge, EditMemories, Pin, Rewrite, WriteSlot
 from mosaic.chat.history import Log
+from mosaic.chat.merging import apply_changes
 from mosaic.chat.saved_changes import dump_change
 from mosaic.chat.snapshot import Record, dump_derived, dump_embeddings
 from mosaic.chat.state import ChatState

@@ -15,7 +15,7 @@ from llama_index_mosaic.memory.memory import MosaicMemory
 from llama_index_mosaic.memory.recent import RecentCalls
 from mosaic import ContextManager, InputError, Message, TransactionError
 from mosaic.adapters import Turn, running_context
-from mosaic.chat.changes import added_messages
+from mosaic.chat.merging import added_messages
 from mosaic.chat.saved_changes import load_change
 from mosaic.store.erasures import ErasureCounts, erasure_counts_of
 from mosaic.turns.matching import find_match
