@@ -264,7 +264,7 @@ NEIGHBOUR_LIFT = (0.3, 0.4, 0, 0.5, 0.3)  # for the two messages before a match,
 
 PERSONAL_WEIGHTS = (0.5, 0.8, 1, 1, 1)  # by `Personal` grade: a statement outranks a question
 PERSONAL_HEAD_STARTS = (-9, -9, 0, 0.5, 3)  # by that grade, in deviations of closeness: a taste need be little alike
-STATEMENT_TOKENS, LONG_STATEMENT_COST = 60, 2  # a longer passage loses these deviations for each such length
+STATEMENT_TOKENS, LONG_STATEMENT_COST = 45, 3  # a longer passage loses these deviations for each such length
 LEAST_BEARING, LEAST_BEARING_ON_A_STATEMENT = 1, 4  # deviations with the head start, below which nothing is added
 PERSONAL_SHARE, BEARING_EXPONENT = 0.1, 1.5  # of the best score, for each deviation beyond that
 RESUMING_TERMS, RESUMING_SHARE = 5, 0.65  # a message with so many words of an old one returns to its subject,
