@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import sys
 import traceback
 from collections.abc import Callable, Mapping
 from types import FrameType
@@ -50,6 +51,11 @@ def graph_context(configurable: Mapping[str, Any]) -> Any:
 def graph_thread_id(configurable: Mapping[str, Any]) -> Any:
     """Return the `thread_id` that the running graph was given, or None outside a graph."""
     return getattr(getattr(configurable.get(_RUNTIME), "execution_info", None), "thread_id", None)
+
+
+def callers_frame() -> FrameType:
+    """Return the frame of whatever called the function that calls this."""
+    return sys._getframe(2)
 
 
 def retried_sequence_runs(caller: FrameType, step: object) -> list[Any]:

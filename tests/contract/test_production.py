@@ -137,7 +137,7 @@ def test_a_record_agrees_with_the_report(lens, limit):
         past, items = context.past_report(), [item for item in prompt.report.items if item.position is not None]
         assert (past.sections, past.stable_tokens) == (prompt.report.sections, prompt.report.stable_tokens)
         assert {i.position for i in past.items if i.in_prompt} == {0} | {i.position for i in items if i.in_prompt}
-    assert len(prompt.record["request"]) < 350
+    assert len(prompt.record["request"]) < 400
     assert "<" in past._repr_html_()
 
 

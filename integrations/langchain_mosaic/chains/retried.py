@@ -6,7 +6,6 @@ callbacks of the sequence's run end the turn.
 
 from __future__ import annotations
 
-import sys
 from typing import TYPE_CHECKING, Any
 from uuid import UUID
 from weakref import WeakValueDictionary
@@ -14,7 +13,7 @@ from weakref import WeakValueDictionary
 from langchain_core.callbacks import BaseCallbackHandler
 from langchain_core.runnables import RunnableBinding, RunnableConfig
 
-from langchain_mosaic._compat import retried_sequence_runs
+from langchain_mosaic._compat import callers_frame, retried_sequence_runs
 from mosaic.adapters import Io
 
 _CALLS = frozenset({"invoke", "ainvoke", "batch", "abatch"})  # no retry covers streams
@@ -49,7 +48,7 @@ class RetriedStep:
         # Not in the methods themselves, which may start in another task or thread than the sequence's.
         def __getattribute__(self, name):
             if name in _CALLS:
-                for run in retried_sequence_runs(sys._getframe(1), self):
+                for run in retried_sequence_runs(callers_frame(), self):
                     _watch(run)
             return super().__getattribute__(name)
 
