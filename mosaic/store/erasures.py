@@ -21,6 +21,8 @@ from mosaic.turns.checkout import Commit
 if TYPE_CHECKING:
     from mosaic.store.backend import Backend
     from mosaic.store.memory_link import StoredMemories
+    from mosaic.store.store import Store
+    from mosaic.store.versions import Version
 
 _TRUSTED_SECONDS = 0.02  # far less than a request takes to reach its model, during which nothing can call it back
 _READ_AHEAD_SECONDS = 1
@@ -174,6 +176,11 @@ class ErasureWatch:
         if self._memories:
             self._memories.read_again()
         self._freshness = freshness
+
+
+def versions_of(store: Store, chat_id: str) -> list[Version]:
+    """What was displaced from a chat, as it is stored: each version says whether its turns were undone."""
+    return store._backend.versions(chat_id)
 
 
 def watch_of(context: ContextManager) -> ErasureWatch:

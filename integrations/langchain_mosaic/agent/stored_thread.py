@@ -29,7 +29,7 @@ from langchain_mosaic.calls.runs import chat_id_in, current_run, ids_in, user_in
 from langchain_mosaic.checkpoint import ledger_in, state_update
 from mosaic import ConflictError, ContextManager, InputError, Message, Store
 from mosaic.adapters import Io, Session, in_thread
-from mosaic.store.erasures import watch_of
+from mosaic.store.erasures import versions_of, watch_of
 from mosaic.store.versions import Version
 from mosaic.turns.syncing import add_in_turns, rewind
 from mosaic.turns.working_copies import resume_changes, state_of
@@ -171,7 +171,7 @@ class StoredThread:
             )
 
     def _versions(self) -> list[Version]:
-        return self._store._backend.versions(self._session.chat_id) if self._session.chat_id else []
+        return versions_of(self._store, self._session.chat_id) if self._session.chat_id else []
 
     def _erase(self, message_ids: set[str | None]) -> None:
         with self._session.turn(advance=False) as chat:
