@@ -25,6 +25,9 @@ from mosaic.values.messages import memoized
 
 _ENDING_MESSAGES = 12  # among which the last words of the user and of the assistant are looked for
 
+# Each of a user's chats asks for the same groups. Only numbers are kept, so an erasure has nothing to find here.
+_known_groups = BoundedCache[Hashable, list[list[int]]](512)
+
 
 def about_the_user(inputs: Inputs, entries: OtherChatEntries, room: int, tags: tuple[str, str]) -> OtherChatQuotes:
     """Quotes within `room` tokens: rules and facts first, then the latest chat's end, and then tastes and the like."""
@@ -68,9 +71,10 @@ class _Chooser:
         numbers = np.union1d(rules, revisions)
         in_order = numbers[picked(index.days, numbers).argsort(kind="stable")].tolist()
         texts = tuple(map(index.passage, in_order))
-        # Only numbers are kept, so that the cache holds nothing of another chat that an erasure would have to find.
-        known = self._inputs.state.cache.shared(_Chooser, lambda: BoundedCache[Hashable, list[list[int]]](1))
-        groups = known.setdefault(hash(texts), lambda: _rules_with_revisions(texts))
+        key = (len(texts), hash(texts))
+        groups = _known_groups.get(key)
+        if groups is None:  # `setdefault` would make other users' threads wait
+            groups = _known_groups.put(key, _rules_with_revisions(texts))
         is_a_rule = set(rules.tolist()).__contains__
         return ([in_order[place] for place in group] for group in groups if is_a_rule(in_order[group[0]]))
 
