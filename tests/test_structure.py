@@ -84,4 +84,4 @@ def test_conflicts_are_raised_in_one_place():
     raising = [
         path.name for path in sources for node in nodes_of(path, ast.Call) if ast.unparse(node.func) == "ConflictError"
     ]
-    assert set(raising) == {"changes.py"}
+    assert set(raising) == {"merging.py"}
