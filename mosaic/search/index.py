@@ -238,6 +238,10 @@ class Index:
         (postings,) = self._postings_of([mark])
         return (np.frombuffer(postings[-most:], np.uint32) >> COUNT_BITS).astype(np.intp)
 
+    def by_day(self, numbers: Numbers) -> Numbers:
+        """These passages, oldest day first. Those of one day keep their order."""
+        return numbers[picked(self.days, numbers).argsort(kind="stable")]
+
     def vectors(self, numbers: Numbers) -> NDArray[np.float32]:
         """The built-in vector of each of these passages."""
         vectors = self._rows(numbers).astype(np.float32)

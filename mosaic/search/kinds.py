@@ -9,7 +9,7 @@ import numpy as np
 
 from mosaic import tuning
 from mosaic.search import cues
-from mosaic.search.index import TELLS_OF_A_CHANGE, Index, Numbers, picked
+from mosaic.search.index import TELLS_OF_A_CHANGE, Index
 
 
 def changes_of_the_same_kind(index: Index, statements: list[int]) -> dict[int, list[int]]:
@@ -21,13 +21,9 @@ def changes_of_the_same_kind(index: Index, statements: list[int]) -> dict[int, l
     among = np.union1d(np.array(statements, np.intp), changes)
     for kind in cues.kinds_of_fact():
         of_kind = among[index.match(dict.fromkeys(kind, 1.0), among) > 0]
-        in_order = _by_day(index, of_kind)
+        in_order = index.by_day(of_kind)
         latest = np.flatnonzero(np.isin(in_order, changes))[-1:]
         for place in latest.tolist():
             for statement in in_order[:place].tolist():
                 found.setdefault(statement, []).append(int(in_order[place]))
     return found
-
-
-def _by_day(index: Index, passages: Numbers) -> Numbers:
-    return passages[picked(index.days, passages).argsort(kind="stable")]

@@ -68,8 +68,7 @@ class _Chooser:
         if not len(rules):
             return iter(())
         revisions = index.marked(MAY_REVISE_A_RULE, tuning.COMPARED_RULES)
-        numbers = np.union1d(rules, revisions)
-        in_order = numbers[picked(index.days, numbers).argsort(kind="stable")].tolist()
+        in_order = index.by_day(np.union1d(rules, revisions)).tolist()
         texts = tuple(map(index.passage, in_order))
         key = (len(texts), hash(texts))
         groups = _known_groups.get(key)
