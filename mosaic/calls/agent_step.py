@@ -20,6 +20,8 @@ from mosaic.errors import BudgetError
 from mosaic.values.messages import Message
 from mosaic.values.provider_blocks import is_paused
 
+HISTORY_TOOLS_SHARE = 0.05  # their schemas are not worth more of the room than this
+
 
 class AgentStep(ModelCall):
     """A `ModelCall` for one step of an agent.
@@ -92,7 +94,7 @@ class AgentStep(ModelCall):
         if selects_tools(request, meter):
             own_tokens = min(own_tokens, int(request.options.usable * tuning.TOOLS_SHARE))
         room = request.options.usable - own_tokens - system_tokens
-        return added_tokens <= room * tuning.HISTORY_TOOLS_SHARE
+        return added_tokens <= room * HISTORY_TOOLS_SHARE
 
     def _with_offered(self, request: Request) -> Request:
         return request._replace(tools=[*self.model.tools, *self.offered])

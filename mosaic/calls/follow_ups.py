@@ -12,7 +12,6 @@ from itertools import islice
 from operator import itemgetter
 from typing import Any, NamedTuple, TypeVar
 
-from mosaic import tuning
 from mosaic.basics.flows import Io
 from mosaic.calls.templating import HISTORY_MARK, TextTemplate
 from mosaic.compiler import wording
@@ -23,6 +22,13 @@ from mosaic.lenses import Lens
 from mosaic.search.terms import ENGLISH, language_of, refers_back, terms
 from mosaic.values import checks
 from mosaic.values.messages import Message
+
+SUBJECT_MESSAGES, SUBJECT_WORDS = 5, 3  # a follow-up is also searched with the commonest words of the latest messages
+FUSION_DAMPING = 5
+FUSION_WEIGHTS = (1, 0.9, 1.2)  # of the question alone, with the one before, and with those words
+NEW_SUBJECT_WEIGHT = 2.5  # of the question alone, if it shares no word with them: its two best results stay,
+COMPLETE_QUESTION_TERMS = (3, 5)  # and with this many, without and with a word such as "it", nothing is added
+CONDENSING_TOKENS = 2000  # of chat, for the model that rewrites a question
 
 T = TypeVar("T")
 
@@ -61,7 +67,7 @@ class Queries(NamedTuple):
         votes: dict[tuple[str, Hashable], list[tuple[float, T]]] = defaultdict(list)
         for results, weight in zip(lists, self.weights.values(), strict=True):
             for rank, item in enumerate(results):
-                votes[key(item)].append((weight / (tuning.FUSION_DAMPING + rank), item))
+                votes[key(item)].append((weight / (FUSION_DAMPING + rank), item))
         worth = {found: sum([vote for vote, _ in cast]) for found, cast in votes.items()}
 
         def claim_to_stay(found: tuple[str, Hashable]) -> float:
@@ -117,7 +123,7 @@ class FollowUps:
         text = self._wording or f"{wording.CONDENSING}\n\n{{chat_history}}\n\nThe last message: {{question}}"
         before, _, after = text.partition("{chat_history}")
         worded = Message("user", HISTORY_MARK.join(part.replace("{question}", question) for part in (before, after)))
-        limit = tuning.CONDENSING_TOKENS
+        limit = CONDENSING_TOKENS
         if options.limit:
             limit = min(limit, options.usable)
         talk = replace(lens, slots={}, all_slots=False, knowledge=None, memories=False)
@@ -140,7 +146,7 @@ def _earlier(context: ContextManager, lens: Lens) -> list[Message]:
     positions = islice(lens.messages.positions_backwards(context._state), looked_at)
     before = (history[position] for position in positions if position < asked)
     talk = (message for message in before if message.role in ("user", "assistant") and message.content)
-    return [lens.messages.clip_once(message) for message in islice(talk, tuning.SUBJECT_MESSAGES)]
+    return [lens.messages.clip_once(message) for message in islice(talk, SUBJECT_MESSAGES)]
 
 
 def _with_subject(question: str, earlier: Sequence[Message]) -> Queries:
@@ -157,16 +163,16 @@ def _with_subject(question: str, earlier: Sequence[Message]) -> Queries:
     # only in English.
     can_be_judged = not _OTHER_SCRIPT.search(asked)
     may_lean_on_chat = not can_be_judged or language != ENGLISH or refers_back(asked)
-    is_complete = can_be_judged and len(own_terms) >= tuning.COMPLETE_QUESTION_TERMS[may_lean_on_chat]
+    is_complete = can_be_judged and len(own_terms) >= COMPLETE_QUESTION_TERMS[may_lean_on_chat]
     if is_complete and is_all_new:
         return Queries.of(question)
 
-    weight_alone, *weights = tuning.FUSION_WEIGHTS
+    weight_alone, *weights = FUSION_WEIGHTS
     queries: dict[str, float] = {question: weight_alone}
     if own_terms and is_all_new and not may_lean_on_chat:
-        queries[question] = tuning.NEW_SUBJECT_WEIGHT
+        queries[question] = NEW_SUBJECT_WEIGHT
     counts = Counter(word.lower() for text in talk for word in _telling(text, language))
-    commonest = [word for word, _ in counts.most_common(tuning.SUBJECT_WORDS)]
+    commonest = [word for word, _ in counts.most_common(SUBJECT_WORDS)]
     doubled = " ".join([question, *_telling(asked, language)])  # so that its words outweigh what is added
     for words, weight in zip([_telling(previous, language), commonest], weights, strict=True):
         if words:

@@ -12,7 +12,6 @@ from functools import partial
 from itertools import chain, islice, zip_longest
 from typing import TYPE_CHECKING, Any, ClassVar, Literal, NamedTuple
 
-from mosaic import tuning
 from mosaic.calls.lists.fit import MessageLike, chat_of_plain
 from mosaic.compiler import wording
 from mosaic.compiler.request import Options, Request
@@ -32,6 +31,9 @@ if TYPE_CHECKING:
     from mosaic.compiler.history.transcript import Transcript
     from mosaic.compiler.inputs import Inputs
     from mosaic.preparation.lookup import Candidate, Lookup
+
+PAGE_SHARE = 0.15  # of the limit, for a page of `read_history`, so that it stays whole for a few steps
+PAGE_TOKENS = (100, 4000)
 
 SEARCH = wording.SEARCH_TOOL
 READ = wording.READ_TOOL
@@ -94,10 +96,10 @@ class HistoryTools:
         recall: bool | Literal["user"] = True,
         embed: Any = None,
     ) -> None:
-        least, most = tuning.PAGE_TOKENS
+        least, most = PAGE_TOKENS
         tokens: float = most // 2
         if limit is not None:
-            tokens = checks.whole_number("limit", limit) * tuning.PAGE_SHARE
+            tokens = checks.whole_number("limit", limit) * PAGE_SHARE
         if not isinstance(context, ContextManager):
             context = chat_of_plain(context, Options()).context
         self._context = context

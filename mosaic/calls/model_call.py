@@ -8,7 +8,6 @@ from dataclasses import replace
 from itertools import islice, takewhile
 from typing import Any, Literal, Self, TypeVar
 
-from mosaic import tuning
 from mosaic.basics.flows import Io, finish, in_thread
 from mosaic.calls.cache_markers import Forecast, Marker, Outline, beside
 from mosaic.calls.lists.own_requests import note_written
@@ -26,6 +25,9 @@ from mosaic.providers.rules import both
 from mosaic.turns.questions import open_question
 from mosaic.values.blocks import is_signed, kind_of
 from mosaic.values.messages import Message
+
+OVERFLOW_SHRINK = 0.92  # of the size that its figures suggest, since there is only one more try
+BLIND_OVERFLOW_SHRINK = 0.5  # where it gives no figures
 
 T = TypeVar("T")
 
@@ -297,7 +299,7 @@ class ModelCall:
             self._fit(request._replace(options=replace(request.options, limit=limit, reserve=0)))
 
         stated = refusals.share_that_fits(error, before.tokens)
-        share = stated * tuning.OVERFLOW_SHRINK if stated else tuning.BLIND_OVERFLOW_SHRINK
+        share = stated * OVERFLOW_SHRINK if stated else BLIND_OVERFLOW_SHRINK
         try:
             fit_to(int(before.tokens * share))
         except BudgetError as too_small:  # the least that can be sent may still be taken

@@ -6,7 +6,6 @@ from datetime import UTC
 from functools import cached_property, lru_cache
 from typing import Any
 
-from mosaic import tuning
 from mosaic.basics.caching import BoundedCache
 from mosaic.chat.memories import NO_MEMORIES
 from mosaic.chat.state import ChatState
@@ -23,6 +22,8 @@ from mosaic.values.messages import Message
 from mosaic.values.slots import Slot
 from mosaic.values.text import rough_tokens
 from mosaic.values.times import Zone, zone_named
+
+PAST_USAGE_MARGIN = 1.15  # they are stored as rough counts
 
 _COUNTED_CHARACTERS_PER_TOKEN = 16  # a few requests' worth of slots and chunks
 _SAMPLE_CHARACTERS = 200
@@ -123,7 +124,7 @@ class Inputs:
         samples = [_PLAIN_ENGLISH]
         if len(opening) >= len(_PLAIN_ENGLISH):
             samples.append(opening)
-        return tuning.PAST_USAGE_MARGIN * max([self.count(sample) / rough_tokens(sample) for sample in samples])
+        return PAST_USAGE_MARGIN * max([self.count(sample) / rough_tokens(sample) for sample in samples])
 
     @cached_property
     def _counts(self) -> BoundedCache[str, int]:

@@ -8,7 +8,6 @@ from collections.abc import Iterable, Mapping
 from functools import cached_property
 from itertools import pairwise, takewhile
 
-from mosaic import tuning
 from mosaic.chat.state import ChatState
 from mosaic.compiler import wording
 from mosaic.compiler.inputs import Inputs
@@ -33,6 +32,9 @@ from mosaic.errors import BudgetError
 from mosaic.providers.rules import MOST_MARKERS, NO_SIGNED_THINKING
 from mosaic.values.messages import Message, memoized
 from mosaic.values.provider_blocks import has_provider_blocks, hides_earlier_text
+
+WIDENING_SHARE = 0.2  # of the budget: the steps in which the room that this frees is given back,
+MOST_WIDENINGS = 4  # with this many tries
 
 FRAMING = "framing"
 _ROUNDING_TOKENS = 12
@@ -100,9 +102,9 @@ def _widened(layout: Layout) -> Layout:
     """The plan counted what the provider's rules then took out, such as images. Use that room, in large steps."""
     plan = layout.plan
     budget = plan.inputs.budget
-    step = max(int(budget * tuning.WIDENING_SHARE), 1)
+    step = max(int(budget * WIDENING_SHARE), 1)
     added = 0
-    for _ in range(tuning.MOST_WIDENINGS):
+    for _ in range(MOST_WIDENINGS):
         freed = budget * layout.saved // max(layout.raw, 1)
         wanted = freed - freed % step
         if plan.excess <= 0 or wanted <= added:

@@ -7,7 +7,6 @@ from functools import partial
 from operator import attrgetter
 from typing import TypeVar, cast
 
-from mosaic import tuning
 from mosaic.basics.allocator import Claim, allocate
 from mosaic.compiler.history.arranging import Arrangement
 from mosaic.compiler.history.summary import ShownSummary
@@ -17,6 +16,9 @@ from mosaic.compiler.sections import SECTIONS
 from mosaic.compiler.sections.history import HistorySection
 from mosaic.compiler.sections.question import QuestionSection
 from mosaic.compiler.sections.tool_loop import ToolLoopSection, headroom
+
+SMALL_STATE_SHARE = 0.1  # transient slots this small are worth more than the last quotes
+UPDATES_SHARE = 0.25  # past this, restating what changed in a loop is cheaper than listing each change
 
 S = TypeVar("S", bound=Section)
 
@@ -85,7 +87,7 @@ class Plan:
         for_loop = loop.allowance(free, wanted) if self.leaves_headroom else loop.cost
         free = max(free - loop.fit(self, for_loop), 0)
 
-        self.before_recall = expendable if expendable <= free * tuning.SMALL_STATE_SHARE else 0
+        self.before_recall = expendable if expendable <= free * SMALL_STATE_SHARE else 0
         allocate(free, [self._claim(section, need, free) for section, need in needs.items()])
 
     def shown_whole(self) -> set[int]:
@@ -129,4 +131,4 @@ class Plan:
             if section.updates and passes_cap and not section.is_expendable:
                 return False
         everything = sum(needs.values()) + self._loop.cost + cost
-        return cost <= (room - self._loop.least) * tuning.UPDATES_SHARE or everything <= room + count
+        return cost <= (room - self._loop.least) * UPDATES_SHARE or everything <= room + count

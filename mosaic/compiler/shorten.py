@@ -25,6 +25,10 @@ from mosaic.search.lasting import passages_to_keep
 from mosaic.values.messages import Message, memoized, with_text
 from mosaic.values.text import characters_for
 
+SMALLEST_STRUCTURE = 150  # in fewer tokens, JSON says more as a list of its values
+LEAST_SAVING = 20  # as does one that saves a message fewer tokens than this
+LONG_ARGUMENTS = 400  # characters of a call of an earlier turn, above which its longest values are left out
+
 Form = Callable[[int], str]
 """Gives a text cut to about so many characters."""
 
@@ -36,9 +40,9 @@ def masked(entry: Entry, meter: Meter, task: str) -> Entry:
     def masked_result(_: Message) -> Message:
         return _marker(entry, gist(message.content, tuning.GIST_TOKENS, focus_on(task)))
 
-    if message.role == "tool" and meter.message(message) > tuning.GIST_TOKENS + tuning.LEAST_SAVING:
+    if message.role == "tool" and meter.message(message) > tuning.GIST_TOKENS + LEAST_SAVING:
         small = memoized(message, ("masked", entry.ref, task), masked_result)
-    elif any(len(call.arguments) > tuning.LONG_ARGUMENTS for call in message.tool_calls):
+    elif any(len(call.arguments) > LONG_ARGUMENTS for call in message.tool_calls):
         small = memoized(message, ("masked", entry.ref), lambda _: _with_short_calls(entry, tuning.GIST_TOKENS))
     else:
         return entry
@@ -52,7 +56,7 @@ def shortened(entry: Entry, room: int, meter: Meter, task: str = "") -> Entry:
     tokens = meter.message(entry.message)
     if tokens <= room:
         return entry
-    room = max(min(room, tokens - tuning.LEAST_SAVING), 0)
+    room = max(min(room, tokens - LEAST_SAVING), 0)
     key = ("shortened", entry.ref, meter, room, task)
     message = memoized(entry.message, key, lambda _: _shortened(entry, room, meter, task))
     if not _is_worth_it(entry.message, message, meter):
@@ -101,7 +105,7 @@ def rules_of(message: Message) -> list[str]:
 
 
 def _is_worth_it(message: Message, small: Message, meter: Meter) -> bool:
-    return meter.message(message) - meter.message(small) >= tuning.LEAST_SAVING
+    return meter.message(message) - meter.message(small) >= LEAST_SAVING
 
 
 def _fitted(form: Form, length: int, cost: Callable[[str], int], room: int) -> str | None:
@@ -147,7 +151,7 @@ def _cut_text(entry: Entry, room: int, meter: Meter, task: str) -> str | None:
 
 def _result_form(entry: Entry, room: int, task: str) -> Form:
     text = entry.message.content
-    if room < tuning.SMALLEST_STRUCTURE and parsed(text):
+    if room < SMALLEST_STRUCTURE and parsed(text):
         return lambda size: wording.omitted_result(entry.message, entry.ref, gist(text, size // 4, None))
     cutter = cutter_for(text, focus_on(task, text))
     gap = partial(wording.gap, ref=entry.ref)

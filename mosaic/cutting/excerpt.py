@@ -9,6 +9,13 @@ from typing import NamedTuple
 from mosaic import tuning
 from mosaic.cutting.outline import Outline
 
+SKIPPED_PARTS = 12  # parts that do not fit, before the search for smaller ones ends
+LONGEST_PARAGRAPH = 1500  # characters; a match in a shorter one, or in a shorter list, brings all of it,
+QUALIFIER_REACH = 1200  # and this much of what follows under the same heading
+STRONG_MATCH = 0.5  # of the best match; a weaker one goes with its whole paragraph or not at all
+RIVAL_STRENGTH = 0.9  # matches this good are all sent before any is widened,
+MOST_RIVALS = 12
+
 GAP = "[...]"
 
 _LEADING_CANDIDATES = 200  # among which rivals are looked for
@@ -127,13 +134,13 @@ def choose(candidates: Iterable[Candidate], room: int) -> None:
     # Where several parts answer equally well, as for several products, none may take the room of the others.
     candidates = iter(candidates)
     leading = list(islice(candidates, _LEADING_CANDIDATES))
-    rivals = [candidate for candidate in leading if candidate.strength >= tuning.RIVAL_STRENGTH]
-    for excerpt, number, _ in rivals[: tuning.MOST_RIVALS]:
+    rivals = [candidate for candidate in leading if candidate.strength >= RIVAL_STRENGTH]
+    for excerpt, number, _ in rivals[:MOST_RIVALS]:
         room -= excerpt.add([number], room) or 0
 
     misses = 0
     for excerpt, number, strength in chain(leading, candidates):
-        is_done = number in excerpt.chosen and strength < tuning.RIVAL_STRENGTH
+        is_done = number in excerpt.chosen and strength < RIVAL_STRENGTH
         if is_done or excerpt.repeats(number):
             continue
         choices: Iterable[Sequence[int]] = [[number]]
@@ -146,16 +153,16 @@ def choose(candidates: Iterable[Candidate], room: int) -> None:
                 break
         else:
             misses += 1
-            if misses > tuning.SKIPPED_PARTS:
+            if misses > SKIPPED_PARTS:
                 return
 
 
 def _surroundings(outline: Outline, number: int, strength: float) -> Iterator[range]:
     """Runs of parts around one, the widest first: its paragraph with what follows in its section, and then less."""
-    is_strong = strength >= tuning.STRONG_MATCH
+    is_strong = strength >= STRONG_MATCH
     part = outline.parts[number]
     paragraph = outline.paragraphs[part.paragraph]
-    if outline.size(paragraph.parts) <= tuning.LONGEST_PARAGRAPH:
+    if outline.size(paragraph.parts) <= LONGEST_PARAGRAPH:
         group = _group(outline, part.paragraph)
         first = outline.paragraphs[group[0]].parts.start
         for last in reversed(_following(outline, group[-1], strength)):
@@ -175,7 +182,7 @@ def _group(outline: Outline, paragraph: int) -> range:
     group = paragraphs[paragraph].group
     first = last = paragraph
     while True:
-        if outline.size(range(paragraphs[first].parts.start, paragraphs[last].parts.stop)) > tuning.LONGEST_PARAGRAPH:
+        if outline.size(range(paragraphs[first].parts.start, paragraphs[last].parts.stop)) > LONGEST_PARAGRAPH:
             return range(paragraph, paragraph + 1)
         if first and paragraphs[first - 1].group == group:
             first -= 1
@@ -190,11 +197,11 @@ def _following(outline: Outline, paragraph: int, strength: float) -> range:
     paragraphs = outline.paragraphs
     last = paragraph
     if not outline.has_headings:  # nothing says how far the subject goes on
-        takes_next = strength >= tuning.RIVAL_STRENGTH and last + 1 < len(paragraphs)
+        takes_next = strength >= RIVAL_STRENGTH and last + 1 < len(paragraphs)
         return range(paragraph, last + 2 if takes_next else last + 1)
     while last + 1 < len(paragraphs) and paragraphs[last + 1].section == paragraphs[paragraph].section:
         following = range(paragraphs[paragraph].parts.stop, paragraphs[last + 1].parts.stop)
-        if outline.size(following) > tuning.QUALIFIER_REACH:
+        if outline.size(following) > QUALIFIER_REACH:
             break
         last += 1
     return range(paragraph, last + 1)

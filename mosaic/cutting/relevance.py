@@ -10,6 +10,12 @@ from typing import NamedTuple
 from mosaic import tuning
 from mosaic.cutting.outline import Outline
 
+PARAGRAPH_WEIGHT = 1.5  # for the question's words in a sentence's paragraph; its own count 1
+NEXT_SENTENCE_WEIGHT = 0.2
+SENTENCE_MEANING_WEIGHT = 1.5
+LINK_WEIGHT, LINK_PARTS = 0.4, 4  # for a word of the best sentence that no more sentences than this have
+RANK_DECAY = 0.25  # for each place further down the retriever's list
+
 
 class Focus(NamedTuple):
     """What a cut should keep: a question or a task, and the function that gives the search terms of a text."""
@@ -71,7 +77,7 @@ class Relevance:
 
     def _own_scores(self, matches: list[float], similarity: Mapping[str, float]) -> list[float]:
         scores = [
-            match + tuning.PARAGRAPH_WEIGHT * near**2
+            match + PARAGRAPH_WEIGHT * near**2
             for match, near in zip(_up_to_one(matches), _up_to_one(self._nearby_matches()), strict=True)
         ]
         if similarity:
@@ -79,7 +85,7 @@ class Relevance:
             mean = sum(cosines) / len(cosines)
             meanings = _up_to_one([max(cosine - mean, 0) for cosine in cosines])
             for index, meaning in enumerate(meanings):
-                scores[index] += tuning.SENTENCE_MEANING_WEIGHT * meaning**2
+                scores[index] += SENTENCE_MEANING_WEIGHT * meaning**2
         return scores
 
     def _nearby_matches(self) -> list[float]:
@@ -113,7 +119,7 @@ class Relevance:
         """The scores, raised for standing near a match or sharing a rare word with the best, and lowered by rank."""
         best = max(range(len(own)), key=own.__getitem__)
         names = set(self._terms_of(self._contents[best])) - self._asked
-        links = self._matches({term for term in names if len(self._having[term]) <= tuning.LINK_PARTS})
+        links = self._matches({term for term in names if len(self._having[term]) <= LINK_PARTS})
         links[best] = 0
         links = _up_to_one(links)
         links[best] = 1
@@ -121,8 +127,8 @@ class Relevance:
         from_after = self._fading(own, reversed(range(len(own))))
         scores = []
         for index, place in enumerate(self.places):
-            score = own[index] + max(from_before[index], from_after[index]) + tuning.LINK_WEIGHT * links[index]
-            scores.append(score / (1 + tuning.RANK_DECAY * place.document))
+            score = own[index] + max(from_before[index], from_after[index]) + LINK_WEIGHT * links[index]
+            scores.append(score / (1 + RANK_DECAY * place.document))
         return scores
 
     def _fading(self, scores: list[float], order: Iterable[int]) -> list[float]:
@@ -134,7 +140,7 @@ class Relevance:
             if self.places[index].document != document:
                 document = self.places[index].document
                 lift = 0.0
-            lifts[index] = lift * tuning.NEXT_SENTENCE_WEIGHT
+            lifts[index] = lift * NEXT_SENTENCE_WEIGHT
             lift = max(lifts[index], scores[index])
         return lifts
 

@@ -11,6 +11,13 @@ from mosaic import tuning
 from mosaic.cutting.outline import Outline
 from mosaic.cutting.relevance import Focus
 
+FOCUS_WORDS = 48  # of the task, looked for in each result
+FOCUS_WEIGHT = 3.0  # for the one line with such a word; the first and the last line have 1
+ERROR_WEIGHT = 2.0
+NEXT_LINE_WEIGHT = 0.2  # a heading's or an error's next line often has the detail
+OUTLINE_WEIGHT = 0.05  # a definition or a heading is worth about the fifteenth line
+SHORTEST_FILLER = 12  # shorter lines, such as a closing brace, repeat for a reason
+
 ERROR_WORDS = ("error", "exception", "traceback", "fail", "fatal", "denied", "not found", "no such", "timed out")
 
 _ENCODED = re.compile(r"(?:[A-Za-z0-9+/=_-]|\\n){120}|\A[A-Za-z0-9+/]{60,}={0,2}\s*\Z")
@@ -36,11 +43,11 @@ def by_form(outline: Outline) -> list[float]:
     seen = set()
     for number in range(len(scores)):
         line = outline.content(number)
-        is_repeat = line in seen and len(line) > tuning.SHORTEST_FILLER
+        is_repeat = line in seen and len(line) > SHORTEST_FILLER
         if is_repeat or is_encoded(line) or _CLOSING_TAG.match(line):
             scores[number] *= tuning.FILLER_WEIGHT
         elif _DEFINITION.match(line):
-            scores[number] += tuning.OUTLINE_WEIGHT
+            scores[number] += OUTLINE_WEIGHT
         seen.add(line)
     return scores
 
@@ -56,14 +63,14 @@ def by_words(outline: Outline, task_words: Sequence[str]) -> dict[int, float]:
             gain = weight / len(numbers) ** 2
             following = min(number + 1, len(ends) - 1)
             gains[number] = gains.get(number, 0) + gain
-            gains[following] = gains.get(following, 0) + gain * tuning.NEXT_LINE_WEIGHT
+            gains[following] = gains.get(following, 0) + gain * NEXT_LINE_WEIGHT
 
     for word in ERROR_WORDS:
         reports = [number for number in _parts_with(word, folded, ends) if _may_report_an_error(outline, number)]
-        add(_distinct(outline, reports), tuning.ERROR_WEIGHT)
+        add(_distinct(outline, reports), ERROR_WEIGHT)
     for word in task_words:
         found = _parts_with(word, folded, ends)
-        add(found if word.isdigit() else _distinct(outline, found), tuning.FOCUS_WEIGHT)
+        add(found if word.isdigit() else _distinct(outline, found), FOCUS_WEIGHT)
     return gains
 
 
@@ -74,7 +81,7 @@ def words_of(focus: Focus | None) -> tuple[str, ...]:
         return ()
     terms = focus.terms_of(focus.question[:_TASK_CHARACTERS])
     stems = {term for term in terms if len(term) > (2 if term.isascii() else 1)}
-    return tuple(sorted(stems, key=lambda stem: (-len(stem), stem))[: tuning.FOCUS_WORDS])
+    return tuple(sorted(stems, key=lambda stem: (-len(stem), stem))[:FOCUS_WORDS])
 
 
 def is_encoded(text: str) -> bool:

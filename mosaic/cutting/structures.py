@@ -17,6 +17,9 @@ from mosaic.cutting.relevance import Focus, Relevance
 from mosaic.cutting.salience import ERROR_WORDS, is_encoded, words_of
 from mosaic.cutting.text import Cutter, GapWording
 
+OMITTED_ITEMS_SHARE = 0.4  # and of omitted JSON items, which mostly repeat the keys of those shown
+EXCERPTED_ITEM = 2000  # characters; longer items of an array, such as a search's hits, are cut to make room for more
+
 _MARKER_CHARACTERS = 60
 _DEEPEST = 100
 _LONGEST_CACHED = 60_000
@@ -95,7 +98,7 @@ class JsonCutter:
         spared = 0  # for naming the identifiers of the members that are left out
         if len(chosen) < len(members):
             are_documents = isinstance(data, list) and _are_documents(members)
-            share = tuning.IDENTIFIERS_SHARE if are_documents else tuning.OMITTED_ITEMS_SHARE
+            share = tuning.IDENTIFIERS_SHARE if are_documents else OMITTED_ITEMS_SHARE
             spared = min(int(size * share), self._naming_size(data))
             chosen = self._chosen(data, members, size - spared)
         left_out = [member for number, member in enumerate(members) if number not in chosen]
@@ -134,7 +137,7 @@ class JsonCutter:
 
     def _chosen(self, data: Any, members: list[_Member], size: int) -> set[int]:
         """The members to keep, by number. An object keeps as many keys as it can, and an array a few items whole."""
-        cut_size = _MARKER_CHARACTERS if isinstance(data, dict) else min(size // 2, tuning.EXCERPTED_ITEM)
+        cut_size = _MARKER_CHARACTERS if isinstance(data, dict) else min(size // 2, EXCERPTED_ITEM)
         chosen = set()
         for number in self._order(data, members):
             member = members[number]
@@ -167,7 +170,7 @@ class JsonCutter:
 def _are_documents(members: list[_Member]) -> bool:
     """Whether an array's items are a few long texts, as a search's hits are."""
     size = sum([member.size for member in members])
-    return len(members) * tuning.EXCERPTED_ITEM // 2 < size <= tuning.EXCERPTED_CHARACTERS
+    return len(members) * EXCERPTED_ITEM // 2 < size <= tuning.EXCERPTED_CHARACTERS
 
 
 def _best_matches(members: list[_Member], focus: Focus) -> list[float]:

@@ -13,6 +13,9 @@ from mosaic.cutting.relevance import Focus, Relevance
 from mosaic.cutting.sentences import paragraphs, spans
 from mosaic.values.text import character_boundary, one_line
 
+DOCUMENT_SHARE = 0.5  # of prose, that makes a tool's result a document and not a log
+SALIENCE_IN_DOCUMENTS = 0.3  # for its ends and its errors, beside the words of the task
+
 GapWording = Callable[[int, str], str]
 """Words the first gap of a text, given the number of characters and the identifiers that are left out."""
 
@@ -40,7 +43,7 @@ class Cutter:
         outline = Outline(text)
         scores = salience.by_form(outline)
         prose = sum([part.end - part.start for part in outline.parts if part.is_prose])
-        is_document = len(text) * tuning.DOCUMENT_SHARE <= prose and len(text) <= _RANKED_CHARACTERS
+        is_document = len(text) * DOCUMENT_SHARE <= prose and len(text) <= _RANKED_CHARACTERS
         if focus and is_document and not is_quick:
             relevance = Relevance([outline], focus, {})
             matches = {n: match for n, match in enumerate(relevance.strengths) if match >= tuning.LEAST_MATCH}
@@ -48,7 +51,7 @@ class Cutter:
             for number, score in enumerate(scores):
                 if score > tuning.FILLER_WEIGHT:
                     standing_out = score + errors.get(number, 0)
-                    scores[number] = relevance.scores[number] + tuning.SALIENCE_IN_DOCUMENTS * standing_out
+                    scores[number] = relevance.scores[number] + SALIENCE_IN_DOCUMENTS * standing_out
         else:
             gains = salience.by_words(outline, salience.words_of(focus))
             for number, gain in gains.items():

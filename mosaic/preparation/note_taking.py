@@ -8,13 +8,16 @@ from datetime import UTC, date, datetime, time
 from itertools import chain, islice
 from typing import Any, Literal, NamedTuple
 
-from mosaic import tuning
 from mosaic.compiler import wording
 from mosaic.compiler.shorten import head_and_tail
 from mosaic.values.credentials import without_credentials
 from mosaic.values.memories import Memory, checked_text
 from mosaic.values.messages import Message
 from mosaic.values.times import day_sent
+
+LEARNING_NOTES = 150  # the most notes that such a request shows
+LEARNED_MESSAGE_CHARACTERS = 2000  # a longer message is mostly pasted, so only its start and end are read
+LEARNED_CONTEXT_CHARACTERS = 300  # of an earlier message that is shown only as context
 
 Action = Literal["add", "replace", "retire", "forget"]
 _ACTIONS: tuple[Action, ...] = ("add", "replace", "retire", "forget")
@@ -31,7 +34,7 @@ class Said(NamedTuple):
 
     @property
     def text(self) -> str:
-        return _clipped(self.message.content, tuning.LEARNED_MESSAGE_CHARACTERS)
+        return _clipped(self.message.content, LEARNED_MESSAGE_CHARACTERS)
 
 
 class Decision(NamedTuple):
@@ -76,7 +79,7 @@ class NoteTaking:
                 label = own_label
                 lines.append(label)
             for earlier in said.context if is_first_of_chat else ():
-                context = _clipped(without_credentials(earlier.content), tuning.LEARNED_CONTEXT_CHARACTERS)
+                context = _clipped(without_credentials(earlier.content), LEARNED_CONTEXT_CHARACTERS)
                 lines.append(wording.entry("earlier", context))
             speaker = f" ({wording.label(said.message.name)})" if said.message.name else ""
             lines.append(wording.entry(f"{number}{speaker}", without_credentials(said.text)))
@@ -104,14 +107,14 @@ class NoteTaking:
 
 def _notes_to_show(notes: Sequence[Memory], messages: Sequence[Said]) -> Sequence[Memory]:
     """All the notes or, if they are too many, those that are nearest to each of the messages."""
-    if len(notes) <= tuning.LEARNING_NOTES:
+    if len(notes) <= LEARNING_NOTES:
         return notes
     from mosaic.search.notes import NoteSearch  # on first use, as it needs numpy
 
     search = NoteSearch([note.text for note in notes])
-    rankings = [search.best_first(said.text, by_meaning=True)[: tuning.LEARNING_NOTES] for said in messages]
+    rankings = [search.best_first(said.text, by_meaning=True)[:LEARNING_NOTES] for said in messages]
     by_turns = dict.fromkeys(chain.from_iterable(zip(*rankings, strict=True)))
-    return [notes[number] for number in sorted(islice(by_turns, tuning.LEARNING_NOTES))]
+    return [notes[number] for number in sorted(islice(by_turns, LEARNING_NOTES))]
 
 
 def _clipped(text: str, characters: int) -> str:

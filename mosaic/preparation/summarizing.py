@@ -7,7 +7,6 @@ from collections.abc import Awaitable, Callable, Iterator, Sequence
 from dataclasses import dataclass
 from datetime import date
 
-from mosaic import tuning
 from mosaic.basics.flows import Io
 from mosaic.chat.history import DIGEST_MODULUS
 from mosaic.chat.state import Summary
@@ -24,6 +23,10 @@ from mosaic.cutting.passages import passages
 from mosaic.preparation.calls import ask_for_text
 from mosaic.values import checks
 from mosaic.values.times import Zone, day_sent
+
+SMALLEST_SUMMARY = 24  # less holds no sentence
+SUMMARY_PIECE_TOKENS = (256, 8000)  # of chat in one request to the summarizer; longer ones lose detail
+SUMMARY_WORDS_PER_TOKEN = 0.55  # below English's 0.75, since models overrun
 
 _SHORTEST_RENEWAL = 20
 _FAILURE = re.compile(
@@ -59,7 +62,7 @@ def renewal(io: Io, plan: Plan) -> Awaitable[Summary] | None:
     key = summary_key(inputs.lens)
     known = usable_summary(inputs)
     progress = inputs.state.cache.shared((_Progress, key), _Progress)
-    if cap < tuning.SMALLEST_SUMMARY or not _uncovered(plan, known, stop):
+    if cap < SMALLEST_SUMMARY or not _uncovered(plan, known, stop):
         return None
     # An agent prepares before every step, and must not wait for a broken summarizer each time.
     attempt = (inputs.state.messages.past_question(), stop)
@@ -111,7 +114,7 @@ async def _summarize(
     """Extend `summary` over the evicted entries, a piece at a time, aiming for at most `cap` tokens."""
     count = inputs.meter.text
     text = summary.text
-    request = wording.SUMMARY_REQUEST.format(words=int(cap * tuning.SUMMARY_WORDS_PER_TOKEN))
+    request = wording.SUMMARY_REQUEST.format(words=int(cap * SUMMARY_WORDS_PER_TOKEN))
 
     def through(entry: Entry) -> Summary:
         """The summary with the text so far, as covering everything up to and including this entry."""
@@ -120,7 +123,7 @@ async def _summarize(
         return Summary(summary.first, end, selection_digest(inputs, summary.first, end), digest, text)
 
     # The summarizer may well be the chat's own model, so its requests keep to the chat's limit.
-    least, most = tuning.SUMMARY_PIECE_TOKENS
+    least, most = SUMMARY_PIECE_TOKENS
     room = min(max(inputs.budget - 2 * cap - count(request), least), most)
     for piece, finished in _pieces(evicted, room, count, inputs.zone):
         so_far = wording.enclosed("summary", text) if text else ""

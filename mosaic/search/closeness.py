@@ -7,9 +7,18 @@ from typing import Any, NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
-from mosaic import tuning
 from mosaic.search.index import Index, Numbers, Scores, picked
 from mosaic.search.static_vectors import Vector
+
+MEANING_WEIGHT = 0.4  # of the best embedding match, against the best word match
+MEANING_LIFT = 0.2  # for each standard deviation of similarity
+MEANING_FLOOR, MEANING_FLOOR_LIFT = 0.04, 0.8  # of the best score, so that room to spare goes to the next closest
+MEANING_BESIDE_WORDS = (1, 0.15)  # the deviations above the mean, and the cosine, that count as a match
+MEANING_ALONE = (2, 0.3)  # stricter, where no word confirms it
+PERSONAL_HEAD_STARTS = (-9, -9, 0, 0.5, 3)  # by that grade, in deviations of closeness: a taste need be little alike
+STATEMENT_TOKENS, LONG_STATEMENT_COST = 45, 3  # a longer passage loses these deviations for each such length
+LEAST_BEARING, LEAST_BEARING_ON_A_STATEMENT = 1, 4  # deviations with the head start, below which nothing is added
+PERSONAL_SHARE, BEARING_EXPONENT = 0.1, 1.5  # of the best score, for each deviation beyond that
 
 # Of the cosines between a question and unrelated messages, by the built-in vectors.
 _USUAL_COSINE = 0.09
@@ -41,9 +50,9 @@ class Closeness(NamedTuple):
 
     def as_matches(self, *, beside_words: bool) -> Scores:
         """What each passage gets for its meaning, where the best match by words has 1."""
-        least_deviation, least_cosine = tuning.MEANING_BESIDE_WORDS if beside_words else tuning.MEANING_ALONE
+        least_deviation, least_cosine = MEANING_BESIDE_WORDS if beside_words else MEANING_ALONE
         standing_out = np.maximum(self.deviations - least_deviation, 0) * (self.cosines > least_cosine)
-        matches: Scores = standing_out * (tuning.MEANING_WEIGHT / max(standing_out.max(), 1e-4))
+        matches: Scores = standing_out * (MEANING_WEIGHT / max(standing_out.max(), 1e-4))
         return matches
 
     def lifted(self, scores: Scores) -> Scores:
@@ -53,8 +62,8 @@ class Closeness(NamedTuple):
         """
         if self.is_built_in:
             return scores
-        scores = scores * np.exp(tuning.MEANING_LIFT * self.deviations)
-        floor: Scores = tuning.MEANING_FLOOR * np.exp(tuning.MEANING_FLOOR_LIFT * self.deviations.clip(max=2))
+        scores = scores * np.exp(MEANING_LIFT * self.deviations)
+        floor: Scores = MEANING_FLOOR * np.exp(MEANING_FLOOR_LIFT * self.deviations.clip(max=2))
         lifted: Scores = scores + scores.max() * floor
         return lifted
 
@@ -64,9 +73,9 @@ class Closeness(NamedTuple):
         That needs only a slight likeness: "I can't eat nuts" bears on a request for a recipe, and is hardly like it.
         A long passage needs more, since its "I" is often that of a task or of pasted text.
         """
-        least = tuning.LEAST_BEARING if is_asking else tuning.LEAST_BEARING_ON_A_STATEMENT
-        bearing = self.deviations + np.array(tuning.PERSONAL_HEAD_STARTS, np.float32).take(grades) - least
-        bearing -= np.maximum(sizes.astype(np.float32) / tuning.STATEMENT_TOKENS - 1, 0) * tuning.LONG_STATEMENT_COST
-        shares: Scores = np.maximum(bearing, 0) ** tuning.BEARING_EXPONENT * tuning.PERSONAL_SHARE * (scores.max() or 1)
+        least = LEAST_BEARING if is_asking else LEAST_BEARING_ON_A_STATEMENT
+        bearing = self.deviations + np.array(PERSONAL_HEAD_STARTS, np.float32).take(grades) - least
+        bearing -= np.maximum(sizes.astype(np.float32) / STATEMENT_TOKENS - 1, 0) * LONG_STATEMENT_COST
+        shares: Scores = np.maximum(bearing, 0) ** BEARING_EXPONENT * PERSONAL_SHARE * (scores.max() or 1)
         shares += scores
         return shares

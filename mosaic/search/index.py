@@ -27,6 +27,14 @@ from mosaic.values.messages import Message
 from mosaic.values.text import rough_tokens
 from mosaic.values.times import Zone, day_sent
 
+WHOLE_PASSAGE_TOKENS = 260  # a longer message is searched in passages
+BM25_K1, BM25_B = 1.2, 0.75  # the usual values
+LENGTH_PENALTY_EXPONENT = 0.15  # of two equal matches, the shorter leaves room for a third
+NEW_TERMS_EXPONENT, MOST_NEW_TERMS = 0.25, 12  # facts are where something is first named; later mentions comment
+COMMON_TERM_SHARE = 0.3  # a term that more of the passages have is no match on its own,
+FEWEST_COMMON = 6  # unless the chat is tiny
+LONG_REPLY_CHARACTERS = 500
+
 Scores = NDArray[np.float32]
 Numbers = NDArray[np.intp]
 
@@ -150,12 +158,12 @@ class Index:
             new_terms = self._count_new(found, self._postings.add(len(self.document), found))
             grade = self._add_personal(passage) if role == "user" else Personal.OTHER
             size = rough_tokens(passage) + _LABEL_TOKENS
-            novelty = (1 + min(new_terms, tuning.MOST_NEW_TERMS)) ** tuning.NEW_TERMS_EXPONENT
+            novelty = (1 + min(new_terms, MOST_NEW_TERMS)) ** NEW_TERMS_EXPONENT
             self.document.append(len(self.texts))
             self.sizes.append(size)
-            self.worth.append(novelty * size**-tuning.LENGTH_PENALTY_EXPONENT)
+            self.worth.append(novelty * size**-LENGTH_PENALTY_EXPONENT)
             self.from_user.append(role == "user")
-            self.in_long_reply.append(role == "assistant" and len(text) > tuning.LONG_REPLY_CHARACTERS)
+            self.in_long_reply.append(role == "assistant" and len(text) > LONG_REPLY_CHARACTERS)
             self.personal.append(grade)
             self.days.append(day)
             self._starts.append(start)
@@ -306,7 +314,7 @@ class Index:
     @property
     def common(self) -> float:
         """The frequency above which a match on a term alone says nothing."""
-        return max(len(self) * tuning.COMMON_TERM_SHARE, tuning.FEWEST_COMMON)
+        return max(len(self) * COMMON_TERM_SHARE, FEWEST_COMMON)
 
     def rarest(self, found: Iterable[str], count: int) -> list[str]:
         """Up to `count` of the terms that the index has, the rarest first."""
@@ -366,8 +374,8 @@ class Index:
         """The passage of each posting, and what it adds to that passage's score."""
         numbers = (packed >> COUNT_BITS).astype(np.intp)
         counts = (packed & MOST_COUNTED).astype(np.float32)
-        per_term = tuning.BM25_K1 * tuning.BM25_B * len(self) / max(self._total_length, 1)
-        damping = tuning.BM25_K1 * (1 - tuning.BM25_B) + per_term * picked(self._lengths, numbers)
+        per_term = BM25_K1 * BM25_B * len(self) / max(self._total_length, 1)
+        damping = BM25_K1 * (1 - BM25_B) + per_term * picked(self._lengths, numbers)
         return numbers, weights * (counts / (counts + damping))
 
     def _postings_of(self, wanted: Collection[str]) -> list[array[int]]:
@@ -403,11 +411,11 @@ def _sizes(postings: list[array[int]]) -> NDArray[np.intp]:
 
 def passages(text: str) -> Iterator[tuple[int, int]]:
     """The start and the end of each passage of a text. A text of moderate length is one passage."""
-    if len(text) <= tuning.WHOLE_PASSAGE_TOKENS:  # too short to be worth estimating
+    if len(text) <= WHOLE_PASSAGE_TOKENS:  # too short to be worth estimating
         yield 0, len(text)
         return
     tokens = rough_tokens(text)
-    if tokens <= tuning.WHOLE_PASSAGE_TOKENS:
+    if tokens <= WHOLE_PASSAGE_TOKENS:
         yield 0, len(text)
     else:
         yield from sentence_passages(text, max(len(text) * tuning.PASSAGE_TOKENS // tokens, 2))

@@ -13,6 +13,8 @@ from mosaic.search.index import Index, Numbers, Scores, picked
 from mosaic.search.static_vectors import vector_of
 from mosaic.search.terms import ENGLISH, language_of, terms
 
+LOOKUP_COSINE = 0.4  # for a hit of `search_history` or `store.search` that has no word of the query
+
 _QUERY_CHARACTERS = 4000
 _QUERY_TERMS = 64  # the rarest
 
@@ -73,5 +75,5 @@ def _by_words(index: Index, query: str) -> Scores:
 
 def _close_enough(closeness: Closeness) -> Scores:
     """A hit that has no word of the query must be plainly about the same thing."""
-    matches: Scores = closeness.as_matches(beside_words=True) * (closeness.cosines > tuning.LOOKUP_COSINE)
+    matches: Scores = closeness.as_matches(beside_words=True) * (closeness.cosines > LOOKUP_COSINE)
     return matches

@@ -25,12 +25,35 @@ from mosaic.search.static_vectors import vector_of
 from mosaic.search.terms import ENGLISH, is_said_by, language_of, refers_back, said_by, stop_words, terms
 from mosaic.search.updates import Updates
 
+LEAST_NEED = 0.4  # of recall's room, for a question that is not about the past,
+FAVOUR_NEED = 0.65  # at most for one such as "Can you ...?",
+STATEMENT_NEED = 0.18  # and for a message that asks nothing
+PAST_CUE_LIFT = 2  # a question about the past needs it all if it is half of its message,
+NOVELTY_LIFT = 1.6  # and another one if two thirds of the message ask about something new
+RARE_FREQUENCY = 8  # "Yes, add sesame" asks something of the past if no more passages have such a word
+SPEAKER_WEIGHT = 1.0  # for being said by someone whom the question names
+SPELLING_WEIGHT = 0.8  # for another spelling of a word of a question about the past
+LONG_REPLY_WEIGHT = 0.1  # such a reply echoes its question in many passages
+DATE_WEIGHT = 0.3  # of the best word match, for being of a day that the question names
+DATE_LIFT = 0.5  # and how much more a match counts there
+FIRST_MESSAGES = 2  # what "at the start" names
+COMMON_TERMS_LIFT = 1.5  # such terms still order what the others found
+KINDRED_WEIGHT = 0.3  # for "street" in a question about an address
+FOLLOW_UP_TERMS = 3  # a question with no more terms may borrow
+BORROWED_TERMS = 8  # this many from the latest exchange,
+FOLLOW_UP_WEIGHT = 0.4  # at this weight if it has a word such as "it",
+SHORT_QUESTION_WEIGHT = 0.1  # and otherwise at this
+FURTHER_PASSAGE_WEIGHT = 0.5  # for a message's passages after its best one
+PERSONAL_WEIGHTS = (0.5, 0.8, 1, 1, 1)  # by `Personal` grade: a statement outranks a question
+RESUMING_TERMS, RESUMING_SHARE = 5, 0.65  # a message with so many words of an old one returns to its subject,
+RESUMED_MESSAGES, RESUMED_WEIGHT = 30, 0.4  # and what the user said in so many messages after that comes too
+
 Query = dict[str, float]
 
 _PUNCTUATION = ".,;:!?\"'()[]{}"
 _QUERY_CHARACTERS = 4000
 _NEIGHBOURS = np.array(tuning.NEIGHBOUR_LIFT, np.float32)
-_BEST_OR_FURTHER = np.array([1, tuning.FURTHER_PASSAGE_WEIGHT], np.float32)
+_BEST_OR_FURTHER = np.array([1, FURTHER_PASSAGE_WEIGHT], np.float32)
 _CAPITALIZED = re.compile(r" ([A-Z][a-z]{1,3})\b")
 
 _cutter = lru_cache(maxsize=2)(Cutter.of_output)  # a huge message may be the best match of several requests
@@ -101,13 +124,13 @@ class Search:
         if closeness is not None:
             scores += closeness.as_matches(beside_words=bool(rare_terms))
         if by_date is not None:
-            scores += by_date * (tuning.DATE_WEIGHT + tuning.DATE_LIFT * scores)
+            scores += by_date * (DATE_WEIGHT + DATE_LIFT * scores)
         scores = _with_neighbours(index, among, np.square(scores))  # squared, a strong match outweighs many weak ones
         if len(rare_terms) < len(query):  # common terms only order what the others found
             common = index.match({term: weight for term, weight in query.items() if term not in rare_terms}, among)
-            scores *= 1 + common * (tuning.COMMON_TERMS_LIFT / (common.max() or 1))
+            scores *= 1 + common * (COMMON_TERMS_LIFT / (common.max() or 1))
         if self._resumed is not None and not self._asking_sentences:
-            scores += self._after_resumed(self._resumed) * (scores.max() * tuning.RESUMED_WEIGHT)
+            scores += self._after_resumed(self._resumed) * (scores.max() * RESUMED_WEIGHT)
         grades = picked(index.personal, among)
         if closeness is not None:
             scores = closeness.lifted(scores)
@@ -115,7 +138,7 @@ class Search:
                 scores = closeness.with_personal(
                     scores, grades, picked(index.sizes, among), is_asking=bool(self._asking_sentences)
                 )
-        scores *= np.array(tuning.PERSONAL_WEIGHTS, np.float32).take(grades)
+        scores *= np.array(PERSONAL_WEIGHTS, np.float32).take(grades)
         scores *= picked(index.worth, among)
         scores *= reply_weights(index, among, self._reply_weight)
         scores[: among.searchsorted(start)] = 0
@@ -169,28 +192,28 @@ class Search:
             return 1
         asking = self._asking_sentences
         if not asking:
-            return tuning.STATEMENT_NEED
+            return STATEMENT_NEED
         if self._question_terms <= cues.vague_terms() and not cues.has_a_subject(question):
-            return tuning.LEAST_NEED
+            return LEAST_NEED
         in_question = set(terms(" ".join(asking), self._language))
         focus = len(in_question) / len(self._question_terms) if self._question_terms else 1
         if any(map(cues.is_about_the_past, asking)):
-            return max(min(focus * tuning.PAST_CUE_LIFT, 1), tuning.LEAST_NEED)
-        is_follow_up = len(self._question_terms) <= tuning.FOLLOW_UP_TERMS and refers_back(self._question)
+            return max(min(focus * PAST_CUE_LIFT, 1), LEAST_NEED)
+        is_follow_up = len(self._question_terms) <= FOLLOW_UP_TERMS and refers_back(self._question)
         if is_follow_up:
-            return tuning.LEAST_NEED  # the latest exchanges matter more to it than anything that search finds
+            return LEAST_NEED  # the latest exchanges matter more to it than anything that search finds
         repeated = in_question.intersection(set().union(*self._terms_of_each_latest[1:]))
         index = self._index  # a word that is everywhere, such as a speaker's name, is in the latest reply by chance
         repeated = {term for term in repeated if index.frequency(term) <= index.common}
         novelty = 1 - len(repeated) / len(in_question) if in_question else 0
-        need = max(min(focus * novelty * tuning.NOVELTY_LIFT, 1) ** 2, tuning.LEAST_NEED)
+        need = max(min(focus * novelty * NOVELTY_LIFT, 1) ** 2, LEAST_NEED)
         # A favour may well be about the latest reply, whatever its words, so it never pushes the window aside.
-        return min(need, tuning.FAVOUR_NEED) if all(map(cues.asks_a_favour, asking)) else need
+        return min(need, FAVOUR_NEED) if all(map(cues.asks_a_favour, asking)) else need
 
     def _passage_resumed(self) -> int | None:
         """The user's passage that has most of the message's words, if it returns to that from another subject."""
         wanted = self._question_terms
-        least = max(tuning.RESUMING_TERMS, tuning.RESUMING_SHARE * len(wanted))
+        least = max(RESUMING_TERMS, RESUMING_SHARE * len(wanted))
         if len(wanted) < least or len(wanted - self._latest_terms) < least:
             return None
         index = self._index
@@ -207,17 +230,15 @@ class Search:
         """From 1 down, for what the user went on to say after the passage that the message returns to."""
         index = self._index
         distances = picked(index.document, self.passages).astype(np.intp) - index.document[resumed]
-        follows = (
-            (distances > 0) & (distances <= tuning.RESUMED_MESSAGES) & (picked(index.from_user, self.passages) > 0)
-        )
-        return np.where(follows, 1 - distances / (2 * tuning.RESUMED_MESSAGES), 0).astype(np.float32)
+        follows = (distances > 0) & (distances <= RESUMED_MESSAGES) & (picked(index.from_user, self.passages) > 0)
+        return np.where(follows, 1 - distances / (2 * RESUMED_MESSAGES), 0).astype(np.float32)
 
     def _only_assents(self) -> bool:
         """Whether the message only agrees, and names nothing rare from earlier in the chat."""
         if self._asking_sentences or not cues.is_assent(self._question):
             return False
         news = self._question_terms - self._latest_terms - cues.vague_terms()
-        return not any(0 < self._index.frequency(term) <= tuning.RARE_FREQUENCY for term in news)
+        return not any(0 < self._index.frequency(term) <= RARE_FREQUENCY for term in news)
 
     @cached_property
     def _latest_terms(self) -> set[str]:
@@ -237,28 +258,28 @@ class Search:
             asked = asked | set().union(*others).difference(terms(stop_words(question, self._language)))
         query = dict.fromkeys(index.rarest(asked, tuning.QUERY_TERMS), 1.0)
         names = [*query, *(word.lower() for word in _CAPITALIZED.findall(question))]  # "Will" is no term
-        query |= dict.fromkeys(filter(index.frequency, map(said_by, names)), tuning.SPEAKER_WEIGHT)
+        query |= dict.fromkeys(filter(index.frequency, map(said_by, names)), SPEAKER_WEIGHT)
         if self.need >= tuning.STRONG_NEED:
             spellings = other_spellings(" ".join(self._asking_sentences), self._language, index.frequency)
-            query = dict.fromkeys(sorted(spellings), tuning.SPELLING_WEIGHT) | query
+            query = dict.fromkeys(sorted(spellings), SPELLING_WEIGHT) | query
         for kind in cues.kinds_of_fact():
             if kind[0] in self._question_terms:
-                query = dict.fromkeys(filter(index.frequency, kind), tuning.KINDRED_WEIGHT) | query
+                query = dict.fromkeys(filter(index.frequency, kind), KINDRED_WEIGHT) | query
         if weight := self._borrowing_weight(query):
             for latest in self._terms_of_each_latest:
-                borrowed = index.rarest(latest, tuning.BORROWED_TERMS)
+                borrowed = index.rarest(latest, BORROWED_TERMS)
                 query = dict.fromkeys(borrowed, weight) | query
                 weight /= 2  # the user's own words name the subject better than the reply's
         return query
 
     def _borrowing_weight(self, query: Query) -> float:
         """The weight of the terms that a short question borrows from the latest exchange, or 0 if it needs none."""
-        if len(self._question_terms) > tuning.FOLLOW_UP_TERMS or self._periods:
+        if len(self._question_terms) > FOLLOW_UP_TERMS or self._periods:
             return 0
         if refers_back(self._question):
-            return tuning.FOLLOW_UP_WEIGHT
+            return FOLLOW_UP_WEIGHT
         if self._question_terms <= query.keys() and cues.asks(self._question):
-            return tuning.SHORT_QUESTION_WEIGHT
+            return SHORT_QUESTION_WEIGHT
         return 0
 
     @cached_property
@@ -268,12 +289,12 @@ class Search:
             return 1
         known = self._question_terms & self.query.keys()
         share = sum(map(self._index.is_only_in_long_replies, known)) / max(len(known), 1)
-        return tuning.LONG_REPLY_WEIGHT + (1 - tuning.LONG_REPLY_WEIGHT) * share**2
+        return LONG_REPLY_WEIGHT + (1 - LONG_REPLY_WEIGHT) * share**2
 
     def _date_scores(self) -> Scores | None:
         """1 for the passages of the time that the question names, and less for the week after, which tells of them."""
         if cues.refers_to_the_start(self._question):
-            return (np.array(self._index.document) < tuning.FIRST_MESSAGES).astype(np.float32)
+            return (np.array(self._index.document) < FIRST_MESSAGES).astype(np.float32)
         if not self._periods:
             return None
         days = np.array(self._index.days)

@@ -11,9 +11,16 @@ from numpy.typing import NDArray
 from mosaic import tuning
 from mosaic.search.index import SAYS_WHAT_LASTS, Index, Numbers, picked, ranges
 
+LONG_MESSAGE_EXPONENT = 0.6  # a message of many passages has many chances to match,
+MANY_PASSAGES = 8  # counted up to here
+FULLY_RANKED_PASSAGES = 24_000  # about two million tokens; up to here, ranking all costs no more than choosing some
+FIRST_LOOK_MATCHES = 16_000  # of the question's rarest terms, which choose
+PROMISING_MESSAGES = 200  # this many to rank with their neighbours: several times what recall holds
+PROMISING_CORRECTIONS = 100  # the same for what may correct a statement; two are sent
+
 REACH = len(tuning.NEIGHBOUR_LIFT) // 2
 """How many messages on each side a match lifts."""
-LONG_MESSAGE_DAMPING = np.arange(tuning.MANY_PASSAGES + 1, dtype=np.float32) ** tuning.LONG_MESSAGE_EXPONENT
+LONG_MESSAGE_DAMPING = np.arange(MANY_PASSAGES + 1, dtype=np.float32) ** LONG_MESSAGE_EXPONENT
 """What a passage's score is divided by, for each number of passages that its message may have."""
 
 _QUICKLY_SORTED = 100
@@ -21,12 +28,12 @@ _QUICKLY_SORTED = 100
 
 def is_ranked_whole(index: Index) -> bool:
     """Whether the index is small enough to rank every passage, with no shortlist."""
-    return len(index) <= tuning.FULLY_RANKED_PASSAGES
+    return len(index) <= FULLY_RANKED_PASSAGES
 
 
 def around_best_matches(index: Index, query: Mapping[str, float], start: int, reply_weight: float) -> Numbers:
     """The passages of the messages that match best at a first look from number `start` on, and of their neighbours."""
-    numbers, scores = index.first_look(query, start, tuning.FIRST_LOOK_MATCHES)
+    numbers, scores = index.first_look(query, start, FIRST_LOOK_MATCHES)
     documents = picked(index.document, numbers).astype(np.intp)
     matching = _distinct(documents)
     best_of = np.empty(len(index.texts))  # by message; only the matching ones are set, so that the cost stays flat
@@ -35,8 +42,8 @@ def around_best_matches(index: Index, query: Mapping[str, float], start: int, re
     np.maximum.at(best_of, documents, worth)
     _, passage_counts = _extents(index, matching)
     damping = LONG_MESSAGE_DAMPING.take(passage_counts, mode="clip")
-    best = matching[best_places(best_of[matching] / damping, tuning.PROMISING_MESSAGES)]
-    best = np.append(best, picked(index.document, index.marked(SAYS_WHAT_LASTS, tuning.PROMISING_MESSAGES)))
+    best = matching[best_places(best_of[matching] / damping, PROMISING_MESSAGES)]
+    best = np.append(best, picked(index.document, index.marked(SAYS_WHAT_LASTS, PROMISING_MESSAGES)))
     around = np.add.outer(best, range(-REACH, REACH + 1)).clip(0, len(index.texts) - 1)
     return ranges(*_extents(index, _distinct(around)))
 
@@ -45,7 +52,7 @@ def best_statements(index: Index, query: Mapping[str, float], start: int) -> Num
     """The user's passages that match best at a first look from number `start` on."""
     numbers, scores = index.first_look(query, start, tuning.FIRST_LOOK_CORRECTIONS)
     worth = scores * picked(index.from_user, numbers)
-    return _distinct(numbers[best_places(worth, tuning.PROMISING_CORRECTIONS)])
+    return _distinct(numbers[best_places(worth, PROMISING_CORRECTIONS)])
 
 
 def best_places(scores: NDArray[np.floating[Any]], count: int) -> NDArray[np.intp]:

@@ -7,8 +7,9 @@ from collections.abc import Callable, Iterator
 from itertools import islice, pairwise
 from string import ascii_lowercase
 
-from mosaic import tuning
 from mosaic.search.terms import terms
+
+MISSPELT_WORDS, SHORTEST_MISSPELT = 2, 6  # of those that the chat lacks; a slip in a shorter one makes another word
 
 _WORD = re.compile(r"[^\W\d_]+")
 _SHORTEST_PART = 3
@@ -28,9 +29,9 @@ def other_spellings(question: str, language: str, is_known: Callable[[str], obje
     joined = " ".join([first + second for first, second in pairwise(words) if first in stems and second in stems])
     found = set(filter(is_known, terms(joined, language)))
 
-    lengths = range(tuning.SHORTEST_MISSPELT, _LONGEST_WORD)
+    lengths = range(SHORTEST_MISSPELT, _LONGEST_WORD)
     unknown = (word for word, stem in stems.items() if len(stem) in lengths and not is_known(stem))
-    for word in islice(unknown, tuning.MISSPELT_WORDS):
+    for word in islice(unknown, MISSPELT_WORDS):
         if halves := _known_halves(word, language, is_known):
             found.update(halves)
         else:

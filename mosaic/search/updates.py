@@ -18,6 +18,14 @@ from mosaic.search.index import TELLS_OF_A_CHANGE, Index, Numbers, Scores, picke
 from mosaic.search.shortlist import best_places, is_ranked_whole
 from mosaic.search.terms import terms
 
+CHECKED_STATEMENTS = 2  # the user's best matching statements, whose updates are looked for
+ASKED_TERM_WEIGHT = 3.0  # a statement's words that the question has too say what it is about, and pasted ones do not
+CHECKED_FOR_CODES = 3  # times as many matches of any speaker, since a question outranks the result that answers it
+RARE_CODE_FREQUENCY = 16  # an identifier in more passages is the customer's own, and not one order's
+ONE_RARE_MATCH = 1.5  # about the BM25 score for one rare word
+CORRECTING_COSINES = (0.5, 0.55)  # for the closest later passage that tells of a change, and for the next
+CORRECTION_ROUNDS = 2  # a correction may have been corrected too
+
 _PART_OF_A_CODE = re.compile(r"\d(?:\d\d|(?<=[A-Z]\d))")  # every `_CODE` has one, and it is far quicker to look for
 # An identifier, such as an order's. Only ASCII continues one, since some scripts put no space around it.
 _CODE = re.compile(r"(?a:\b)(?:[A-Za-z]++[_-]?+\d{3}[A-Za-z\d_-]*+|[A-Z]++\d[A-Z\d]{3,}+)|(?<![A-Za-z\d_])\d{5,}+")
@@ -51,13 +59,13 @@ class Updates:
             return set()
         index = self.index
         among = self.passages[: len(scores)]
-        count = math.ceil(tuning.CHECKED_STATEMENTS * self.need)
+        count = math.ceil(CHECKED_STATEMENTS * self.need)
         added = set()
         for statement in reversed(among[best_places(scores * picked(index.from_user, among), count)].tolist()):
             place = ranked.index(statement) + 1 if statement in ranked else min(len(ranked), 1)
             ranked[place:place] = later = list(filter(is_wanted, self._said_after(statement)))
             added.update(later)
-        likely = among[best_places(scores, tuning.CHECKED_FOR_CODES * count)].tolist()
+        likely = among[best_places(scores, CHECKED_FOR_CODES * count)].tolist()
         found = ((best, latest) for best in likely if (latest := self._latest_with_same_codes(best)))
         for best, latest in reversed(list(islice(found, count))):
             place = ranked.index(best) if best in ranked else 0  # if only one of them fits, it is the newer
@@ -93,8 +101,8 @@ class Updates:
         start = self._next_message_start(number)
         text = index.passage(number)
         codes = [terms(code)[-1] for code in _CODE.findall(text)] if _PART_OF_A_CODE.search(text) else []
-        rare = {code: 1.0 for code in codes if 1 < index.frequency(code) <= tuning.RARE_CODE_FREQUENCY}
-        found = index.first_look(rare, start, len(rare) * tuning.RARE_CODE_FREQUENCY)[0].tolist() if rare else []
+        rare = {code: 1.0 for code in codes if 1 < index.frequency(code) <= RARE_CODE_FREQUENCY}
+        found = index.first_look(rare, start, len(rare) * RARE_CODE_FREQUENCY)[0].tolist() if rare else []
         return sorted(set(found), reverse=True)[: tuning.FOLLOWERS]
 
     def _said_after(self, number: int) -> list[int]:
@@ -106,7 +114,7 @@ class Updates:
         own = set(index.terms_of(number))
         common = index.common
         rare = {term: 1.0 for term in index.rarest(own, tuning.QUERY_TERMS) if 1 < index.frequency(term) <= common}
-        rare |= {term: tuning.ASKED_TERM_WEIGHT for term in own & self.asked if 1 < index.frequency(term) <= common}
+        rare |= {term: ASKED_TERM_WEIGHT for term in own & self.asked if 1 < index.frequency(term) <= common}
         own |= self.asked
         related = {term: 1.0 for kind in cues.kinds_of_fact() if not own.isdisjoint(kind) for term in kind}
         if is_ranked_whole(index):
@@ -115,11 +123,11 @@ class Updates:
             among = shortlist.best_statements(index, rare | related, start)
             has_change = self._has_change(among)
         shared, kindred = (index.match(query, among) if query else 0 for query in (rare, related))
-        scores = shared + has_change * (shared + kindred + tuning.ONE_RARE_MATCH / 2)
+        scores = shared + has_change * (shared + kindred + ONE_RARE_MATCH / 2)
         scores *= picked(index.from_user, among)
         scores[: among.searchsorted(start)] = 0
         best = best_places(scores, tuning.FOLLOWERS)
-        later: list[int] = among[best[scores[best] > tuning.ONE_RARE_MATCH / 4]].tolist()
+        later: list[int] = among[best[scores[best] > ONE_RARE_MATCH / 4]].tolist()
         return later
 
     def _next_message_start(self, number: int) -> int:
@@ -128,7 +136,7 @@ class Updates:
 
     def _has_change(self, among: Numbers | None) -> Scores:
         """From 0 to 1, how clearly each of these passages, or with None of all, tells of a change."""
-        capped: Scores = np.minimum(self.index.match(_change_terms(self.language), among) / tuning.ONE_RARE_MATCH, 1)
+        capped: Scores = np.minimum(self.index.match(_change_terms(self.language), among) / ONE_RARE_MATCH, 1)
         return capped
 
     @cached_property
@@ -144,7 +152,7 @@ def corrections_of(index: Index, passages: list[int]) -> dict[int, list[int]]:
         return found
     change_vectors = index.vectors(changes)
     change_times = _times(index, changes)
-    for _ in range(tuning.CORRECTION_ROUNDS):
+    for _ in range(CORRECTION_ROUNDS):
         numbers = np.array([number for number in dict.fromkeys(passages) if number not in found], np.intp)
         numbers = numbers[picked(index.personal, numbers) * picked(index.from_user, numbers) > 0]
         if not len(numbers):
@@ -154,7 +162,7 @@ def corrections_of(index: Index, passages: list[int]) -> dict[int, list[int]]:
         rows = np.arange(len(numbers))
         found |= {number: [] for number in numbers.tolist()}
         passages = []
-        for least in tuning.CORRECTING_COSINES:
+        for least in CORRECTING_COSINES:
             best = cosines.argmax(axis=1)
             is_close = cosines[rows, best] >= least
             cosines[rows, best] = 0

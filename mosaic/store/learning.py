@@ -15,7 +15,6 @@ from enum import Enum, auto
 from functools import partial
 from typing import Any, TypeVar
 
-from mosaic import tuning
 from mosaic.basics.flows import Io
 from mosaic.chat.memories import AddNote, ForgetNote, UserMemories
 from mosaic.lenses import MessageFilter
@@ -26,6 +25,8 @@ from mosaic.store.memory_link import messages_behind
 from mosaic.store.memory_records import ALL_CHATS, Bookmark, MemoryRecords
 from mosaic.store.unread import Unread, find_unread, time_of
 from mosaic.values.memories import Memory, MemorySource, new_memory
+
+LEARNING_BATCH_CHARACTERS = 16_000  # of messages in one request of `learn`, which suits a small model
 
 T = TypeVar("T")
 
@@ -128,7 +129,7 @@ class Learner:
         bad_replies = unread.progress.bad_replies
         while unread.messages:
             # Smaller batches close in on a message that a model refuses, so that it cannot hold up the rest for good.
-            batch = _Batch(unread, tuning.LEARNING_BATCH_CHARACTERS >> bad_replies)
+            batch = _Batch(unread, LEARNING_BATCH_CHARACTERS >> bad_replies)
             outcome = await self._read_batch(io, batch, may_skip=bad_replies >= _BAD_REPLIES_TO_SKIP)
             if outcome is _Outcome.BAD_REPLY:
                 await self._note_progress(io, unread, unread.progress._replace(bad_replies=bad_replies + 1))

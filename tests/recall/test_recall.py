@@ -6,7 +6,8 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from benchmarks import checker
-from mosaic import Slot, Store, tuning
+from mosaic import Slot, Store
+from mosaic.search import shortlist
 from mosaic.search.index import Index
 from mosaic.search.terms import terms
 from tests.compiler.chats import accepted, call, chat, fates, prose, reply, result, small_talk, text, user, words
@@ -152,8 +153,8 @@ def test_a_rare_word_outweighs_two_frequent_ones():
 
 @pytest.mark.parametrize("lens", [None, {"messages": {"last": 500}}])
 def test_a_chat_too_long_to_rank_whole_still_gives_a_fact_its_neighbour_and_its_correction(monkeypatch, lens):
-    monkeypatch.setattr(tuning, "FULLY_RANKED_PASSAGES", 100)
-    monkeypatch.setattr(tuning, "PROMISING_MESSAGES", 20)
+    monkeypatch.setattr(shortlist, "FULLY_RANKED_PASSAGES", 100)
+    monkeypatch.setattr(shortlist, "PROMISING_MESSAGES", 20)
     talk = chatter(300)
     talk[10:10] = [user("Our first vineyard was a secret."), reply(prose(1, 900))]
     talk[200:200] = [user("The vineyard tour is on Monday."), reply("Quinta do Sol, then.")]
@@ -165,8 +166,8 @@ def test_a_chat_too_long_to_rank_whole_still_gives_a_fact_its_neighbour_and_its_
 
 
 def test_a_huge_paste_does_not_crowd_a_statement_off_the_shortlist(monkeypatch):
-    monkeypatch.setattr(tuning, "FULLY_RANKED_PASSAGES", 100)
-    monkeypatch.setattr(tuning, "PROMISING_MESSAGES", 20)
+    monkeypatch.setattr(shortlist, "FULLY_RANKED_PASSAGES", 100)
+    monkeypatch.setattr(shortlist, "PROMISING_MESSAGES", 20)
     log = "\n".join(f"valve valve {prose(n, 60)}" for n in range(60))
     context = chat(
         user(f"The valve is behind the shed. {prose(0, 60)}"), *chatter(200)[1:], user(log), *chatter(30)[1:]
@@ -175,7 +176,7 @@ def test_a_huge_paste_does_not_crowd_a_statement_off_the_shortlist(monkeypatch):
 
 
 def test_a_search_of_a_very_long_chat_may_find_nothing_to_go_on(monkeypatch):
-    monkeypatch.setattr(tuning, "FULLY_RANKED_PASSAGES", 100)
+    monkeypatch.setattr(shortlist, "FULLY_RANKED_PASSAGES", 100)
     context = chat(user("Quokka."), *chatter(200)[1:])
     assert "Quokka." in text(accepted(context.compile(limit=1000, question="What was the quokka?")))
     recent = {"messages": {"last": 300}}

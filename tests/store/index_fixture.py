@@ -120,8 +120,15 @@ class StandInStemmer:
 
 
 def watch_constants(*modules):
-    """A dict that from now on gets each constant that is read from these modules."""
+    """A dict that from now on gets each constant read from these modules, and each that a called function names."""
     read = {}
+
+    def note_numbers(frame, event, _):
+        module = frame.f_globals.get("__name__", "")
+        if event == "call" and module.startswith("mosaic."):
+            for name in frame.f_code.co_names:
+                if name.isupper() and type(frame.f_globals.get(name)) in (int, float):
+                    read[f"{module}.{name}"] = repr(frame.f_globals[name])
 
     class Watched(ModuleType):
         def __getattribute__(self, name):
@@ -132,6 +139,7 @@ def watch_constants(*modules):
 
     for module in modules:
         module.__class__ = Watched
+    sys.setprofile(note_numbers)
     return read
 
 
@@ -180,6 +188,7 @@ def current_form():
     constants = watch_constants(tuning, wording)
     parts = {model: of_transcript(History.of(messages), model) for model in MODELS}
     parts["library"] = of_library(messages)
+    sys.setprofile(None)
     sample = Segment.encode("key", 3, 5, Dump({"bytes": array("B", [1, 2])}, {"list": ["é", None]}))
     parts["segment"] = {"encoding": digest(sample.record.hex())}
     fields = {f"{part}: {name}": value for part, digests in parts.items() for name, value in digests.items()}

@@ -37,14 +37,14 @@ def test_what_is_stored_changes_only_with_the_version():
 
 def test_the_fixture_notices_constants_and_wording_but_no_hash_seed():
     setup = (
-        "from mosaic import tuning; from mosaic.compiler import wording\n"
-        "tuning.LONG_REPLY_CHARACTERS += 1\n"  # too little to change a stored value of the fixture's chat
+        "from mosaic import tuning; from mosaic.compiler import wording; from mosaic.search import index\n"
+        "index.LONG_REPLY_CHARACTERS += 1\n"  # too little to change a stored value of the fixture's chat
         "tuning.WINDOW_STEP_SHARE = 0.5\n"  # on which nothing stored depends
         "omitted = wording.omitted_result\n"
         "wording.omitted_result = lambda *given: omitted(*given).replace('Result', 'Output')"
     )
     changes = unversioned_changes(json.loads(FIXTURE.read_text()), form_in_a_new_process(setup, hash_seed=2))
-    assert changes[0] == "mosaic.tuning.LONG_REPLY_CHARACTERS"
+    assert changes[0] == "mosaic.search.index.LONG_REPLY_CHARACTERS"
     assert {change.partition(": ")[2] for change in changes[1:]} == {"counted texts"}
 
 

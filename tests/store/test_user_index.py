@@ -9,8 +9,9 @@ import pytest
 from sqlalchemy import event
 
 from benchmarks.storage import bytes_on_disk
-from mosaic import ContextManager, Store, tuning
+from mosaic import ContextManager, Store
 from mosaic.compiler import layout
+from mosaic.search import shortlist
 from mosaic.search.index import Index
 from tests.compiler.chats import call, prose, reply, result, text, user
 from tests.store.chats import NOON, say
@@ -56,7 +57,7 @@ def change_at_random(chance, store, step):
 
 @pytest.mark.parametrize("fully_ranked", [10**6, 20])
 def test_the_same_stored_data_gives_the_same_request(connect, monkeypatch, fully_ranked):
-    monkeypatch.setattr(tuning, "FULLY_RANKED_PASSAGES", fully_ranked)
+    monkeypatch.setattr(shortlist, "FULLY_RANKED_PASSAGES", fully_ranked)
     chance = random.Random(fully_ranked)
     workers = [connect(), connect()]
     for step in range(1, 91):

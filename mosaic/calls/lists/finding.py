@@ -4,13 +4,14 @@ from __future__ import annotations
 
 from dataclasses import replace
 
-from mosaic import tuning
 from mosaic.calls.model import Model
 from mosaic.calls.model_call import ModelCall
 from mosaic.compiler.request import Request
 from mosaic.compiler.tools.finder import FIND_TOOLS, names_loaded_by
 from mosaic.errors import MosaicError
 from mosaic.values.messages import Message
+
+TOOL_SEARCHES = 3  # within one call of a model with a limit
 
 _NOT_RUN = "This call was not run, since tools were being loaded. Make it again."
 _LAST_SEARCH = "Do not call find_tools again now. Call one of the tools that you have, or answer."
@@ -25,7 +26,7 @@ class FindingCall(ModelCall):
         found: The names of the tools that those replies have loaded.
     """
 
-    searches_left = tuning.TOOL_SEARCHES
+    searches_left = TOOL_SEARCHES
     found: tuple[str, ...] = ()
     _has_searched = False
 
@@ -41,9 +42,9 @@ class FindingCall(ModelCall):
         """
         if not self.may_search or all(call.name != FIND_TOOLS for call in reply.tool_calls):
             return False
-        if self.searches_left <= -tuning.TOOL_SEARCHES:
+        if self.searches_left <= -TOOL_SEARCHES:
             raise MosaicError(
-                f"The model called {FIND_TOOLS} {2 * tuning.TOOL_SEARCHES + 1} times in a row, though it was told to "
+                f"The model called {FIND_TOOLS} {2 * TOOL_SEARCHES + 1} times in a row, though it was told to "
                 "stop. Try again, describe the tools better, or raise the limit so that more of them are sent."
             )
         step = [reply]

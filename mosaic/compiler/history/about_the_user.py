@@ -23,6 +23,10 @@ from mosaic.search.library import MAY_REVISE_A_RULE, SETS_A_RULE
 from mosaic.search.updates import corrections_of
 from mosaic.values.messages import memoized
 
+ENDING_SHARE = 0.3  # of that, for the end of the latest chat
+TOKENS_OF_A_GRADE = 50  # a statement this much shorter ranks as one of the next grade: it is about nothing else
+COMPARED_RULES, COMPARED_STATEMENTS = 300, 4000  # the newest, so that a turn's cost stays flat
+
 _ENDING_MESSAGES = 12  # among which the last words of the user and of the assistant are looked for
 
 # Each of a user's chats asks for the same groups. Only numbers are kept, so an erasure has nothing to find here.
@@ -34,7 +38,7 @@ def about_the_user(inputs: Inputs, entries: OtherChatEntries, room: int, tags: t
     quotes = OtherChatQuotes(inputs, entries, room, tags)
     chooser = _Chooser(inputs, entries, quotes)
     chooser.take_each(chooser.rules())
-    chooser.take_ending(int(room * tuning.ENDING_SHARE))
+    chooser.take_ending(int(room * ENDING_SHARE))
     chooser.take_each(chooser.statements())
     return quotes
 
@@ -64,10 +68,10 @@ class _Chooser:
     def rules(self) -> Iterator[Sequence[int]]:
         """The short messages that say that they last beyond their chat, each with what may take it back."""
         index = self._index
-        rules = index.marked(SETS_A_RULE, tuning.COMPARED_RULES)
+        rules = index.marked(SETS_A_RULE, COMPARED_RULES)
         if not len(rules):
             return iter(())
-        revisions = index.marked(MAY_REVISE_A_RULE, tuning.COMPARED_RULES)
+        revisions = index.marked(MAY_REVISE_A_RULE, COMPARED_RULES)
         in_order = index.by_day(np.union1d(rules, revisions)).tolist()
         texts = tuple(map(index.passage, in_order))
         key = (len(texts), hash(texts))
@@ -80,8 +84,8 @@ class _Chooser:
     def statements(self) -> Iterator[Sequence[int]]:
         """What the user has said of their tastes and circumstances: the plainest and shortest first."""
         index = self._index
-        numbers = index.marked(SAYS_WHAT_LASTS, tuning.COMPARED_STATEMENTS)[::-1]
-        worth = picked(index.personal, numbers) - picked(index.sizes, numbers) / tuning.TOKENS_OF_A_GRADE
+        numbers = index.marked(SAYS_WHAT_LASTS, COMPARED_STATEMENTS)[::-1]
+        worth = picked(index.personal, numbers) - picked(index.sizes, numbers) / TOKENS_OF_A_GRADE
         best = numbers[(-worth).argsort(kind="stable")][: self._quotes.free // (2 * tuning.SHORTEST_QUOTE)].tolist()
         corrections = corrections_of(index, best) if self._inputs.options.embed is not False else {}
         for number, changes in changes_of_the_same_kind(index, best).items():

@@ -19,6 +19,14 @@ if TYPE_CHECKING:
     from mosaic.compiler.history.recall import Recall
     from mosaic.compiler.history.recalled_quotes import RecalledQuotes
 
+KEPT_STEPS_GRID_SHARE = 0.08  # of the budget: that room changes by no less, since each change loses the cache
+MOST_UNUSED_SHARE = 0.25  # of history's room; what is free beyond this goes to identifiers and lines
+GRADED_STEP_SHARE = 0.65  # of the usual step, for a window that has only part of the room
+TODAY_SHARE = 0.3  # of history's room, at most, for the note on today's date
+PASTE_EXCHANGES = 5  # for so many exchanges
+WORTH_THE_CACHE = 1.3  # if that is this many times what is free,
+PRICE_OF_THE_CACHE = 2e-5  # and gains this share of its matches' score for each token of the room
+
 
 class TodayNote(NamedTuple):
     """The tokens of the note on today's date: in this request, and in one with no change of day."""
@@ -99,7 +107,7 @@ class Arranger:
         constraints = [WindowConstraint(self._windows.end, offer.tokens), *offer.past_turns]
         slack = self._windows.slack(constraints, masked=False)
         may_quote = slack < 0 and bool(self._inputs.options.recall or offer.pinned)
-        has_room = note.tokens <= max(min(slack, offer.tokens), offer.tokens * tuning.TODAY_SHARE)
+        has_room = note.tokens <= max(min(slack, offer.tokens), offer.tokens * TODAY_SHARE)
         if not ((note.is_sure or may_quote) and has_room):
             return self._arranged(offer)
         beside_note = offer._replace(
@@ -130,7 +138,7 @@ class Arranger:
         if tiers.steps:
             unused = tiers.shared - cost
             # These tokens are never cached, so they grow further only in a request that would be half empty.
-            extra = max(min(unused, tiers.steps), unused - int(offer.tokens * tuning.MOST_UNUSED_SHARE))
+            extra = max(min(unused, tiers.steps), unused - int(offer.tokens * MOST_UNUSED_SHARE))
             steps = choose_past_steps(inputs, stable.window, stable.kept_steps, tiers.steps + extra)
         if summary.message:
             cost += inputs.meter.message(summary.message)
@@ -147,7 +155,7 @@ class Arranger:
         totals = inputs.transcript.masked_totals
         recent = [
             RecentMessage(totals[entry + 1] - totals[entry], totals[-1] - totals[entry])
-            for entry in inputs.transcript.openings[-tuning.PASTE_EXCHANGES :]
+            for entry in inputs.transcript.openings[-PASTE_EXCHANGES:]
             if entry >= inputs.first
         ]
         return Demand(
@@ -161,7 +169,7 @@ class Arranger:
             identifiers=identifiers,
             step_lines=step_lines,
             recent_messages=recent,
-            grid_slack=inputs.budget * tuning.WINDOW_STEP_SHARE * tuning.GRADED_STEP_SHARE,
+            grid_slack=inputs.budget * tuning.WINDOW_STEP_SHARE * GRADED_STEP_SHARE,
         )
 
     def _limits(self, offer: Offer) -> Limits:
@@ -205,8 +213,8 @@ class Arranger:
         """The tokens to free for this question at the price of the cached prefix, or 0 if that does not pay."""
         need = self._ranking.need
         wanted = min(int(tiers.widest_recall * need), tiers.spare)
-        price = tiers.steady * tuning.PRICE_OF_THE_CACHE
-        if need < tuning.STRONG_NEED or wanted <= free * tuning.WORTH_THE_CACHE or price >= tuning.MEANING_GAIN:
+        price = tiers.steady * PRICE_OF_THE_CACHE
+        if need < tuning.STRONG_NEED or wanted <= free * WORTH_THE_CACHE or price >= tuning.MEANING_GAIN:
             return 0
         matches, gain = self._ranking.demand(stable.window, [*stable.earlier.whole, *pinned], free, wanted)
         return min(wanted, 2 * matches) if gain > price else 0
@@ -234,7 +242,7 @@ class Arranger:
         steps_room = 0
         if tiers.kept_steps:
             most = min(tiers.kept_steps, tiers.spare - tiers.recall - room)
-            most -= most % max(int(self._inputs.budget * tuning.KEPT_STEPS_GRID_SHARE), 1)
+            most -= most % max(int(self._inputs.budget * KEPT_STEPS_GRID_SHARE), 1)
             steps_room = kept_steps_demand(self._inputs, window.start, max(most, 0))
         if room + steps_room != tiers.earlier:
             window = window_beside(room + steps_room)
@@ -258,4 +266,4 @@ class Arranger:
     def _finer_windows(self) -> Windows:
         """A window that has only part of the room moves in smaller steps."""
         inputs = self._inputs
-        return Windows(inputs.transcript, inputs.first, int(inputs.budget * tuning.GRADED_STEP_SHARE))
+        return Windows(inputs.transcript, inputs.first, int(inputs.budget * GRADED_STEP_SHARE))

@@ -22,6 +22,8 @@ from mosaic.search import cues
 from mosaic.values.messages import Message, memoized
 from mosaic.values.times import day_sent
 
+SHORT_REPLY_TOKENS = 64  # a reply this short costs no more than the question, and gives it its sense
+
 _CACHED_PAGES = 12
 _COMPARED_MESSAGES = 8
 _SHORTEST_REPEAT = 8
@@ -108,7 +110,7 @@ def line_of(transcript: Transcript, number: int) -> Quote | None:
         return Quote.of(number, entry, 0, wording.NO_TEXT, transcript, whole=True)
     cost = meter.message(entry.message)
     is_reply = entry.source.role == "assistant"
-    if not text.strip() or (is_reply and cost > tuning.SHORT_REPLY_TOKENS) or _is_filler(transcript, number):
+    if not text.strip() or (is_reply and cost > SHORT_REPLY_TOKENS) or _is_filler(transcript, number):
         return None
     if is_reply:
         return Quote.of(number, entry, 0, text, transcript, whole=True)
@@ -143,7 +145,7 @@ def _is_filler(transcript: Transcript, number: int) -> bool:
     before = shown[openings[place - 1]].content
     if asked == before or _is_scheduled(transcript, place):
         return True
-    follows_a_line = transcript.meter.message(shown[openings[place] - 1]) <= tuning.SHORT_REPLY_TOKENS
+    follows_a_line = transcript.meter.message(shown[openings[place] - 1]) <= SHORT_REPLY_TOKENS
     return cues.only_goes_on(asked) and (cues.only_goes_on(before) or not follows_a_line)
 
 

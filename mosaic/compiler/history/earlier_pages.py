@@ -17,6 +17,9 @@ from mosaic.compiler.history.rulebook import Statement
 from mosaic.compiler.inputs import Inputs
 from mosaic.values.messages import Message, memoized
 
+EARLIER_STEP_SHARE = 0.1  # of the limit: the oldest lines go so many at a time, since that loses the cache
+SMALLEST_EARLIER_STEP = 400
+
 _BLANK = Message("user", "")
 
 
@@ -46,7 +49,7 @@ class EarlierPages:
     def __init__(self, inputs: Inputs) -> None:
         self._inputs = inputs
         meter = self._meter = inputs.meter
-        self._step = max(int(inputs.budget * tuning.EARLIER_STEP_SHARE), tuning.SMALLEST_EARLIER_STEP)
+        self._step = max(int(inputs.budget * EARLIER_STEP_SHARE), SMALLEST_EARLIER_STEP)
         self._date_cost = label_cost(meter, wording.day(date.max))
         page = meter.message(_BLANK) + self._date_cost
         self._first_framing = page + section_cost(meter, wording.EARLIER, ())

@@ -18,6 +18,8 @@ from mosaic.search.terms import terms
 from mosaic.values.messages import Message, memoized
 from mosaic.values.times import in_zone, time_sent
 
+OPENING_CHARACTERS = 160  # and how much of them is quoted
+
 
 class OtherChatQuotes(RecalledQuotes):
     """The quotes that fit in `room`. A chat that the request's `earlier` quotes have opened is not opened again."""
@@ -119,10 +121,10 @@ class OtherChatQuotes(RecalledQuotes):
 def _opening_words(message: Message) -> str:
     """The text if it is short, or else its first sentences. A greeting or a very long first sentence gives nothing."""
     text = message.content
-    if len(text) > tuning.OPENING_CHARACTERS:
-        longest = 2 * tuning.OPENING_CHARACTERS
+    if len(text) > OPENING_CHARACTERS:
+        longest = 2 * OPENING_CHARACTERS
         ends = [end for _, end in sentences(text[: longest + 1]) if end <= longest]
-        within = [end for end in ends if end <= tuning.OPENING_CHARACTERS]
+        within = [end for end in ends if end <= OPENING_CHARACTERS]
         text = text[: max(within or ends[:1], default=0)]
     return text if terms(text) else ""
 

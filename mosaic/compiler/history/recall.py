@@ -24,6 +24,10 @@ from mosaic.values.messages import Message, plain_text
 from mosaic.values.refs import ref_of
 from mosaic.values.times import day_sent
 
+STEPS_THAT_ASK = 2  # the latest steps whose words those passages are searched by,
+ASKING_CHARACTERS = 300  # of each, and of the task
+LONGEST_RUN = 500  # of "continue", that is followed back to its task
+
 
 class Recall:
     """The ranking of a transcript's passages for one question."""
@@ -164,7 +168,7 @@ def recall_for(inputs: Inputs) -> Recall:
 def _task_of_run(inputs: Inputs) -> int | None:
     """The entry that a run of "continue" goes back to, if it is too long for `earlier` to quote whole."""
     transcript = inputs.transcript
-    newest_first = transcript.openings[: -tuning.LONGEST_RUN : -1]
+    newest_first = transcript.openings[:-LONGEST_RUN:-1]
     task = next((entry for entry in newest_first if not cues.only_goes_on(transcript.shown[entry].content)), None)
     if task is None or task == newest_first[0] or not transcript.entries[task].source:
         return None
@@ -177,9 +181,9 @@ def recall_in_loop(inputs: Inputs, end: int, shown: Sequence[Message], room: int
     recalled = RecalledQuotes(loop, room, wording.RECALL_IN_LOOP)
     index = index_of(loop, end)
     latest = [message.content or plain_text(message) for message in shown if message.role == "assistant"][
-        -tuning.STEPS_THAT_ASK :
+        -STEPS_THAT_ASK:
     ]
-    scores = index.match_any(" ".join([text[: tuning.ASKING_CHARACTERS] for text in (inputs.query, *latest)]))
+    scores = index.match_any(" ".join([text[:ASKING_CHARACTERS] for text in (inputs.query, *latest)]))
     text, misses = "\n".join(map(plain_text, shown)), 0
     for number in best_first(scores, room // tuning.SHORTEST_QUOTE):
         entry, passage = index.document[number], index.passage(number)

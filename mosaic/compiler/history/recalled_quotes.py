@@ -14,6 +14,11 @@ from mosaic.compiler.wire.repair import Entry
 from mosaic.search.index import Index
 from mosaic.search.ranking import Search
 
+WHOLE_BEST_SHARE = 0.55  # the best match is quoted whole if it takes no more,
+WHOLE_REPLIES = 3  # and so are this many long replies, for a question about one
+BEST_PART_SHARE = 0.7  # of the room, for part of a match that is too long; tokens are denser in some parts
+ALIKE_QUOTES = 3  # further passages that differ from these only in figures come after all others
+
 _LABEL_TOKENS = 16  # about what a quote's date, number and speaker take
 _FIGURES = b"0123456789"
 
@@ -96,7 +101,7 @@ def quote_best(
         if document in partly_quoted:
             return False
         is_wanted_reply = search.is_about_a_reply and index.in_long_reply[number]
-        return not quoted or bool(is_wanted_reply and len(quoted_whole) < tuning.WHOLE_REPLIES)
+        return not quoted or bool(is_wanted_reply and len(quoted_whole) < WHOLE_REPLIES)
 
     for number in _repeats_last(ranked, index):
         document = index.document[number]
@@ -109,13 +114,13 @@ def quote_best(
             text = whole
         if text in quoted or not text.strip():
             continue
-        if is_among_best(document, number) and meter.message(entry.message) <= recalled.free * tuning.WHOLE_BEST_SHARE:
+        if is_among_best(document, number) and meter.message(entry.message) <= recalled.free * WHOLE_BEST_SHARE:
             quoted_whole.add(document)
             text = whole
         offered = quote(document, entry, number, text)
         for_text = room - _LABEL_TOKENS
         if not quoted and offered.cost > for_text > 2 * tuning.SHORTEST_QUOTE:
-            text = search.best_part(whole, int(len(text) * for_text / offered.cost * tuning.BEST_PART_SHARE))
+            text = search.best_part(whole, int(len(text) * for_text / offered.cost * BEST_PART_SHARE))
             offered = quote(document, entry, number, text)
         if recalled.offer(offered):
             quoted.add(text)
@@ -139,7 +144,7 @@ def _repeats_last(ranked: list[int], index: Index) -> Iterator[int]:
     for number in ranked:
         shape = index.passage(number).encode(errors="surrogatepass").translate(None, _FIGURES)  # quicker as bytes
         seen[shape] += 1
-        if seen[shape] <= tuning.ALIKE_QUOTES:
+        if seen[shape] <= ALIKE_QUOTES:
             yield number
         else:
             repeats.append(number)

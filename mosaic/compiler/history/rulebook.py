@@ -13,6 +13,11 @@ from mosaic.chat.segments import Dump
 from mosaic.compiler.history.rule_notes import Note, Notes
 from mosaic.search import lasting, lasting_cues
 
+LONG_RULE_CHARACTERS = 160  # a longer one would take the place of several
+REPEATS_OF_A_RULE = 2  # "He is allergic to nuts" may be said of two people; more is a template's wording
+REVISING_SHARE = 0.3  # of a sentence's terms or of a rule's, that both must have for one to revise the other
+MOST_REVISIONS = 8  # that are sent with one message of rules
+
 # Only the latest ones are looked at, so that a turn's cost stays flat.
 _RULES_OF_A_TERM = 16
 _COMPARED_REVISIONS = 48
@@ -45,7 +50,7 @@ class _Rule:
         needed = [plainest]
         untouched = self.subject - self._touched_by(plainest, notes)
         for entry, plainness in later.items():
-            if not untouched or len(needed) == tuning.MOST_REVISIONS:
+            if not untouched or len(needed) == MOST_REVISIONS:
                 break
             if plainness >= _SURE and (touched := untouched & self._touched_by(entry, notes)):
                 needed.append(entry)
@@ -121,7 +126,7 @@ class Rulebook:
             rules = self._by_worth[worth]
             for place in reversed(range(bisect_left(rules, end, key=lambda rule: rule.stated[0].entry))):
                 rule = rules[place]
-                for note in reversed(_last(rule.stated, tuning.REPEATS_OF_A_RULE, start, end)):
+                for note in reversed(_last(rule.stated, REPEATS_OF_A_RULE, start, end)):
                     yield rule.statement(note, end, self._notes)
 
     def _revised_by(self, sentence: str, *, is_sure: bool) -> dict[int, float]:
@@ -137,7 +142,7 @@ class Rulebook:
             share = len(subject & self._rules[number].subject) / len(subject)
             if is_sure:
                 found[number] = _SURE + share
-            elif share >= tuning.REVISING_SHARE:
+            elif share >= REVISING_SHARE:
                 found[number] = share
         if found:
             return found
@@ -150,7 +155,7 @@ class Rulebook:
         if number == len(self._rules):
             rule = _Rule(number, frozenset(note.subject))
             self._rules.append(rule)
-            self._by_worth[len(note.rule) > tuning.LONG_RULE_CHARACTERS, not note.has_a_fact].append(rule)
+            self._by_worth[len(note.rule) > LONG_RULE_CHARACTERS, not note.has_a_fact].append(rule)
             for term in note.subject:
                 self._by_term[term].append(number)
         self._rules[number].stated.append(note)

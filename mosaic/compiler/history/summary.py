@@ -8,7 +8,6 @@ from collections.abc import Hashable
 from itertools import chain
 from typing import NamedTuple
 
-from mosaic import tuning
 from mosaic.basics.caching import BoundedCache
 from mosaic.chat.state import Summary
 from mosaic.compiler import wording
@@ -17,6 +16,9 @@ from mosaic.compiler.selection import forgotten_positions
 from mosaic.compiler.shorten import cut_to_fit
 from mosaic.lenses import Lens
 from mosaic.values.messages import Message
+
+SUMMARY_SHARE = 0.15  # it is sent with every request,
+SUMMARY_TOKENS = 800  # and models write little more when asked to
 
 
 class ShownSummary(NamedTuple):
@@ -34,7 +36,7 @@ def summary_demand(inputs: Inputs, plan_room: int, *, is_preparing: bool) -> int
     """The tokens that the summary asks for: none, unless there is one or one is about to be written."""
     if not (usable_summary(inputs) or (is_preparing and inputs.options.summarizer)):
         return 0
-    default = min(plan_room * tuning.SUMMARY_SHARE, tuning.SUMMARY_TOKENS)
+    default = min(plan_room * SUMMARY_SHARE, SUMMARY_TOKENS)
     return inputs.options.cap("summary", plan_room, default)
 
 

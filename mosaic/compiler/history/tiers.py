@@ -17,6 +17,18 @@ from typing import NamedTuple
 
 from mosaic import tuning
 
+PAST_STEPS_SHARE = 0.5  # of history's room, for lines on the steps of earlier turns,
+PAST_STEPS_TOKENS = 500  # which go with the question, and so are never cached
+KEPT_STEPS_SHARE = 0.25  # of history's room, for whole calls and results from before the window
+EARLIER_SHARE = 0.5  # of what recall leaves; users write a tenth of a chat, so this reaches many times further back
+PASTE_SHARE = 0.25  # the lines give way to a message of the user's that is this large, such as a document,
+LASTING_SHARE = 0.1  # few users set more rules than fit in this,
+LEAST_LASTING_ROOM = 100  # and this holds two
+STEADY_RECALL_SHARE = 0.2  # always left free, so that most questions move nothing,
+STEADY_RECALL_ROOT = 20  # up to this times the room's square root, since each further quote finds less
+RECALL_SHARE = 0.95  # or this share of a smaller room
+WIDEST_RECALL_SHARE = 0.8  # for this share of a large room,
+
 _EARLIER_GRADES = 4  # the earlier lines give way to a paste a quarter at a time, since each change loses the cache
 
 
@@ -115,15 +127,15 @@ def size_tiers(demand: Demand, limits: Limits, *, recall: int | None = None) -> 
     steady_offer = min([demand.offer + demand.question, *demand.past_offers])
     steady = max(steady_offer - summary - steps, 0)
 
-    kept_free = min(steady * tuning.STEADY_RECALL_SHARE, tuning.STEADY_RECALL_ROOT * math.sqrt(steady))
-    default_recall = max(kept_free, min(steady * tuning.RECALL_SHARE, tuning.RECALL_TOKENS))
+    kept_free = min(steady * STEADY_RECALL_SHARE, STEADY_RECALL_ROOT * math.sqrt(steady))
+    default_recall = max(kept_free, min(steady * RECALL_SHARE, tuning.RECALL_TOKENS))
     usual_recall = limits.caps.get("recall", int(default_recall))
-    widest_recall = limits.caps.get("recall", int(max(usual_recall, steady * tuning.WIDEST_RECALL_SHARE)))
+    widest_recall = limits.caps.get("recall", int(max(usual_recall, steady * WIDEST_RECALL_SHARE)))
     if recall is None:
         recall = min(int(kept_free), usual_recall)
 
     earlier = limits.caps.get("earlier", _earlier_room(demand, beside_recall=steady - recall, summary=summary))
-    lasting_wanted = max(int(steady * tuning.LASTING_SHARE), tuning.LEAST_LASTING_ROOM)
+    lasting_wanted = max(int(steady * LASTING_SHARE), LEAST_LASTING_ROOM)
     lasting = min(lasting_wanted, spare, limits.caps.get("earlier", spare))
     return Tiers(
         summary=summary,
@@ -136,7 +148,7 @@ def size_tiers(demand: Demand, limits: Limits, *, recall: int | None = None) -> 
         recall=recall,
         usual_recall=usual_recall,
         widest_recall=widest_recall,
-        kept_steps=int(steady * tuning.KEPT_STEPS_SHARE) if steps else 0,
+        kept_steps=int(steady * KEPT_STEPS_SHARE) if steps else 0,
     )
 
 
@@ -148,13 +160,13 @@ def _steps_wanted(demand: Demand, limits: Limits, summary: int) -> int:
     wanted = demand.identifiers
     if demand.masked_slack < summary:
         wanted += demand.step_lines
-    return int(min(demand.offer * tuning.PAST_STEPS_SHARE, tuning.PAST_STEPS_TOKENS, wanted))
+    return int(min(demand.offer * PAST_STEPS_SHARE, PAST_STEPS_TOKENS, wanted))
 
 
 def _earlier_room(demand: Demand, *, beside_recall: int, summary: int) -> int:
     """The earlier lines' part of the room that recall leaves: less, while the window holds something pasted."""
-    usual = max(beside_recall * tuning.EARLIER_SHARE - summary - demand.summary_in_loop, 0)
-    smallest_paste = max(beside_recall * tuning.PASTE_SHARE, 2 * tuning.EARLIER_MESSAGE_TOKENS)
+    usual = max(beside_recall * EARLIER_SHARE - summary - demand.summary_in_loop, 0)
+    smallest_paste = max(beside_recall * PASTE_SHARE, 2 * tuning.EARLIER_MESSAGE_TOKENS)
     for message in demand.recent_messages:
         if message.tokens >= smallest_paste and message.tokens_to_end <= beside_recall:
             left = beside_recall - message.tokens_to_end - demand.grid_slack

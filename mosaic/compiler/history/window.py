@@ -21,6 +21,14 @@ from mosaic.compiler.loop.worth import asking_entry, worthiest_first
 from mosaic.compiler.shorten import shortened, shortened_together
 from mosaic.compiler.wire.repair import Entry
 
+SMALL_WINDOW_STEP_SHARE = 0.36  # a small budget holds so few turns that it needs a greater share,
+SMALL_WINDOW_STEP = 360  # up to this many tokens
+PROTECTED_EXCHANGES = 3  # what "that" and "the other one" usually refer to,
+PROTECTED_TOKENS = 400  # if together they are this short
+MAX_UNANSWERED = 4  # questions in a row that still count as part of the latest exchange
+WHOLE_RESULTS_SHARE = 0.4  # of the window: the oldest exchanges go, so that results can be whole in this much
+UNMASKED_SHARE = 0.2  # of the window, for results that are whole by their worth, and not as the newest
+
 _FINEST_STEP = 16  # a step is a multiple of this, so that it can be halved into finer grids
 
 
@@ -105,8 +113,8 @@ class Windows:
     def protected(self, room: int) -> Protected:
         """The last few exchanges if they are short, and otherwise up to half of `room` for the last one."""
         totals = self._transcript.totals
-        short = max(room // 4, min(tuning.PROTECTED_TOKENS, room))
-        for start in self._transcript.answered[-tuning.PROTECTED_EXCHANGES :]:
+        short = max(room // 4, min(PROTECTED_TOKENS, room))
+        for start in self._transcript.answered[-PROTECTED_EXCHANGES:]:
             tokens = totals[self.end] - totals[start]
             if self.first <= start <= self.latest and tokens <= short:
                 return Protected(start, tokens)
@@ -126,7 +134,7 @@ class Windows:
         """The constraints, less the room for whole results: a share, or what those in reach need if that is less."""
         masked_totals = self._transcript.masked_totals
         room = max(min([constraint.room for constraint in constraints]), 0)
-        share = int(room * tuning.WHOLE_RESULTS_SHARE)
+        share = int(room * WHOLE_RESULTS_SHARE)
         reach = max(self.first, bisect_left(masked_totals, masked_totals[self.end] - room))
         needed = self._saved_before(self.end) - self._saved_before(reach)
         return narrowed(constraints, min(share, needed))
@@ -203,7 +211,7 @@ class Windows:
             return self._window(start, start)
 
         room = min([constraint.room for constraint in constraints])
-        for_worthiest = round_up(int(room * tuning.UNMASKED_SHARE), self._step // 2)
+        for_worthiest = round_up(int(room * UNMASKED_SHARE), self._step // 2)
         mask_end = bisect_left(range(self.end), saving + for_worthiest, start, key=saved_up_to)
         if before_latest >= saving + for_worthiest // 2:
             mask_end = min(mask_end, self.latest)
@@ -226,7 +234,7 @@ class Windows:
         """The entry of the last question that was answered, unless many unanswered ones follow it."""
         openings = self._transcript.openings
         answered = self._transcript.answered
-        if answered and len(openings) - bisect_left(openings, answered[-1]) <= 1 + tuning.MAX_UNANSWERED:
+        if answered and len(openings) - bisect_left(openings, answered[-1]) <= 1 + MAX_UNANSWERED:
             return max(self.first, answered[-1])
         return max(self.first, openings[-1]) if openings else self.first
 
@@ -244,7 +252,7 @@ def cost_from(transcript: Transcript, start: int, mask_end: int) -> int:
 
 def _grid_step(budget: int) -> int:
     """The tokens by which the window moves at a time."""
-    for_small_budgets = min(budget * tuning.SMALL_WINDOW_STEP_SHARE, tuning.SMALL_WINDOW_STEP)
+    for_small_budgets = min(budget * SMALL_WINDOW_STEP_SHARE, SMALL_WINDOW_STEP)
     step = int(max(budget * tuning.WINDOW_STEP_SHARE, for_small_budgets))
     return max(step - step % _FINEST_STEP, _FINEST_STEP)
 
@@ -312,7 +320,7 @@ def _fit_exchange(transcript: Transcript, start: int, end: int, room: int) -> tu
         return {}, 0
     left = room - used
     saved = transcript.totals[end] - transcript.totals[reach] - cost(range(reach, end))
-    for_whole_results = min(int(left * tuning.WHOLE_RESULTS_SHARE), max(saved, 0))
+    for_whole_results = min(int(left * WHOLE_RESULTS_SHARE), max(saved, 0))
     newest_calls, calls_cost = pack(reversed(_calls(transcript, reach, end)), cost, left - for_whole_results)
     steps = {entry: masked[entry] for call in newest_calls for entry in call}
     unmasking = _unmasking(transcript, min(steps, default=end), end, left - calls_cost)

@@ -21,6 +21,14 @@ from mosaic.search.focus import focus_on
 from mosaic.values.knowledge import KnowledgeChunk, best_first
 from mosaic.values.messages import Message
 
+SKIPPED_CHUNKS = 12  # chunks that do not fit, before the search for smaller ones ends
+SHORTEST_CHUNK = 80  # if that part is long enough to hold an answer
+JOINED_CHUNKS = 24  # the best ones are checked for overlaps
+WHOLE_CHUNKS_SHARE = 0.6  # for the best chunks, whole; a question of two steps needs more than matching sentences
+NEARLY_FITTING = 1.1  # of the room, since tags take about a tenth
+PLENTY_OF_CHUNKS = 24  # where so many fit whole, sentences of still worse ones add little
+EXCERPTED_CHUNKS = 32  # that sentences are taken from
+
 
 class Passages:
     """The passages that some chunks can give. Chunks are chosen one by one, the best first."""
@@ -29,7 +37,7 @@ class Passages:
         self._inputs = inputs
         self._chunks = chunks
         self._best = best_first(chunks)
-        self._overlapping = overlapping(self._best[: tuning.JOINED_CHUNKS])
+        self._overlapping = overlapping(self._best[:JOINED_CHUNKS])
         self._whole_costs: dict[int, int] = {}  # by the id of a chunk
 
     def cost(self, passage: Passage) -> int:
@@ -58,7 +66,7 @@ class Passages:
     def within(self, room: int) -> list[Passage]:
         """What fits in `room`, in the chunks' own order."""
         is_in_order = self._inputs.frame.whole_chunks
-        fitting = self._packed(room, skips=0 if is_in_order else tuning.SKIPPED_CHUNKS)
+        fitting = self._packed(room, skips=0 if is_in_order else SKIPPED_CHUNKS)
         sent = fitting.passages
         if len(fitting.ids) < len(self._best) and self._inputs.options.excerpts and not is_in_order:
             sent = self._with_excerpts(fitting, room) or self._filled(fitting, [], room)
@@ -68,7 +76,7 @@ class Passages:
     @cached_property
     def candidates(self) -> list[KnowledgeChunk]:
         """The chunks that excerpts are taken from."""
-        best = self._best[: tuning.EXCERPTED_CHUNKS]
+        best = self._best[:EXCERPTED_CHUNKS]
         return pack(best, lambda chunk: len(chunk.content), tuning.EXCERPTED_CHARACTERS, skips=len(best))[0]
 
     @cached_property
@@ -84,7 +92,7 @@ class Passages:
     def _none_yet(self) -> WholeChunks:
         return WholeChunks(self.cost, self._overlapping)
 
-    def _packed(self, room: int, skips: int = tuning.SKIPPED_CHUNKS) -> WholeChunks:
+    def _packed(self, room: int, skips: int = SKIPPED_CHUNKS) -> WholeChunks:
         """The best chunks that fit whole, passing over up to `skips` that do not."""
         whole = self._none_yet()
         for chunk in self._best:
@@ -96,7 +104,7 @@ class Passages:
 
     def _with_excerpts(self, fitting: WholeChunks, room: int) -> list[Passage]:
         """Some chunks whole and excerpts of the others; or nothing, if excerpts would not help."""
-        if len(fitting.passages) >= tuning.PLENTY_OF_CHUNKS or not any(self._relevance.scores):
+        if len(fitting.passages) >= PLENTY_OF_CHUNKS or not any(self._relevance.scores):
             return []
         whole = self._kept_whole(fitting.ids, room)
         aim = room - whole.cost
@@ -112,13 +120,13 @@ class Passages:
         """The best chunks, up to a share of the room, and beyond it those that fit and that words cannot judge."""
         matching = self._relevance.matching
         judged = {id(self.candidates[number]) for number in matching if not self.candidates[number].attachments}
-        share = room * tuning.WHOLE_CHUNKS_SHARE
+        share = room * WHOLE_CHUNKS_SHARE
         whole = self._none_yet()
         has_rivals = bool(matching - {0})
         whole.add(self._best[0], share if has_rivals else room)
 
         # Tags take a little, so a chunk that only just fails to fit counts as fitting.
-        unjudged = self._packed(int(room * tuning.NEARLY_FITTING)).ids - judged - whole.ids
+        unjudged = self._packed(int(room * NEARLY_FITTING)).ids - judged - whole.ids
         for chunk in self._best:
             if id(chunk) in unjudged and (id(chunk) in fitting or self.cost(Passage.of(chunk)) <= room / 2):
                 whole.add(chunk, room)
@@ -158,7 +166,7 @@ class Passages:
     def _filled(self, whole: WholeChunks, excerpts: list[Passage], room: int) -> list[Passage]:
         """Where much room is left, excerpts become whole, and then the best other chunk gives its start and end."""
         partial = {id(excerpt.chunks[0]): excerpt for excerpt in excerpts}
-        if len(whole.passages) + len(partial) < tuning.PLENTY_OF_CHUNKS:
+        if len(whole.passages) + len(partial) < PLENTY_OF_CHUNKS:
             for chunk in self.candidates:
                 others = sum([self.cost(excerpt) for key, excerpt in partial.items() if key != id(chunk)])
                 if id(chunk) not in whole.ids and whole.add(chunk, room - others):
@@ -166,7 +174,7 @@ class Passages:
         sent = [*whole.passages, *partial.values()]
 
         unused = room - whole.cost - sum(map(self.cost, partial.values()))
-        if unused < max(tuning.SHORTEST_CHUNK, room * tuning.UNUSED_KNOWLEDGE_SHARE):
+        if unused < max(SHORTEST_CHUNK, room * tuning.UNUSED_KNOWLEDGE_SHARE):
             return sent
         best = next((chunk for chunk in self._best if id(chunk) not in whole.ids and id(chunk) not in partial), None)
         if best and (text := cut_to_fit(best.content, lambda text: self.cost(Passage.of(best, text)), unused)):

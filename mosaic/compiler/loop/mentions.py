@@ -18,6 +18,15 @@ from mosaic.cutting.structures import identifiers_in_json
 from mosaic.values.messages import Message, memoized
 from mosaic.values.text import one_line, rough_tokens
 
+MENTIONING_MESSAGES = 300  # how far back they are looked for, which keeps a step's cost flat
+MENTIONS_OF_A_MESSAGE = 100
+RECENCY_EXPONENT = 0.5  # worth falls slowly with age
+OWN_WORDS_WEIGHT = 2  # what the agent or the user wrote comes up again more often than what a tool listed
+RANK_WEIGHTS = (1, 0.7, 0.15)  # a code or a path; a compound name or a date; a word
+IN_USE_WEIGHT = 4  # for the other values under a label of which a call has used one
+CROWD_EXPONENT = 0.5  # the further down a long listing, the less
+COST_EXPONENT = 0.5
+
 _LEAST_TOKENS = 3  # that an identifier takes
 
 
@@ -70,12 +79,12 @@ def _best_first(transcript: Transcript, entries: Iterable[int]) -> list[_Mention
     worth: dict[str, float] = {}
     sources: dict[str, _Mention] = {}
     passed_on: set[str] = set()
-    entries = list(islice(entries, tuning.MENTIONING_MESSAGES))
+    entries = list(islice(entries, MENTIONING_MESSAGES))
     defined: set[str] = set()
     for entry in entries:
         defined |= memoized(transcript.shown[entry], CodeNames, _code_names).defined
     for age, entry in enumerate(entries):
-        recency = (age + tuning.RECENT_MESSAGES) ** -tuning.RECENCY_EXPONENT
+        recency = (age + tuning.RECENT_MESSAGES) ** -RECENCY_EXPONENT
         message = transcript.shown[entry]
         weighed = memoized(message, mentions, _weighed)
         if message.role != "tool":  # a file has far more names than a call is likely to use
@@ -87,7 +96,7 @@ def _best_first(transcript: Transcript, entries: Iterable[int]) -> list[_Mention
         for identifier, weight in weighed:
             _, label, value = identifier
             if label in labels_in_use:
-                weight *= tuning.IN_USE_WEIGHT
+                weight *= IN_USE_WEIGHT
             worth[value] = worth.get(value, 0) + weight * recency
             if value not in sources or (label and not sources[value].identifier.label):
                 sources[value] = _Mention(entry, identifier)
@@ -111,14 +120,14 @@ def _finder(text: str) -> Callable[[str], bool]:
 
 def _weighed(message: Message) -> list[tuple[Identifier, float]]:
     """Each identifier of a message, and its worth for the tokens that it takes."""
-    weight = 1 if message.role == "tool" else tuning.OWN_WORDS_WEIGHT
+    weight = 1 if message.role == "tool" else OWN_WORDS_WEIGHT
     weighed = []
     for text in (message.content, *(call.arguments for call in message.tool_calls)):
         found = identifiers_in_json(text)
         if found is None:
             found = identifiers.in_text(text)
         found = [identifier for identifier in found if identifier.rank != identifiers.FIGURE]  # alone, one misleads
-        best = sorted(found, key=lambda identifier: identifier.rank)[: tuning.MENTIONS_OF_A_MESSAGE]
+        best = sorted(found, key=lambda identifier: identifier.rank)[:MENTIONS_OF_A_MESSAGE]
         for place, identifier in enumerate(best):
             weighed.append((identifier, weight * _worth(identifier, place)))
     return weighed
@@ -128,7 +137,7 @@ def _weighed_code_names(message: Message, defined: Set[str]) -> list[tuple[Ident
     """The names in code that a message uses and that the project defines, each with its worth."""
     used = memoized(message, CodeNames, _code_names).used
     found = [Identifier(identifiers.NAME, "", name) for name in used if is_projects_own(name, defined)]
-    return [(identifier, tuning.OWN_WORDS_WEIGHT * _worth(identifier, place)) for place, identifier in enumerate(found)]
+    return [(identifier, OWN_WORDS_WEIGHT * _worth(identifier, place)) for place, identifier in enumerate(found)]
 
 
 def _code_names(message: Message) -> CodeNames:
@@ -138,6 +147,6 @@ def _code_names(message: Message) -> CodeNames:
 
 def _worth(identifier: Identifier, place: int) -> float:
     """What an identifier at this place in its message's list is worth, for the tokens that it takes."""
-    rarity: float = tuning.RANK_WEIGHTS[identifier.rank] * (place + 10) ** -tuning.CROWD_EXPONENT
-    cost: float = (rough_tokens(identifier.value) + 4) ** tuning.COST_EXPONENT
+    rarity: float = RANK_WEIGHTS[identifier.rank] * (place + 10) ** -CROWD_EXPONENT
+    cost: float = (rough_tokens(identifier.value) + 4) ** COST_EXPONENT
     return rarity / cost

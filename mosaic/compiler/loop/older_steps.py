@@ -16,6 +16,13 @@ from mosaic.compiler.shorten import shortened, shortened_together
 from mosaic.compiler.wire.repair import Entry, Unit
 from mosaic.counting.meter import Meter
 
+WORTHIEST_SHARE = 0.4  # for the worthiest results, whole, before recent steps have any room
+STEP_LINES_SHARE = 0.35  # of the rest, for one line on each dropped step
+LINES_A_PAGE = 12  # a step stays between pages of lines, so that a provider's cache keeps the older ones
+LOOP_RECALL_SHARE = 0.06  # for passages of dropped steps that bear on the latest ones, if that holds one
+MENTIONS_SHARE = 0.2  # of a tool loop's room,
+MENTIONS_TOKENS = (250, 2000)  # in a small room they say more than steps would
+
 _GAP_TOKENS = 24  # to say that steps were dropped
 
 
@@ -41,17 +48,17 @@ class OlderStepsFitter:
         self._free = room - summary_room
         spared = self._keep_newest()
 
-        least, most = tuning.MENTIONS_TOKENS
-        mentions_room = min(max(int(room * tuning.MENTIONS_SHARE), least), most, max(self._free - spared, 0))
+        least, most = MENTIONS_TOKENS
+        mentions_room = min(max(int(room * MENTIONS_SHARE), least), most, max(self._free - spared, 0))
         self._free -= mentions_room
 
-        recall_room = min(int(room * tuning.LOOP_RECALL_SHARE), self._free // 3)
+        recall_room = min(int(room * LOOP_RECALL_SHARE), self._free // 3)
         if not self._inputs.options.recall or recall_room <= tuning.PASSAGE_TOKENS + 3 * tuning.SHORTEST_QUOTE:
             recall_room = 0
         self._free -= recall_room
 
         ranked = worthiest_first(self._inputs.loop, 0, self._steps.start(self._newest))
-        self._keep_whole(ranked, min(int(room * tuning.WORTHIEST_SHARE), self._free))
+        self._keep_whole(ranked, min(int(room * WORTHIEST_SHARE), self._free))
         if self._keep_recent():
             self._keep_whole(ranked, self._free)
             self._fill_with_part(ranked)
@@ -109,7 +116,7 @@ class OlderStepsFitter:
                 reduced[step] = self._reduced(step)
                 left -= self._cost(reduced[step])
         all_fit = left >= 0
-        lines_room = 0 if all_fit else int(self._free * tuning.STEP_LINES_SHARE)
+        lines_room = 0 if all_fit else int(self._free * STEP_LINES_SHARE)
         for step, form in reduced.items():
             if not self._keep(step, form, self._free - lines_room):
                 break
@@ -134,7 +141,7 @@ class OlderStepsFitter:
         """Give the newest of the dropped steps a line each. A step stays between pages of lines, for the cache."""
         tags = sum(map(self._inputs.count, wording.STEPS)) + 2
         self._reserve_gaps(tags)
-        page = tuning.LINES_A_PAGE
+        page = LINES_A_PAGE
         between_pages = []
         for step in reversed(range(self._newest)):
             if step in self._forms:

@@ -7,7 +7,6 @@ from collections.abc import Mapping
 from types import MappingProxyType
 from typing import NamedTuple
 
-from mosaic import tuning
 from mosaic.compiler import wording
 from mosaic.compiler.history.window import Window
 from mosaic.compiler.inputs import Inputs
@@ -15,6 +14,9 @@ from mosaic.compiler.loop.kept_steps import KeptSteps
 from mosaic.compiler.loop.mentions import mention_count, mentions
 from mosaic.compiler.loop.steps import Steps
 from mosaic.values.messages import plain_text
+
+PAST_STEP_TOKENS, MENTION_TOKENS = 100, 8  # about what a line and an identifier take
+PAST_MENTIONS_SHARE = 0.9  # of the room for earlier turns' steps; lines have the rest
 
 # How much of the window is read, so as not to repeat what it says.
 _COMPARED_MESSAGES = 12
@@ -38,7 +40,7 @@ def past_steps_demand(inputs: Inputs) -> tuple[int, int]:
     transcript = inputs.transcript
     calls = [call for call in transcript.calls[-_COMPARED_MESSAGES:] if call >= inputs.first]
     identifiers = sum([mention_count(transcript.shown[call + 1]) for call in calls])
-    return identifiers * tuning.MENTION_TOKENS, len(calls) * tuning.PAST_STEP_TOKENS
+    return identifiers * MENTION_TOKENS, len(calls) * PAST_STEP_TOKENS
 
 
 def choose_past_steps(inputs: Inputs, window: Window, kept: KeptSteps, room: int) -> PastSteps:
@@ -63,7 +65,7 @@ def _chosen(inputs: Inputs, window: Window, kept: KeptSteps, room: int) -> PastS
         return entry not in window.unmasked and entry not in kept.quotes and not inputs.is_forgotten(entry)
 
     cut = filter(is_cut, range(window.mask_end - 1, inputs.first - 1, -1))
-    mentions_room = int(room * tuning.PAST_MENTIONS_SHARE)
+    mentions_room = int(room * PAST_MENTIONS_SHARE)
     identifiers, tokens = mentions(transcript, cut, known, mentions_room, shows_refs=inputs.shows_refs)
     room -= tokens
 

@@ -6,7 +6,6 @@ from collections.abc import Iterable
 from itertools import islice
 from typing import NamedTuple
 
-from mosaic import tuning
 from mosaic.basics.allocator import fair_shares
 from mosaic.compiler import wording
 from mosaic.compiler.wire.repair import Entry
@@ -16,6 +15,8 @@ from mosaic.cutting.text import opening
 from mosaic.search.focus import focus_on
 from mosaic.values.messages import ToolCall
 from mosaic.values.text import characters_for, one_line
+
+NOTE_TOKENS, ARGUMENT_TOKENS, OUTCOME_TOKENS = 24, 40, 40  # in a step's line: what was said, asked and answered
 
 _SHORTEST_VALUE = 24  # characters
 _LONGEST_NAME = 120
@@ -31,10 +32,10 @@ class CallLine(NamedTuple):
 
 def call_lines(said: str, answers: Iterable[tuple[ToolCall, Entry]], task: str) -> tuple[CallLine, ...]:
     """A line for each call and its result. The first has the opening of what the agent `said` with them."""
-    note = opening(said, characters_for(tuning.NOTE_TOKENS, said))
+    note = opening(said, characters_for(NOTE_TOKENS, said))
     lines = []
     for call, result in answers:
-        outcome = gist(result.message.content, tuning.OUTCOME_TOKENS, focus_on(task), call.arguments)
+        outcome = gist(result.message.content, OUTCOME_TOKENS, focus_on(task), call.arguments)
         called = f"{one_line(call.name, 64)}({_in_brief(call.arguments)})"
         lines.append(CallLine(result.ref, wording.step(note, called, outcome)))
         note = ""
@@ -47,7 +48,7 @@ def written(lines: Iterable[CallLine], *, shows_refs: bool) -> str:
 
 def _in_brief(arguments: str) -> str:
     """The arguments on one line. Short values are whole, and long ones share the rest."""
-    size = characters_for(tuning.ARGUMENT_TOKENS, arguments)
+    size = characters_for(ARGUMENT_TOKENS, arguments)
     data = parsed(arguments)
     if not isinstance(data, dict):
         return _value_in_brief(arguments, size)

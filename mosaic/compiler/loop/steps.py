@@ -12,6 +12,9 @@ from mosaic.compiler.shorten import shortened
 from mosaic.compiler.wire.repair import Entry, Unit, without_inline_reasoning
 from mosaic.values.messages import Message, ToolCall, memoized
 
+REDUCED_BULK_SHARE = 0.4  # down to this part of that size
+SMALLEST_CALL = 160  # a call that is shorter is never bulk
+
 T = TypeVar("T")
 
 
@@ -64,11 +67,11 @@ class Steps:
     def reduced(self, step: int, bulk: int, task: str) -> Unit:
         """The step with each call and result of more than `bulk` tokens shortened."""
         meter = self._transcript.meter
-        result_room = max(int(bulk * tuning.REDUCED_BULK_SHARE), tuning.GIST_TOKENS)
+        result_room = max(int(bulk * REDUCED_BULK_SHARE), tuning.GIST_TOKENS)
         entries = self.whole(step)
         for place, entry in enumerate(entries):
             if entry.message.tool_calls:
-                entries[place] = shortened(entry, max(bulk, tuning.SMALLEST_CALL), meter)
+                entries[place] = shortened(entry, max(bulk, SMALLEST_CALL), meter)
             elif entry.message.role == "tool" and meter.message(entry.message) > bulk:
                 entries[place] = shortened(entry, result_room, meter, task)
         return entries

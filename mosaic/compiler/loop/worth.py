@@ -15,6 +15,13 @@ from mosaic.values.messages import Message, memoized
 if TYPE_CHECKING:
     from mosaic.compiler.history.transcript import Transcript
 
+RARITY_EXPONENT = 1.0  # worth falls with each later call of the same tool,
+AGE_EXPONENT = 0.25  # with the messages since,
+SIZE_EXPONENT = 0.7  # and with the tokens that it takes
+REUSE_WEIGHT = 8  # for a call whose path or id the agent has come back to
+RANKED_RESULTS = 300  # shared between the tools, which keeps a turn's cost flat,
+RANKED_RESULTS_OF_A_TOOL = (4, 60)  # within these bounds
+
 
 def worthiest_first(transcript: Transcript, start: int, end: int) -> list[int]:
     """The entries of the results from entry `start` up to `end`, with the most worth for their tokens first.
@@ -22,9 +29,9 @@ def worthiest_first(transcript: Transcript, start: int, end: int) -> list[int]:
     Only each tool's latest results are ranked, so the cost does not grow with the chat. Nothing from `end` on counts,
     so the order holds while the chat grows.
     """
-    least, most = tuning.RANKED_RESULTS_OF_A_TOOL
+    least, most = RANKED_RESULTS_OF_A_TOOL
     tools = [results for results in transcript.by_tool.values() if results and results[0] < end]
-    per_tool = min(max(tuning.RANKED_RESULTS // max(len(tools), 1), least), most)
+    per_tool = min(max(RANKED_RESULTS // max(len(tools), 1), least), most)
     later_calls: dict[int, int] = {}  # for each result, how often its tool was called again
     for results in tools:
         stop = bisect_left(results, end)
@@ -38,12 +45,12 @@ def worthiest_first(transcript: Transcript, start: int, end: int) -> list[int]:
 
     worth = {}
     for result in ranked:
-        rarity = (1 + later_calls[result]) ** -tuning.RARITY_EXPONENT
-        recency = (end - result + tuning.RECENT_MESSAGES) ** -tuning.AGE_EXPONENT
-        smallness = (tokens_with_call(transcript, result) + tuning.GIST_TOKENS) ** -tuning.SIZE_EXPONENT
+        rarity = (1 + later_calls[result]) ** -RARITY_EXPONENT
+        recency = (end - result + tuning.RECENT_MESSAGES) ** -AGE_EXPONENT
+        smallness = (tokens_with_call(transcript, result) + tuning.GIST_TOKENS) ** -SIZE_EXPONENT
         worth[result] = rarity * recency * smallness
         if any(uses[subject] > 1 for subject in subjects[result]):
-            worth[result] *= tuning.REUSE_WEIGHT
+            worth[result] *= REUSE_WEIGHT
     return sorted(worth, key=worth.__getitem__, reverse=True)
 
 

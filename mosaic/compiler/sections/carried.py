@@ -7,7 +7,6 @@ from collections.abc import Iterable, Iterator, Sequence
 from functools import cached_property, partial
 from typing import TYPE_CHECKING, NamedTuple
 
-from mosaic import tuning
 from mosaic.compiler import wording
 from mosaic.compiler.history.transcript import Transcript
 from mosaic.compiler.inputs import Inputs
@@ -34,6 +33,8 @@ from mosaic.values.provider_blocks import (
 if TYPE_CHECKING:
     from mosaic.compiler.layout import Layout
     from mosaic.compiler.plan import Plan
+
+LOADED_TOOLS_SHARE = 0.25  # for the tools that a provider's own search has loaded in messages that are cut
 
 
 class _Lasting(NamedTuple):
@@ -133,7 +134,7 @@ class CarriedSection(Section):
     def _choose(self) -> None:
         """Choose the latest block on each subject, and require room for it."""
         inputs = self.inputs
-        room = int(inputs.budget * tuning.LOADED_TOOLS_SHARE)
+        room = int(inputs.budget * LOADED_TOOLS_SHARE)
         seen: set[str] = set()
         for transcript, first in ((inputs.loop, 0), (inputs.transcript, inputs.first)):
             for number in reversed(ProviderBlocks.of(transcript).lasting):

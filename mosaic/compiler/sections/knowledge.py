@@ -21,6 +21,8 @@ if TYPE_CHECKING:
     from mosaic.compiler.layout import Layout
     from mosaic.compiler.plan import Plan
 
+UNSEEN_KNOWLEDGE_SHARE = 0.25  # for chunks that passed the lens's conditions then
+
 
 class KnowledgeSection(Section):
     """Chunks in their order, each under a label: its place among those that are sent, from 1."""
@@ -74,7 +76,7 @@ class KnowledgeSection(Section):
             return None
         most = room * self.shares()[0]
         if choice.sources is not None or choice.min_score is not None or choice.where:
-            most = min(most, self._cost_up_to(room) + room * tuning.UNSEEN_KNOWLEDGE_SHARE)
+            most = min(most, self._cost_up_to(room) + room * UNSEEN_KNOWLEDGE_SHARE)
         needs = []
         for turn in turns:
             tokens = turn.knowledge

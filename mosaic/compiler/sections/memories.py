@@ -6,7 +6,6 @@ from collections.abc import Iterator, Sequence
 from datetime import UTC, datetime
 from typing import TYPE_CHECKING
 
-from mosaic import tuning
 from mosaic.chat.state import PastTurnUsage
 from mosaic.compiler.inputs import Inputs
 from mosaic.compiler.memory_notes import NO_NOTES, MemoryNotes, WrittenNotes
@@ -20,6 +19,10 @@ if TYPE_CHECKING:
     from mosaic.compiler.layout import Layout
     from mosaic.compiler.plan import Plan
 
+MEMORIES_SHARE = 0.2  # they are sent with every request,
+MEMORIES_TOKENS = 2000  # and this holds over a hundred
+STABLE_MEMORIES_SHARE = 0.6  # of their room, if they pass it; the rest is for those that bear on the question
+
 
 class MemoriesSection(Section):
     """The notes stand straight after the system text, where a provider's cache keeps them.
@@ -30,7 +33,7 @@ class MemoriesSection(Section):
 
     name = "memories"
     look = ("M", "#f2b5d4")
-    share = (tuning.MEMORIES_SHARE, 1.0)
+    share = (MEMORIES_SHARE, 1.0)
     takes_share = True
     rank = -1
 
@@ -71,7 +74,7 @@ class MemoriesSection(Section):
         if self._notes is None:
             return
         room = max(self.inputs.budget - sum([section.required for section in plan.sections if section.is_constant]), 0)
-        cap = self.inputs.options.cap(self.name, room, min(room * tuning.MEMORIES_SHARE, tuning.MEMORIES_TOKENS))
+        cap = self.inputs.options.cap(self.name, room, min(room * MEMORIES_SHARE, MEMORIES_TOKENS))
         self._wanted = min(self._notes.whole_cost, cap)
 
     def shares(self) -> tuple[float, float]:
@@ -94,7 +97,7 @@ class MemoriesSection(Section):
         if notes.whole_cost <= room:
             self._stable = notes.stable(room)
             return room
-        self._stable = notes.stable(int(room * tuning.STABLE_MEMORIES_SHARE))
+        self._stable = notes.stable(int(room * STABLE_MEMORIES_SHARE))
         if self.inputs.query and not plan.is_preparing:
             by_meaning = self.inputs.options.embed is not False
             self._for_question = notes.for_question(self.inputs.query, self._stable, room, by_meaning=by_meaning)

@@ -20,6 +20,9 @@ if TYPE_CHECKING:
     from mosaic.compiler.layout import Layout
     from mosaic.compiler.plan import Plan
 
+OTHER_CHATS_SHARE = 0.25  # kept for a user's other chats, however long this one is
+ABOUT_THE_USER_SHARE, ABOUT_THE_USER_TOKENS = 0.2, 1200  # of the room, and at most, whatever is asked
+
 
 class OtherChatsSection(Section):
     """It claims the same whatever is asked, so that no question moves the window.
@@ -29,7 +32,7 @@ class OtherChatsSection(Section):
 
     name = "other chats"
     look = ("O", "#e3b8ee")
-    share = (tuning.OTHER_CHATS_SHARE, 1.0)
+    share = (OTHER_CHATS_SHARE, 1.0)
     takes_share = True
     rank = 3
 
@@ -43,7 +46,7 @@ class OtherChatsSection(Section):
             raise InputError(f"recall='user' needs a stored chat that has a user. {HOW_TO_NAME_A_USER}")
 
     def need(self, enough: int) -> int:
-        return tuning.RECALL_TOKENS + tuning.ABOUT_THE_USER_TOKENS if self._is_wanted else 0
+        return tuning.RECALL_TOKENS + ABOUT_THE_USER_TOKENS if self._is_wanted else 0
 
     def shares(self) -> tuple[float, float]:
         least, greatest = super().shares()
@@ -56,7 +59,7 @@ class OtherChatsSection(Section):
 
         meter = self.inputs.meter
         framing = meter.message(Message("user", "")) + meter.message(wording.CONTINUED)
-        steady_room = int(min(plan.room * tuning.ABOUT_THE_USER_SHARE, tuning.ABOUT_THE_USER_TOKENS))
+        steady_room = int(min(plan.room * ABOUT_THE_USER_SHARE, ABOUT_THE_USER_TOKENS))
         while steady_room > max(offer - framing, 0):  # in large steps, since each change loses the cache
             steady_room //= 2
         self._about, self._found = recall_other_chats(self.inputs, steady_room, offer - framing)

@@ -5,7 +5,6 @@ from __future__ import annotations
 from collections.abc import Iterator, Sequence
 from typing import TYPE_CHECKING
 
-from mosaic import tuning
 from mosaic.basics.allocator import pack
 from mosaic.chat.state import PastTurnUsage
 from mosaic.compiler import wording
@@ -15,6 +14,8 @@ from mosaic.values.slots import SlotEntry
 
 if TYPE_CHECKING:
     from mosaic.compiler.plan import Plan
+
+UNSEEN_SLOTS_SHARE = 0.1  # for slots that the lens selected then, and that are unset now
 
 
 class StateSection(Section):
@@ -50,7 +51,7 @@ class StateSection(Section):
     def past_needs(self, turns: Sequence[PastTurnUsage], room: int) -> list[float] | None:
         if not (self.inputs.lens.all_slots or self.inputs.lens.slots):
             return None
-        most = self.required + room * tuning.UNSEEN_SLOTS_SHARE
+        most = self.required + room * UNSEEN_SLOTS_SHARE
         return [min(turn.slots * self.inputs.rough_to_real, most) for turn in turns]
 
     def fit(self, plan: Plan, offer: int) -> int:

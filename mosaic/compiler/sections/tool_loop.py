@@ -25,6 +25,14 @@ if TYPE_CHECKING:
     from mosaic.compiler.layout import Layout
     from mosaic.compiler.plan import Plan
 
+LOOP_LEVELS = (0.08, 0.25, 0.65)  # its room grows in steps, so that what comes before it changes only a few times
+WHOLE_RESULT_SHARE = 0.85  # the newest result may take this much, if that keeps it whole
+LOOP_USUAL_TURNS = 3  # it starts at the level that this many turns in a row have reached
+LOOP_BATCH_SHARE = 0.45  # older steps give way in batches, since each batch loses the cache,
+UNBATCHED_TOKENS = 450  # less this, since a very small room is worth more than its cache
+BULK_SHARE = 0.04  # a result or an argument above this is bulk, which gives way first,
+BULK_TOKENS = (80, 600)
+
 _NOTHING_CUT = OlderSteps([], 0)
 
 
@@ -69,15 +77,15 @@ class ToolLoopSection(Section):
 
     def allowance(self, room: int, others: int) -> int:
         """The part of `room` to set aside, when the other sections want `others` and not everything fits."""
-        highest_level = room * tuning.LOOP_LEVELS[-1]
+        highest_level = room * LOOP_LEVELS[-1]
         expected = max(self.cost, min(self._usual_cost(), highest_level))
-        for level in tuning.LOOP_LEVELS:
+        for level in LOOP_LEVELS:
             if expected <= room * level:
                 return int(room * level)
         greatest = max(int(highest_level), room - others)
         newest = self._beside_steps + cost_of(self._newest, self.inputs.meter)
-        if greatest < newest <= room * tuning.WHOLE_RESULT_SHARE:
-            return int(room * tuning.WHOLE_RESULT_SHARE)
+        if greatest < newest <= room * WHOLE_RESULT_SHARE:
+            return int(room * WHOLE_RESULT_SHARE)
         return max(greatest, self.least)
 
     def fit(self, plan: Plan, offer: int) -> int:
@@ -127,7 +135,7 @@ class ToolLoopSection(Section):
     def _usual_cost(self) -> int:
         """What the steps of each recent turn came to, at least. A turn that starts with that room need move nothing."""
         past = self.inputs.transcript
-        edges = [*past.openings[-tuning.LOOP_USUAL_TURNS :], len(past.totals) - 1]
+        edges = [*past.openings[-LOOP_USUAL_TURNS:], len(past.totals) - 1]
         if len(edges) < 2 or not self.inputs.request.tools:
             return 0
         return min([past.totals[end - 1] - past.totals[start + 1] for start, end in pairwise(edges)])
@@ -143,7 +151,7 @@ class ToolLoopSection(Section):
         inputs = self.inputs
         loop = self._loop
         steps = Steps.of(loop)
-        batch = max(int(room * tuning.LOOP_BATCH_SHARE) - tuning.UNBATCHED_TOKENS, 1)
+        batch = max(int(room * LOOP_BATCH_SHARE) - UNBATCHED_TOKENS, 1)
         total = loop.totals[self._steps_end]
         grid_point = total - (total - room - 1) % batch  # a whole batch follows the step that first overflows
         end = bisect_left(range(self._step_count), grid_point, 1, key=lambda step: loop.totals[steps.start(step)])
@@ -155,8 +163,8 @@ class ToolLoopSection(Section):
         summary_text = summary.message.content if summary.message else ""
 
         def fit_older() -> OlderSteps:
-            least, most = tuning.BULK_TOKENS
-            bulk = min(max(int(room * tuning.BULK_SHARE), least), most)
+            least, most = BULK_TOKENS
+            bulk = min(max(int(room * BULK_SHARE), least), most)
             return OlderStepsFitter(inputs, end, bulk).fit(older_room, summary_text, summary.room)
 
         key = (
@@ -181,4 +189,4 @@ class ToolLoopSection(Section):
 
 def headroom(room: int) -> int:
     """What a request that may call tools leaves free, so that its first results move nothing."""
-    return int(room * tuning.LOOP_LEVELS[0])
+    return int(room * LOOP_LEVELS[0])

@@ -20,6 +20,12 @@ from mosaic.search import static_vectors
 from mosaic.search.terms import terms
 from mosaic.values.checks import thaw
 
+TOOL_MEANING_WEIGHT = 1.0  # of a cosine, beside the best match by words
+PLAIN_TOOL_WORDS = 2.0  # a question plainly asks for a tool that has so many of its rare words,
+PLAIN_TOOL_COSINE = 0.4  # or that is so close in meaning
+STRONG_TOOL_SHARE = 0.75  # of the best score: the tools that such a question must be offered,
+MOST_STRONG_TOOLS = 5  # and at most so many
+
 _WORD_BREAK = re.compile(r"(?<=[a-z])(?=[A-Z])|[_.-]")
 _SATURATION, _LENGTH_WEIGHT = 1.2, 0.75  # BM25's usual k1 and b
 _QUERY_CHARACTERS = 4000
@@ -84,20 +90,20 @@ class Catalog:
         rarest_term = _rarity(1, len(self.functions))
         by_words = float(scores.max()) / rarest_term
         scores /= max(scores.max(), rarest_term)
-        is_plain = by_words >= tuning.PLAIN_TOOL_WORDS
+        is_plain = by_words >= PLAIN_TOOL_WORDS
         if by_meaning:
             if self._vectors is None:
                 self._vectors = static_vectors.embed(self._texts)
             cosines = self._vectors @ static_vectors.embed([query])[0]
-            scores += cosines * tuning.TOOL_MEANING_WEIGHT
-            is_plain = is_plain or cosines.max() >= tuning.PLAIN_TOOL_COSINE
+            scores += cosines * TOOL_MEANING_WEIGHT
+            is_plain = is_plain or cosines.max() >= PLAIN_TOOL_COSINE
 
         order = np.argsort(-scores, kind="stable")[: 2 * tuning.MOST_LIKELY_TOOLS]
         order = order[scores[order] > 0]
         if not is_plain or not len(order):
             return Ranking(order.tolist(), 0)
-        strong = int((scores[order] >= scores[order[0]] * tuning.STRONG_TOOL_SHARE).sum())
-        return Ranking(order.tolist(), min(strong, tuning.MOST_STRONG_TOOLS))
+        strong = int((scores[order] >= scores[order[0]] * STRONG_TOOL_SHARE).sum())
+        return Ranking(order.tolist(), min(strong, MOST_STRONG_TOOLS))
 
 
 _catalogs: BoundedCache[int, Catalog] = BoundedCache(_CACHED_CATALOGS)

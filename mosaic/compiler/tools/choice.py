@@ -22,6 +22,12 @@ if TYPE_CHECKING:
     from mosaic.compiler.inputs import Inputs
     from mosaic.compiler.tools.catalog import Ranking
 
+MANY_TOOLS_SHARE = 0.5  # of the limit: an adapter chooses among tools whose schemas take more
+TOOL_NAMES_SHARE = 0.4  # of that, for the names of the others
+LEAST_CHOSEN_TOOLS_SHARE = 0.3  # of that, however much the provider's own tools and hidden prompt take
+LEAST_LIKELY_TOOLS = 8  # within these, a quarter of the tools are offered for a question
+TOOL_QUESTIONS_STEP = 32  # the choice goes back over one to two times so many questions
+
 REQUIRED = "it is forced, or is always offered"
 USED = "it was called in this chat"
 FOUND = "find_tools loaded it"
@@ -53,7 +59,7 @@ def selects_tools(request: Request, meter: Meter) -> bool:
         return False
     # The provider's hidden prompt for tools is there however few they are.
     tokens = (meter.overhead(request.tools, None, True) - meter.overhead([SMALLEST_TOOL], None, True)) * meter.margin
-    if not wanted and tokens <= request.options.usable * tuning.MANY_TOOLS_SHARE:
+    if not wanted and tokens <= request.options.usable * MANY_TOOLS_SHARE:
         return False
     return not any(map(_belongs_to_a_search, request.tools))
 
@@ -82,16 +88,16 @@ class Chooser:
         self._catalog = catalog = catalog_of(tools)
         self._costs = catalog.costs(inputs.meter)
         self._required = self._numbers([*inputs.request.forced_tools, *wording.OWN_TOOLS])  # no question names those
-        self._most_likely = min(max(len(catalog.places) // 4, tuning.LEAST_LIKELY_TOOLS), tuning.MOST_LIKELY_TOOLS)
+        self._most_likely = min(max(len(catalog.places) // 4, LEAST_LIKELY_TOOLS), tuning.MOST_LIKELY_TOOLS)
 
         room = int(inputs.options.usable * tuning.TOOLS_SHARE / inputs.meter.margin)
-        self._listing_room = int(room * tuning.TOOL_NAMES_SHARE)
+        self._listing_room = int(room * TOOL_NAMES_SHARE)
         # Room is left for every name, so that it does not depend on the choice.
         all_names = listing(list(catalog.numbers), self._listing_room, inputs.count)
         places = set(catalog.places)
         always = [tool for place, tool in enumerate(tools) if place not in places]
         taken = inputs.meter.overhead([*always, finder_schema({}, all_names)], None, True)
-        self._room = max(room - taken, int(room * tuning.LEAST_CHOSEN_TOOLS_SHARE))
+        self._room = max(room - taken, int(room * LEAST_CHOSEN_TOOLS_SHARE))
 
     def choose(self) -> ToolChoice:
         """Choose the tools that the chat has called or loaded, and those that its questions make likely."""
@@ -127,7 +133,7 @@ class Chooser:
         """The latest questions, up to this request's. They start at a point that moves rarely."""
         inputs = self._inputs
         history = inputs.transcript
-        step = tuning.TOOL_QUESTIONS_STEP
+        step = TOOL_QUESTIONS_STEP
         first = max(bisect_left(history.openings, inputs.first), (len(history.openings) // step - 1) * step)
         texts = [(history.shown[entry].content, entry) for entry in history.openings[first:]]
         texts.append((wording.escape_tags(inputs.query), len(history.entries)))

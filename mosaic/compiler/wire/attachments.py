@@ -8,7 +8,6 @@ import zlib
 from collections.abc import Iterable, Sequence
 from typing import Any, NamedTuple
 
-from mosaic import tuning
 from mosaic.basics.allocator import round_up
 from mosaic.compiler import wording
 from mosaic.counting.content import decoded, image_size, text_of_file
@@ -16,6 +15,8 @@ from mosaic.providers.rules import APIS, ORIGIN, Rules
 from mosaic.values.blocks import MEDIA_KINDS, Block, kind_of, media_of, text_block, type_of
 from mosaic.values.messages import Message, memoized
 from mosaic.values.openai_format import media_block
+
+ATTACHMENT_BATCHES = 4  # surplus ones go a quarter of the allowance at a time, since each change loses the cache
 
 OMITTED = text_block(wording.MEDIA_OMITTED)
 
@@ -223,7 +224,7 @@ def _oldest(parts: list[_Located], most: int) -> list[_Located]:
     surplus = len(parts) - most
     if surplus <= 0:
         return []
-    batch = max(most // tuning.ATTACHMENT_BATCHES, 1)
+    batch = max(most // ATTACHMENT_BATCHES, 1)
     in_older_messages = sum(part.message_index < parts[-1].message_index for part in parts)
     return parts[: max(surplus, min(round_up(surplus, batch), in_older_messages))]
 
