@@ -16,6 +16,7 @@ from mosaic.calls.lists.fit import MessageLike, chat_of_plain
 from mosaic.compiler import wording
 from mosaic.compiler.request import Options, Request
 from mosaic.compiler.wire.stand_ins import readable
+from mosaic.context.copies import Source, sources_line
 from mosaic.context.manager import ContextManager
 from mosaic.cutting.excerpt import GAP
 from mosaic.cutting.passages import with_context
@@ -41,6 +42,7 @@ READ = wording.READ_TOOL
 _EXCERPT_CHARACTERS = 400
 _MOST_MATCHES = 10
 _RANKED_MATCHES = 30
+_SOURCE_TOKENS = 12  # for one id in a result's last line
 _NUMBER = re.compile(r"\W*(?:ref|page)?\W*(\d{1,12})(?:\.0)?\W*", re.IGNORECASE)
 
 
@@ -57,6 +59,8 @@ class _Match(NamedTuple):
     message: int
     passage: str
     line: Callable[[], str]
+    source: Source | None = None
+    """Where it is from, if that is another chat."""
 
     def echoes(self, earlier: Iterable[_Match]) -> bool:
         """Whether it repeats a passage that was found earlier in the same message."""
@@ -198,10 +202,13 @@ class HistoryTools:
                 continue
             line = match.line()
             room -= inputs.meter.text(line)
+            if match.source:
+                room -= _SOURCE_TOKENS
             if chosen and (room < 0 or len(chosen) == _MOST_MATCHES):
                 break
             chosen.append(match)
             lines.append(line)
+        lines.append(sources_line(match.source for match in chosen if match.source))
         return "".join(lines) or wording.NO_MATCH
 
     def _candidates(
@@ -317,10 +324,11 @@ def _in_other_chats(inputs: Inputs, lookup: Lookup) -> list[Candidate[_Match]]:
             document = library.index.document[found.number]
             entry = entries.at(document)
             passage = entries.text_of(found.number) if entry else ""
-            if entry and passage.strip():
+            if entry and entry.source and passage.strip():
                 day = day_sent(entry.message, inputs.zone)
                 line = partial(wording.other_chat_match, entry.message, day, passage)
-                candidates.append(Candidate(found, passage, _Match(-1 - document, passage, line)))
+                match = _Match(-1 - document, passage, line, Source.of(library, document, entry.source))
+                candidates.append(Candidate(found, passage, match))
     return candidates
 
 

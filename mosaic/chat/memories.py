@@ -55,6 +55,18 @@ class ForgottenMessages:
 _NOTHING_FORGOTTEN = ForgottenMessages()
 
 
+class QuotingChat(NamedTuple):
+    """What is known of a chat in which `search_history` has quoted the user's other chats."""
+
+    sources: frozenset[int] = frozenset()
+    """The ordinals of those chats."""
+    marks: int = 0
+    """How often, since the chat was last checked, something that it quotes may have been erased."""
+
+    def marked(self, new_sources: Iterable[int] = ()) -> QuotingChat:
+        return QuotingChat(self.sources.union(new_sources), self.marks + 1)
+
+
 @dataclass(frozen=True, eq=False)
 class UserMemories:
     """All that a store keeps of one user's memories."""
@@ -62,9 +74,11 @@ class UserMemories:
     notes: Mapping[str, Memory] = field(default_factory=dict)
     """By id, oldest first. Some may have expired."""
     forgotten: Mapping[str, tuple[MessageKey, ...]] = field(default_factory=dict)
-    """By the id of each memory that was forgotten, the messages that are kept out of recall for it."""
+    """By the id of each memory that was forgotten, or its `edited_id`, the messages that are kept out of recall."""
     changed_at: datetime | None = None
-    """When they were last stored, or `None` if they never were."""
+    """When the notes or `forgotten` last changed, or `None` if they never did."""
+    quoting: Mapping[str, QuotingChat] = field(default_factory=dict)
+    """By id, the chats that hold quotes of others. An erasure has to reach those, as it does the notes."""
 
     @cached_property
     def forgotten_messages(self) -> ForgottenMessages:
@@ -97,8 +111,23 @@ class UserMemories:
             return self
         return replace(self, notes={note.id: note for note in self.notes.values() if note.id not in ids})
 
+    def with_quoting(self, chats: Mapping[str, QuotingChat | None]) -> UserMemories:
+        """The memories with this known of these chats. `None` takes a chat out."""
+        quoting = {chat_id: chat for chat_id, chat in {**self.quoting, **chats}.items() if chat is not None}
+        return self if quoting == self.quoting else replace(self, quoting=quoting)
+
+    def with_quotes_marked(self, ordinal: int | None = None) -> UserMemories:
+        """The memories with a mark on each chat that quotes the one with this ordinal or, with `None`, any."""
+        chats = self.quoting.items()
+        return self.with_quoting({key: chat.marked() for key, chat in chats if ordinal in (None, *chat.sources)})
+
 
 NO_MEMORIES = UserMemories()
+
+
+def edited_id(memory_id: str) -> str:
+    """The id under which a note's earlier texts are forgotten, while the note itself stays."""
+    return f"{memory_id}-edited"
 
 
 # No edit can conflict with another: each is made on the memories as they are when it is stored.
@@ -133,7 +162,8 @@ class ForgetNote(NamedTuple):
 
     def applied_to(self, memories: UserMemories) -> UserMemories:
         messages = tuple(dict.fromkeys([*memories.forgotten.get(self.id, ()), *self.messages]))
-        return replace(memories.without([self.id]), forgotten={**memories.forgotten, self.id: messages})
+        memories = memories.without([self.id]).with_quotes_marked()
+        return replace(memories, forgotten={**memories.forgotten, self.id: messages})
 
 
 class EraseSources(NamedTuple):

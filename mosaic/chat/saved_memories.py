@@ -6,7 +6,7 @@ from collections.abc import Iterable, Mapping
 from datetime import datetime
 from typing import Any
 
-from mosaic.chat.memories import AddNote, ForgetNote, MessageKey
+from mosaic.chat.memories import AddNote, ForgetNote, MessageKey, QuotingChat
 from mosaic.values.memories import Memory, MemorySource
 
 
@@ -41,6 +41,14 @@ def dump_forgotten(memory_id: str, messages: Iterable[MessageKey]) -> dict[str, 
 
 def load_forgotten(record: Mapping[str, Any]) -> ForgetNote:
     return ForgetNote(record["id"], tuple(MessageKey(key["id"], _load_time(key["sent"])) for key in record["messages"]))
+
+
+def dump_quoting(chats: Mapping[str, QuotingChat]) -> dict[str, Any]:
+    return {"quoting": [[chat_id, sorted(chat.sources), chat.marks] for chat_id, chat in chats.items()]}
+
+
+def load_quoting(record: Mapping[str, Any]) -> dict[str, QuotingChat]:
+    return {chat_id: QuotingChat(frozenset(sources), marks) for chat_id, sources, marks in record["quoting"]}
 
 
 def dump_edit(edit: AddNote | ForgetNote) -> dict[str, Any]:

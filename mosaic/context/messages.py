@@ -10,6 +10,7 @@ from typing import Any
 from mosaic.chat.changes import Append, Erase, Pin
 from mosaic.chat.history import History
 from mosaic.chat.retries import stored_copy
+from mosaic.context.copies import with_later_copies
 from mosaic.context.state_holder import StateHolder
 from mosaic.errors import InputError
 from mosaic.values import checks
@@ -114,6 +115,7 @@ class MessageMethods(StateHolder):
         """Replace a message's content, and delete the summaries and vectors that were made from the old text.
 
         The message keeps its id, time and place. It loses its `fields` and `native`, which may repeat the old text.
+        So may the later results of `search_history` and `read_history`, whose text gives way to a note.
 
         Args:
             message_id: The `id` of a stored message.
@@ -123,10 +125,12 @@ class MessageMethods(StateHolder):
             InputError: The chat has no such message, or the content is not usable.
         """
         edited = self._message(message_id).replace(content=content)
-        self._apply(Erase(message_id, edited.blocks or edited.content))
+        self._apply(*with_later_copies(Erase(message_id, edited.blocks or edited.content), self._state.messages))
 
     def remove_message(self, message_id: str) -> None:
         """Delete a message, with the summaries and vectors that were made from it.
+
+        The later results of `search_history` and `read_history` may quote it, so their text gives way to a note.
 
         Args:
             message_id: The `id` of a stored message. If several messages have it, all of them are deleted.
@@ -135,7 +139,7 @@ class MessageMethods(StateHolder):
             InputError: The chat has no such message.
         """
         self._message(message_id)
-        self._apply(Erase(message_id))
+        self._apply(*with_later_copies(Erase(message_id), self._state.messages))
 
     def all_messages(self) -> list[Message]:
         """Every stored message, oldest first."""

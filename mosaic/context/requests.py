@@ -15,6 +15,7 @@ from mosaic.chat.state import ChatState
 from mosaic.compiler.prompt import Prompt
 from mosaic.compiler.reporting.report import Report
 from mosaic.compiler.request import OptionKeywords, Options, Request
+from mosaic.context.copies import without_outdated_copies
 from mosaic.context.state_holder import StateHolder
 from mosaic.errors import MosaicError
 from mosaic.lenses import LensLike
@@ -200,7 +201,10 @@ class RequestMethods(StateHolder):
 
         if self._store_link:
             self._store_link.check()
-        return compile_prompt(self._state, request)
+        state = self._state
+        if request.options.recall == "user":
+            state = without_outdated_copies(state)
+        return compile_prompt(state, request)
 
     def _compile_ahead(self, request: Request) -> None:
         """Compile for the `compile` call that is about to follow, which raises any error itself."""

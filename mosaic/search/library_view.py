@@ -229,9 +229,15 @@ class LibraryView:
 
     def first_documents(self, chat: ChatExtent, count: int) -> range:
         """The first so many documents of a chat, after its padding."""
-        first, after = self._span_ordinals.searchsorted([chat.ordinal, chat.ordinal + 1])
+        return self.documents_of(chat.ordinal)[:count]
+
+    def documents_of(self, ordinal: int) -> range:
+        """The documents of the chat with this ordinal, after its padding. There are none if it is not in the view."""
+        first, after = self._span_ordinals.searchsorted([ordinal, ordinal + 1])
+        if first == after:
+            return range(0)
         stop = self._span_starts[after] if after < len(self._spans) else self._documents.size
-        return range(self._span_starts[first] + PADDING, stop)[:count]
+        return range(self._span_starts[first] + PADDING, stop)
 
     def end_of_latest_chat(self, count: int) -> range:
         """The last so many documents of the chat whose last message is the newest."""

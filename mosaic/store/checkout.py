@@ -13,6 +13,7 @@ from mosaic.chat.memories import NO_MEMORIES, TurnMemories, UserMemories
 from mosaic.chat.state import ChatState
 from mosaic.context.manager import ContextManager, context_from
 from mosaic.errors import InputError
+from mosaic.store.copies import erase_outdated_copies
 from mosaic.store.erasures import ErasureCounts, ErasureWatch, Freshness, Subjects
 from mosaic.store.memory_link import StoredMemories
 from mosaic.store.other_chats import OtherChats
@@ -50,6 +51,9 @@ class StoreCheckout(Checkout):
     """The erasure counts of the chat that was read, which `write` checks. A fork's are those of its source."""
     ignores_content = False
     """Whether `write` replaces the chat whole, and so need not be able to read it."""
+    is_upkeep = False
+    """Whether the store itself has opened the turn, to erase outdated copies."""
+    _user_to_check: str | None = None  # whose chats the commit may have marked
     _rewind: Sequence[Rewind] = ()
     _memories: StoredMemories | None = None
 
@@ -124,6 +128,10 @@ class StoreCheckout(Checkout):
     def close(self) -> None:
         if self.watch:
             self.watch.is_open = False
+        user = self._user_to_check
+        self._user_to_check = None
+        if user and not self.is_upkeep:
+            erase_outdated_copies(self._backend, user)
 
     def _user_of(self, state: ChatState | None) -> str | None:
         """The user that the caller named, who must be the chat's, or else the chat's user."""
@@ -150,7 +158,7 @@ class StoreCheckout(Checkout):
         own_state = state._replace(user=user, slots=state.slots_of("chat"), other_chats=None, memories=None)
         if state.memories and not commit.is_fork:
             commit = commit._replace(memory_edits=state.memories.edits)
-        return commit._replace(state=own_state), user_slots
+        return commit._replace(state=own_state, is_upkeep=self.is_upkeep), user_slots
 
     def _owner_after(self, head: ChatState | None, commit: Commit) -> str | None:
         """Whose chat it is after the commit: empty if nobody's, and `None` if a later turn may still name a user."""

@@ -20,6 +20,7 @@ from mosaic.chat.state import ChatState
 from mosaic.errors import StoreError
 from mosaic.store.backend import Backend, ChatInfo, Listed, ListPlace
 from mosaic.store.checkout import Slots, StoreCheckout, StoredChat, check_user
+from mosaic.store.copies import erase_outdated_copies
 from mosaic.store.erasures import ErasureCounts, Subjects, chat_subject, user_subject
 from mosaic.store.memory_records import Bookmark, MemoryRecords, touches_memories
 from mosaic.turns.checkout import Commit, MakeCommit
@@ -124,6 +125,12 @@ class MemoryBackend(Backend, Guarded):
         return {subject: self._erasures[subject] for subject in subjects if subject in self._erasures}
 
     def delete(self, chat_id: str) -> bool:
+        chat = self._delete(chat_id)
+        if chat and chat.state.user:
+            erase_outdated_copies(self, chat.state.user)
+        return chat is not None
+
+    def _delete(self, chat_id: str) -> _Chat | None:
         with self._lock:
             chat = self._chats.pop(chat_id, None)
             self._erasures[chat_subject(chat_id)] += 1
@@ -133,20 +140,22 @@ class MemoryBackend(Backend, Guarded):
                 del user.chats[chat.ordinal]
                 _Records(self, chat.state.user).erase_chat(chat_id, chat.ordinal)
                 user.note_change(chat)
-            return chat is not None
+            return chat
 
     def expire(self, before: float) -> list[str]:
         with self._lock:
-            idle = [chat.id for chat in self._chats.values() if chat.written_at < before]
-            for chat_id in idle:
-                self.delete(chat_id)
-            return idle
+            idle = [chat for chat in self._chats.values() if chat.written_at < before]
+            for chat in idle:
+                self._delete(chat.id)
+        for user in {chat.state.user for chat in idle if chat.state.user}:
+            erase_outdated_copies(self, user)
+        return [chat.id for chat in idle]
 
     def delete_user(self, user: str) -> list[str]:
         with self._lock:
             deleted = self.chats(user)
             for chat_id in deleted:
-                self.delete(chat_id)
+                self._delete(chat_id)
             self._users.pop(user, None)
             self._erasures[user_subject(user)] += 1
             self._make_reads_stale(erased_user=user)
@@ -294,13 +303,15 @@ class _MemoryCheckout(StoreCheckout):
             if any(isinstance(change, WriteSlot | Restore | Rewind) for change in commit.changes):
                 _record_writes(chat, head, commit)
             chat.state = commit.state
-            chat.written_at = time.time()
+            if not commit.is_upkeep:
+                chat.written_at = time.time()
             backend._chats[self.chat_id] = chat
             if commit.state.user:
                 self._record_for_user(chat, commit.state.user, user_slots)
                 if touches_memories(commit):
                     _Records(backend, commit.state.user).store_commit(self.chat_id, chat.ordinal, commit)
                     backend._make_reads_stale()
+                    self._user_to_check = commit.state.user
 
     def _user_slots(self, user: str) -> Slots:
         return self._backend.user_slots(user)

@@ -9,16 +9,17 @@ from enum import Enum
 from typing import TYPE_CHECKING, Any, NoReturn
 
 from mosaic.basics.flows import awaiting, blocking, finish
-from mosaic.chat.memories import AddNote, ForgetNote
+from mosaic.chat.memories import AddNote, ForgetNote, edited_id
 from mosaic.chat.merging import erasure_conflict
 from mosaic.errors import InputError
 from mosaic.lenses import LensLike, as_lens
 from mosaic.store.arguments import checked_id
 from mosaic.store.backend import Backend
+from mosaic.store.copies import erase_outdated_copies
 from mosaic.store.memory_link import messages_behind
 from mosaic.store.memory_records import ChatReading, MemoryRecords
 from mosaic.values import checks
-from mosaic.values.memories import Memory, MemorySource, checked_text, new_memory
+from mosaic.values.memories import Memory, MemorySource, checked_text, comparable, new_memory
 from mosaic.values.times import in_zone
 
 if TYPE_CHECKING:
@@ -92,6 +93,8 @@ class Memories:
     def edit(self, memory_id: str, text: str, *, expires: Expiry | _Unchanged = _Unchanged.EXPIRY) -> Memory:
         """Give a memory another text. It keeps its id and its source, and its old text is erased.
 
+        The messages behind the old text are kept out of recall, as by `forget`, so that they do not contradict it.
+
         Args:
             memory_id: The memory's `id`.
             text: The new text, of up to 1,000 characters.
@@ -108,16 +111,28 @@ class Memories:
         if not isinstance(expires, _Unchanged):
             changes["expires"] = _expiry(expires)
 
-        def write(records: MemoryRecords) -> Memory:
-            old = records.read()
-            note = old.notes.get(memory_id)
-            if note is None or note.has_expired(datetime.now(UTC)):
-                raise InputError(f"This user has no memory {checks.brief(memory_id)}. Use an `id` that list() gives.")
-            edited = replace(note, **changes)
-            records.replace(old, old.with_note(edited))
-            return edited
+        note = self._backend.memories(self.user).notes.get(memory_id)
+        if note is None or note.has_expired(datetime.now(UTC)):
+            raise InputError(f"This user has no memory {checks.brief(memory_id)}. Use an `id` that list() gives.")
+        edited = replace(note, **changes)
+        outdated = []
+        if comparable(edited.text) != comparable(note.text):
+            outdated = messages_behind(self._backend, self.user, note, new_text=edited.text)
 
-        return self._backend.write_memories(self.user, write, erases=True)
+        def write(records: MemoryRecords) -> bool:
+            old = records.read()
+            if old.notes.get(memory_id) != note:
+                return old.notes.get(memory_id) == edited  # as when only a commit's acknowledgement was lost
+            new = old.with_note(edited)
+            if outdated:
+                new = ForgetNote(edited_id(memory_id), tuple(outdated)).applied_to(new)
+            records.replace(old, new)
+            return True
+
+        if not self._backend.write_memories(self.user, write, erases=True):  # it has changed meanwhile
+            return self.edit(memory_id, text, expires=expires)
+        erase_outdated_copies(self._backend, self.user)
+        return edited
 
     def forget(self, memory_id: str) -> bool:
         """Erase a memory, and keep the messages that it came from out of recall, summaries and the history tools.
@@ -144,6 +159,7 @@ class Memories:
         now = self._backend.write_memories(self.user, write, erases=True)
         if now is not None and now != note:  # it was replaced meanwhile, and so has further sources
             return self.forget(memory_id)
+        erase_outdated_copies(self._backend, self.user)
         return True
 
     def learn(self, llm: Any, *, lens: LensLike | None = None) -> Learned:
@@ -199,7 +215,7 @@ class Memories:
         Returns:
             The edited memory.
         """
-        return await self._backend.runner.run(lambda: self.edit(memory_id, text, expires=expires))
+        return await self._backend.runner.run_slow(lambda: self.edit(memory_id, text, expires=expires))
 
     async def aforget(self, memory_id: str) -> bool:
         """Erase a memory, as `forget` does, without blocking the event loop.

@@ -8,7 +8,7 @@ from dataclasses import replace
 from datetime import UTC, datetime
 from typing import NamedTuple
 
-from mosaic.chat.changes import ClearMessages, Restore
+from mosaic.chat.changes import ClearMessages, Erase, Restore
 from mosaic.chat.extents import ChatExtent
 from mosaic.chat.memories import (
     AddNote,
@@ -17,9 +17,11 @@ from mosaic.chat.memories import (
     ForgetNote,
     MemoryEdit,
     MessageKey,
+    QuotingChat,
     UserMemories,
 )
 from mosaic.chat.merging import added_messages
+from mosaic.context.copies import sources_of
 from mosaic.store.erasures import ErasureCounts
 from mosaic.turns.checkout import Commit
 from mosaic.values.memories import MemorySource
@@ -77,8 +79,10 @@ class MemoryRecords(ABC):
         if new is old:
             return
         self.has_changed = True
-        now = datetime.now(UTC)
-        self._write(old, replace(new, notes={note.id: note for note in new.current(now)}, changed_at=now))
+        if new.notes is not old.notes or new.forgotten is not old.forgotten:
+            now = datetime.now(UTC)
+            new = replace(new, notes={note.id: note for note in new.current(now)}, changed_at=now)
+        self._write(old, new)
 
     def apply(self, edits: Iterable[MemoryEdit]) -> None:
         """Make these edits, in order."""
@@ -89,8 +93,10 @@ class MemoryRecords(ABC):
         self.replace(old, new)
 
     def erase_chat(self, chat_id: str, ordinal: int) -> None:
-        """Delete the notes that came from a chat, and its bookmark."""
-        self.apply([EraseSources(chat_id)])
+        """Delete the notes that came from a chat, and its bookmark. Mark the chats that quote it."""
+        old = self.read()
+        new = EraseSources(chat_id).applied_to(old)
+        self.replace(old, new.with_quoting({chat_id: None}).with_quotes_marked(ordinal))
         self.set_bookmarks({ordinal: None})
 
     def store_commit(self, chat_id: str, ordinal: int, commit: Commit) -> None:
@@ -103,6 +109,11 @@ class MemoryRecords(ABC):
             self.set_bookmarks({ordinal: Bookmark(_FIRST_REVISION, history.end, str(newest and newest.id))})
         edits = [_as_stored(edit, commit) for edit in commit.memory_edits]
         self.apply(filter(None, edits))
+        old = self.read()
+        new = old.with_quotes_marked(ordinal) if commit.of_kind(Erase) else old
+        if quoted := _quoted_chats(commit):  # it is marked, since a source may have gone while the turn was open
+            new = new.with_quoting({chat_id: new.quoting.get(chat_id, QuotingChat()).marked(quoted)})
+        self.replace(old, new)
 
 
 class ChatReading(NamedTuple):
@@ -122,7 +133,13 @@ class ChatReading(NamedTuple):
 
 def touches_memories(commit: Commit) -> bool:
     """Whether a commit may change its user's memories. An ordinary turn does not, and so reads none of them again."""
-    return bool(commit.memory_edits) or commit.is_fork or _replaces_chat(commit)
+    return bool(commit.memory_edits) or commit.is_fork or _replaces_chat(commit) or bool(_quoted_chats(commit))
+
+
+def _quoted_chats(commit: Commit) -> set[int]:
+    """The ordinals of the other chats that a commit's new messages quote."""
+    messages = commit.state.messages if commit.is_fork else added_messages(commit.changes)
+    return {source.ordinal for message in messages for source in sources_of(message)}
 
 
 def _replaces_chat(commit: Commit) -> bool:

@@ -22,18 +22,22 @@ _RARE_PASSAGES = 12  # unless they have few chats
 _SHORT_REPLY_CHARACTERS = 1000  # a longer reply too often has one of a note's words by chance
 
 
-def messages_repeating(backend: Backend, user: str, note: Memory, said: str) -> Iterator[Message]:
+def messages_repeating(backend: Backend, user: str, note: Memory, said: str, new_text: str) -> Iterator[Message]:
     """The messages with a passage that has the note's words, and the later short replies that have a distinctive one.
 
-    `said` is the text of the user's messages that the note came from.
+    `said` is the text of the user's messages that the note came from. A passage must have a word of the note that is
+    not in `new_text`, which is to take its place.
     """
+    words = set(terms(note.text)) - set(terms("user"))  # a model often writes a note of "the user", and says "you"
+    dropped = words.difference(terms(new_text))
+    if not dropped:
+        return
     with backend.libraries.caught_up(user).viewed() as view:
         language = language_of(note.text, view.index.language)
         distinctive = _rare(_subject_terms(note.text, said, language), view.index)
-    words = set(terms(note.text)) - set(terms("user"))  # a model often writes a note of "the user", and says "you"
-    if not words:
-        return
     for hit in search_chats(backend, user, note.text, _SEARCHED_MESSAGES, embed=False):
+        if new_text and dropped.isdisjoint(terms(hit.text)):
+            continue
         share = len(words.intersection(terms(hit.text))) / len(words)
         if share == 1:
             yield hit.message

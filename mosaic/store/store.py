@@ -207,6 +207,7 @@ class Store(SidebarMethods, ErasingMethods):
         target = self._checkout(new_id, copy.user or None)
         target.watch = source.watch
         target.write(create)
+        target.close()
 
     def versions(self, chat_id: str) -> list[ContextManager]:
         """Read what rewinds and `turn(again=True)` have displaced from a chat.

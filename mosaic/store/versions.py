@@ -15,6 +15,8 @@ from mosaic.chat.changes import ClearMessages, Erase, Restore, Rewind
 from mosaic.chat.history import History
 from mosaic.chat.packs import dumped, loaded
 from mosaic.chat.state import ChatState
+from mosaic.compiler.wording import READ_TOOL, SEARCH_TOOL
+from mosaic.context.copies import ERASED_COPY, history_results, sources_of
 from mosaic.turns.checkout import Commit
 from mosaic.values.messages import Message
 
@@ -86,8 +88,13 @@ def _record_of(version: ChatState, newer: History, *, is_undone: bool) -> bytes:
     slots = {
         name: snapshot.dump_entry(replace(entry, position=0, previous=None)) for name, entry in version.slots.items()
     }
-    messages = list(map(snapshot.dump_message, tail))
+    # Erasing another chat does not reach this one's versions, so they keep no quote of it.
+    messages = [snapshot.dump_message(_erased_copy(message) if sources_of(message) else message) for message in tail]
     return dumped({"keeps": keeps, "messages": messages, "turn": version.turn, "slots": slots, "undone": is_undone})
+
+
+def _erased_copy(result: Message) -> Message:
+    return result.replace(content=ERASED_COPY, fields=None, native=None)
 
 
 def _removed_positions(erasures: Sequence[Erase], history: History) -> list[int]:
@@ -106,7 +113,7 @@ class _Eraser:
         self._erasures = erasures
         self._after = after
         self._said: dict[str, set[tuple[str, str]]] = {}
-        self._clues: list[bytes] = []  # of which a record has one, if it has a message to erase
+        self._clues = [dumped(SEARCH_TOOL), dumped(READ_TOOL)]  # a record has one, if it has a message to erase
         for erasure in erasures:
             messages = [before[position] for position in before.positions_of(erasure.message_id)]
             said: set[tuple[str, str]] = {(message.role, message.content) for message in messages if message.content}
@@ -126,8 +133,10 @@ class _Eraser:
         record["keeps"] = kept - len(self.removed)
         if has_clue:
             tail = []
-            for position, message in enumerate(map(snapshot.load_message, record["messages"]), kept):
-                left = self._left_of(message, record["keeps"])
+            messages = list(map(snapshot.load_message, record["messages"]))
+            copies = {copy.id for copy in history_results(messages)}
+            for position, message in enumerate(messages, kept):
+                left = self._left_of(_erased_copy(message) if message.id in copies else message, record["keeps"])
                 if left is None:
                     self.removed.append(position)
                 else:

@@ -24,6 +24,8 @@ class Commit(NamedTuple):
     """What a store is to do to the memories of the chat's user, once it has taken them out of `state`."""
     is_fork: bool = False
     """Whether `state` is a copy of another chat."""
+    is_upkeep: bool = False
+    """Whether the store itself has made it. The chat then keeps the time at which it was last written."""
 
     def of_kind(self, kind: type[C]) -> list[C]:
         """Return the changes of one class, in order."""

@@ -177,3 +177,20 @@ def test_what_was_forgotten_can_be_told_again():
     store.memories("ana").forget(remembered(store, "a").id)
     remembered(store, "a")
     assert "note: Phone number is 555-0199." in request(store)
+
+
+def test_an_edited_note_is_not_sent_beside_the_messages_of_its_old_text(connect):
+    store = connect()
+    note = remembered(store, "a")
+    talk(store, "b", "What do you know of me?", "Your phone number is 555-0199.")
+    store.memories("ana").edit(note.id, "Phone number is 777-4242.")
+    pad(store, "a")
+    for sent in (request(connect(), recall="user"), request(connect(), "a", recall="user")):
+        assert ("777-4242" in sent, "555" in sent) == (True, False)
+
+
+def test_adding_to_a_note_hides_no_message_that_only_repeats_it(store):
+    note = store.memories("ana").add("Has a cat.")
+    talk(store, "a", "My cat has a bad paw.")
+    store.memories("ana").edit(note.id, "Has a cat, Miso.")
+    assert "bad paw" in request(store, question="What is wrong with my cat?", recall="user")

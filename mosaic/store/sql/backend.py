@@ -16,6 +16,7 @@ from mosaic.chat.state import ChatState
 from mosaic.errors import CorruptChatError
 from mosaic.store.backend import MOST_ROWS, Backend, ChatInfo, Listed, ListPlace
 from mosaic.store.checkout import Slots, StoreCheckout, check_user
+from mosaic.store.copies import erase_outdated_copies
 from mosaic.store.erasures import user_subject
 from mosaic.store.memory_records import MemoryRecords
 from mosaic.store.slot_history import WriteRow
@@ -216,9 +217,10 @@ class SqlBackend(Backend):
         """Delete a chat, and say whether there was one. With `idle_since`, one that was written since then stays."""
         digest = tables.digest(chat_id)
         is_deleted = False  # kept across attempts, since one whose acknowledgement was lost may have deleted it
+        user = None
 
         def delete(sql: Connection) -> None:
-            nonlocal is_deleted
+            nonlocal is_deleted, user
             row = locked_chat(self._database, sql, digest)
             is_wanted = idle_since is None or (row is not None and row.written_at < idle_since)
             if row is not None:
@@ -231,6 +233,8 @@ class SqlBackend(Backend):
         self._database.write(digest, delete)
         self._cache.discard(digest)
         self._make_reads_stale()
+        if user:
+            erase_outdated_copies(self, user)
         return is_deleted
 
 

@@ -75,16 +75,19 @@ class SqlCheckout(StoreCheckout):
         self._remember(written)
         if self._is_erasing or self._changes_memories:
             self._backend._make_reads_stale()
+            self._user_to_check = written.state.user
         if self._is_erasing:
             self._needs_scrub = True
         self._base = None
         self._attempts = []
 
     def close(self) -> None:
-        super().close()
-        if self._needs_scrub:
-            self._needs_scrub = False
-            self._database.scrub()
+        try:
+            super().close()
+        finally:
+            if self._needs_scrub:
+                self._needs_scrub = False
+                self._database.scrub()
 
     def _read(self) -> StoredChat:
         def read(sql: Connection) -> tuple[Callable[[], Revision | None], StoredChat]:

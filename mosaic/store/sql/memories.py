@@ -15,7 +15,14 @@ from mosaic.basics.caching import BoundedCache
 from mosaic.chat.extents import ChatExtent
 from mosaic.chat.memories import NO_MEMORIES, UserMemories
 from mosaic.chat.packs import dumped, loaded
-from mosaic.chat.saved_memories import dump_forgotten, dump_memory, load_forgotten, load_memory
+from mosaic.chat.saved_memories import (
+    dump_forgotten,
+    dump_memory,
+    dump_quoting,
+    load_forgotten,
+    load_memory,
+    load_quoting,
+)
 from mosaic.chat.snapshot import FAULTS
 from mosaic.errors import StoreError
 from mosaic.store.erasures import ErasureCounts, Subjects
@@ -25,6 +32,8 @@ from mosaic.store.sql.reading import user_of
 
 _BYTES_PER_NOTE = 2000  # in this process, with its line and its vector
 _KEYS_IN_A_STATEMENT = 500
+_QUOTING_ID = "quoting"  # of the one row that lists the chats which quote others
+_NEVER = 0.0
 
 _owner = bindparam("of_owner", type_=LargeBinary)
 _versions = tables.memory_versions
@@ -70,7 +79,7 @@ class SqlMemoryRecords(MemoryRecords):
             return cached.memories
         stored = self._sql.scalars(_NOTES, {"of_owner": self._owner}).all()
         try:
-            memories = _loaded(list(map(loaded, stored)), datetime.fromtimestamp(version.changed_at, UTC))
+            memories = _loaded(list(map(loaded, stored)), version.changed_at)
         except FAULTS as error:
             raise StoreError(
                 "This user's memories are corrupt in the database. Restore it from a backup, or delete the user."
@@ -79,11 +88,12 @@ class SqlMemoryRecords(MemoryRecords):
         return memories
 
     def _write(self, old: UserMemories, new: UserMemories) -> None:
-        assert new.changed_at is not None
         changed = {note.id: dump_memory(note) for note in new.notes.values() if old.notes.get(note.id) is not note}
         for memory_id, messages in new.forgotten.items():
             if old.forgotten.get(memory_id) != messages:
                 changed[memory_id] = dump_forgotten(memory_id, messages)
+        if new.quoting != old.quoting:
+            changed[_QUOTING_ID] = dump_quoting(new.quoting)
         outdated = (old.notes.keys() - new.notes.keys()) | changed.keys()
         if outdated:
             self._sql.execute(_DELETE_NOTE, [{"of_owner": self._owner, "of_id": key} for key in outdated])
@@ -93,7 +103,8 @@ class SqlMemoryRecords(MemoryRecords):
 
         token = secrets.randbits(63)  # random, so that what a failed transaction has cached is never taken for current
         self._sql.execute(_DELETE_VERSION, {"of_owner": self._owner})
-        version = {"owner": self._owner, "token": token, "changed_at": new.changed_at.timestamp()}
+        changed_at = new.changed_at.timestamp() if new.changed_at else _NEVER
+        version = {"owner": self._owner, "token": token, "changed_at": changed_at}
         self._sql.execute(_versions.insert(), version)
         self._keep(token, new)
 
@@ -127,7 +138,12 @@ class SqlMemoryRecords(MemoryRecords):
         self._cache.put(self._owner, _Cached(token, memories), size)
 
 
-def _loaded(stored: list[dict[str, Any]], changed_at: datetime) -> UserMemories:
+def _loaded(stored: list[dict[str, Any]], changed_at: float) -> UserMemories:
     notes = sorted([load_memory(record) for record in stored if "text" in record], key=attrgetter("created_at", "id"))
-    forgotten = [load_forgotten(record) for record in stored if "text" not in record]
-    return UserMemories({note.id: note for note in notes}, {each.id: each.messages for each in forgotten}, changed_at)
+    forgotten = [load_forgotten(record) for record in stored if "messages" in record]
+    return UserMemories(
+        notes={note.id: note for note in notes},
+        forgotten={each.id: each.messages for each in forgotten},
+        changed_at=None if changed_at == _NEVER else datetime.fromtimestamp(changed_at, UTC),
+        quoting=next((load_quoting(record) for record in stored if "quoting" in record), {}),
+    )

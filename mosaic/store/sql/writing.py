@@ -240,7 +240,7 @@ class CommitWriter:
             "of_chat": self._row.id,
             "revision": self._number,
             "token": self._token,
-            "written_at": time.time(),
+            "written_at": self._row.written_at if self._commit.is_upkeep else time.time(),
             "messages": len(new.messages),
             "message_end": new.messages.end,
             "turns": new.turn + 1,
