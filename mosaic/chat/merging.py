@@ -69,6 +69,16 @@ def erasure_conflict(erased: Literal["chat", "user"]) -> ConflictError:
     )
 
 
+def side_by_side_conflict(slots: Sequence[str]) -> ConflictError:
+    """The error for agents of one turn that have each written these slots, without seeing the other's write."""
+    return ConflictError(
+        f"Agents that ran side by side both wrote slot {', '.join(map(repr, slots))}, and only one value can go on. "
+        "Give each a slot of its own, or run them in sequence.",
+        [],
+        slots,
+    )
+
+
 def conflict_rule_for(changes: Iterable[Change]) -> OnConflict:
     """How a turn with these changes meets a turn that overlaps it."""
     has_run_tools = any(message.tool_calls or message.role == "tool" for message in added_messages(changes))

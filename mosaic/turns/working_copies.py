@@ -49,6 +49,11 @@ def state_of(context: ContextManager) -> ChatState:
     return context._state
 
 
+def roll_back(context: ContextManager, state: ChatState) -> None:
+    """Undo the changes that have been made to the context since `state_of` gave this state."""
+    context._roll_back(state)
+
+
 def stop_when_erased(copy: ContextManager, stored: ContextManager) -> None:
     """Have an adapter's own copy of a stored chat refuse to compile, as `stored` does, once that chat is erased."""
     copy._store_link = stored._store_link

@@ -6,7 +6,7 @@ from contextlib import suppress
 
 import pytest
 from langchain.agents import create_agent
-from langchain.agents.middleware import after_agent, before_agent, dynamic_prompt
+from langchain.agents.middleware import ToolRetryMiddleware, after_agent, before_agent, dynamic_prompt
 from langchain.tools import ToolRuntime
 from langchain_core.documents import Document
 from langchain_core.messages import ToolMessage
@@ -254,3 +254,22 @@ def test_an_agent_that_is_sent_back_from_its_end_gives_the_turn_each_write_once(
     with Store().turn("alice") as context:
         ask(create_agent(model, [jot], middleware=[again, MosaicMiddleware(limit=900)]))
         assert context.get(NOTES) == ["jot", "jot"]
+
+
+@pytest.mark.parametrize("is_async", [False, True])
+async def test_a_tool_that_later_middleware_retries_writes_once(is_async):
+    failures = [ValueError("down")]
+
+    @tool
+    def flaky():
+        """Fail once."""
+        append("flaky")
+        if failures:
+            raise failures.pop()
+        return "done"
+
+    middleware = [MosaicMiddleware(limit=900), ToolRetryMiddleware(initial_delay=0)]
+    model = Model(script=[calls("flaky", "jot")])
+    agent = create_agent(model, [flaky, jot], middleware=middleware, checkpointer=InMemorySaver())
+    await agent.ainvoke({"messages": ["hi"]}, THREAD) if is_async else ask(agent)
+    assert sorted(chat_of(agent).get(NOTES)) == ["flaky", "jot"]

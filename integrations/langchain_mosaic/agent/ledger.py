@@ -11,6 +11,7 @@ It is JSON, and changes only by deltas. Released checkpoints have these keys:
 - `erasures`: the store's counts of the chat's erasures when the run began.
 - `ended_with`: the ids in the thread when the last run ended, as JSON text. It is unset while a run is unfinished.
 - `opened_by_input`: whether the thread's opening system text came with a run's input, and was not put there before.
+- `began_with`: for a node of another graph, how often each slot had been written when its visit began.
 - `retrieves`: whether the run's next model call is to search for its question.
 - `added_later`: the tokens that later middleware added to the last request.
 - `summaries`, `demands`, `usage_ratios`: derived data.
@@ -51,6 +52,13 @@ class Ledger:
     def slots(self) -> dict[str, SlotEntry]:
         """The committed slots."""
         return {name: load_portable_entry(entry) for name, entry in self.record.get("slots", {}).items()}
+
+    @property
+    def write_counts(self) -> dict[str, int]:
+        """How often each slot has been written, staged writes included."""
+        record = self.committed() or self.record
+        counts = {name: entry["writeCount"] for name, entry in record.get("slots", {}).items()}
+        return counts | {write["slot"]: write["write"]["writeCount"] for write in Ledger(record).staged_writes()}
 
     @property
     def pins(self) -> list[Pin]:
@@ -123,6 +131,18 @@ class Ledger:
         if not newer:
             return self
         return Ledger({**record, "slots": {**slots, **newer}})
+
+    def contested_with(self, other: Ledger) -> set[str]:
+        """Return the slots that this visit and another have both written, each without seeing the other's write."""
+        own = self._writes_of_visit()
+        return {name for name, writes in other._writes_of_visit().items() if writes & own.get(name, set())}
+
+    def _writes_of_visit(self) -> dict[str, set[int]]:
+        """Return the numbers of the writes that the visit has made to each slot."""
+        before = self.record.get("began_with")
+        if before is None:
+            return {}
+        return {name: set(range(before.get(name, 0), count)) for name, count in self.write_counts.items()}
 
     def closing(self, question_id: str | None, slot_home: ContextManager | None, state: ChatState) -> Record:
         """Return the delta that ends a run, whose chat is `state`. With a `slot_home`, its writes are made there."""

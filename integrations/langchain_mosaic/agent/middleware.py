@@ -24,9 +24,10 @@ from langchain_mosaic.agent.last_step import store_if_run_fails, watch_failures
 from langchain_mosaic.agent.ledger import Ledger
 from langchain_mosaic.agent.mirror import Mirror, Mirrors, ToolCallIds, read_whole
 from langchain_mosaic.agent.model_call import AgentCall, found_for
-from langchain_mosaic.agent.nesting import ledger_of_earlier_node, note_namespace
+from langchain_mosaic.agent.nesting import is_visit, ledger_of_earlier_node, note_namespace
 from langchain_mosaic.agent.stored_thread import RunStart, StoredStep, StoredThread, without_input
 from langchain_mosaic.agent.system_text import note_opening, split_system_text
+from langchain_mosaic.agent.tool_tries import undo_failed_tries
 from langchain_mosaic.agent.working_copy import WorkingCopy
 from langchain_mosaic.calls.runs import LENS_KEY, ActiveRun, current_run, entered, ids_in, lens_in
 from langchain_mosaic.checkpoint import (
@@ -47,6 +48,7 @@ from mosaic.adapters import (
     awaiting,
     blocking,
     finish,
+    in_thread,
     running_context,
 )
 from mosaic.calls.retrieval import require_knowledge
@@ -186,7 +188,13 @@ class MosaicMiddleware(AgentMiddleware[MosaicState, Any, Any]):
         if stored:
             advance_to(stored, asked)
 
-        earlier = None if ledger.record else await ledger_of_earlier_node(io, state["messages"])
+        # An agent with `checkpointer=True` has the ledger of its own last visit, which other agents may have followed.
+        hands_on_slots = is_visit() and not thread
+        earlier = None
+        if hands_on_slots or not ledger.record:
+            earlier = await ledger_of_earlier_node(io, state["messages"])
+        if earlier:
+            earlier = earlier.joined(ledger)
         start = RunStart({}, [], is_chat_erased=False)
         if thread and stored:
             start = await thread.begin_run(io, stored, state["messages"], earlier or ledger)
@@ -199,6 +207,8 @@ class MosaicMiddleware(AgentMiddleware[MosaicState, Any, Any]):
         else:
             opening = ledger.opening(asked, stored or _enclosing_slot_home())
         opening = opening | note_opening(state["messages"])
+        if hands_on_slots:
+            opening["began_with"] = Ledger(ledger.merged(opening)).write_counts
         if self._feed:
             opening["retrieves"] = True
         update = state_update(opening | start.delta)
@@ -275,7 +285,7 @@ class MosaicMiddleware(AgentMiddleware[MosaicState, Any, Any]):
         state = request.state
         if request.tool is None and self._history_tools and request.tool_call["name"] in HistoryTools.names:
             opened = await self._open(io, self._thread(), state["messages"], state, runtime)
-            return self._call_history_tool(request, opened.chat.context)
+            return await io(self._call_history_tool, in_thread(self._call_history_tool), request, opened.chat.context)
         if request.tool is None and request.tool_call["name"] == FIND_TOOLS:
             return self._find_tools(request)
         runtime.config.get("configurable", {}).pop(LENS_KEY, None)  # it is this agent's, not a nested chain's
@@ -283,6 +293,7 @@ class MosaicMiddleware(AgentMiddleware[MosaicState, Any, Any]):
         ids = ToolCallIds(step_id, request.tool_call["id"])
         thread = self._thread()
         opened = await self._open(io, thread, state["messages"], state, runtime, tool_call=ids)
+        undo_failed_tries(request, opened.chat.context)
         with entered(self._run(opened)):
             result = await io(handler, handler, request)
         if thread and opened.stored:
