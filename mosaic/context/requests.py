@@ -248,9 +248,10 @@ class RequestMethods(StateHolder):
         """
         if io is not awaiting:
             return False
-        from mosaic.compiler.warming import fill_caches, is_quick
+        from mosaic.compiler.warming import fill_caches, has_vectors, is_quick, may_need_vectors
 
-        if is_quick(self._state, model, question):
+        state = self._state
+        if is_quick(state, model, question) and (has_vectors() or not may_need_vectors(state, request())):
             return False
         await in_thread(lambda: fill_caches(self._state, request()))()
         return True

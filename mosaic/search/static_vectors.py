@@ -56,6 +56,16 @@ def vector_of(text: str) -> Vector:
     return unit(rows.take(tokens, axis=0).sum(axis=0))
 
 
+def is_loaded() -> bool:
+    """Whether the table has been read, which takes about a tenth of a second."""
+    return _table.cache_info().currsize > 0
+
+
+def load() -> None:
+    """Read the table now, unless it has been read."""
+    _table()
+
+
 def unit(vector: Vector) -> Vector:
     """The vector at length 1. Zeros stay zeros."""
     length = float(vector @ vector) ** 0.5

@@ -265,7 +265,9 @@ class MosaicAgent(FunctionAgent):
     async def _history_to_structure(self, run: Run) -> list[ChatMessage]:
         """The finished run, as much of it as fits the request for structured output."""
         lens, options = run.memory._settings_for(self.llm, self._settings)
-        options = replace(counted_as_text(options, _AS_XML), embed=None, summarizer=None)
+        options = replace(counted_as_text(options, _AS_XML), summarizer=None)
+        if options.embedder is not None:
+            options = replace(options, embed=None)
         frame = Frame(held_back=2 * tokens_of(self.system_prompt or "", options))  # it is sent, and quoted too
         call = await ModelCall(run.context, lens, options, frame=frame).fit(
             awaiting, Model(response_format=self.output_cls)

@@ -49,7 +49,7 @@ class _OwnTool(AsyncBaseTool):
 
 
 class _ToolInThread(_OwnTool):
-    """A tool that may read a database, and so must not run on the event loop."""
+    """A tool that may search or read a database, and so must not run on the event loop."""
 
     async def acall(self, *args: Any, **kwargs: Any) -> ToolOutput:
         return await asyncio.to_thread(current_context().run, self.call, **kwargs)
@@ -99,7 +99,7 @@ def history_tools(opened: Callable[[], HistoryTools]) -> list[AsyncBaseTool]:
     """`search_history` and `read_history`. Each call of one asks `opened` for the chat to work on."""
 
     def tool(schema: Mapping[str, Any]) -> AsyncBaseTool:
-        return _OwnTool(schema, lambda arguments: (opened().run(schema["name"], arguments), False))
+        return _ToolInThread(schema, lambda arguments: (opened().run(schema["name"], arguments), False))
 
     return [tool(schema["function"]) for schema in HistoryTools.schemas]
 
