@@ -196,8 +196,8 @@ class MosaicAgent(FunctionAgent):
         if not await ctx.store.get("memory", default=None):
             await ctx.store.set("memory", given or memory_for_run(self._settings.context))
         memory = await ctx.store.get("memory")
-        if isinstance(given, MosaicMemory) and not given._is_chat_of(memory):
-            raise InputError("This Context belongs to another chat than memory=. Give each chat a Context of its own.")
+        if isinstance(given, MosaicMemory):
+            given._check_given_for(memory)
         await ctx.store.set(RUN_KEY, None)
         if not isinstance(memory, MosaicMemory):
             started: AgentInput = await super().init_run(ctx, ev)

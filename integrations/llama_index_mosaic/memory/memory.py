@@ -13,7 +13,7 @@ from llama_index.core.memory import BaseMemory, BaseMemoryBlock
 from llama_index.core.prompts.utils import get_template_vars
 from pydantic import PrivateAttr, SerializationInfo, SerializerFunctionWrapHandler, model_serializer
 
-from llama_index_mosaic.callers import watch_callers
+from llama_index_mosaic.callers import memory_of_starting_run, watch_callers
 from llama_index_mosaic.conversion.messages import all_to_send, from_llama, from_llama_index, to_llama_index
 from llama_index_mosaic.knowledge import take_nodes
 from llama_index_mosaic.memory.binding import Binding
@@ -306,6 +306,18 @@ class MosaicMemory(BaseMemory):
         # A context of the caller's comes back from JSON in another process as the memory's own.
         return self._binding.owns_chat or other._binding.owns_chat or home is other_home
 
+    def _check_given_for(self, held: BaseMemory) -> None:
+        """Refuse a run that was given this memory, if its `Context` holds another chat. LlamaIndex would use that."""
+        if not self._is_chat_of(held):
+            raise InputError("This Context belongs to another chat than memory=. Give each chat a Context of its own.")
+
+    def _note_given(self, messages: Sequence[Message], *, is_all: bool = False) -> None:
+        """Check and note the messages that a caller is about to store."""
+        given = memory_of_starting_run()
+        if isinstance(given, MosaicMemory) and not given._binding.is_unnamed:
+            given._check_given_for(self)
+        self._binding.note_given(messages, is_all=is_all)
+
     def _check_holds(self, context: ContextManager | None) -> None:
         """Refuse an engine's or agent's context that is not this memory's."""
         if context is not None and context is not self._binding.session.home:
@@ -320,12 +332,12 @@ class MosaicMemory(BaseMemory):
 
     def _as_whole_chat(self, messages: list[ChatMessage]) -> list[Message]:
         given = from_llama_index(messages)
-        self._binding.note_given(given, is_all=True)
+        self._note_given(given, is_all=True)
         return given
 
     def _turn_for(self, arriving: Sequence[Message]) -> Turn:
         """The turn for messages that are being put. One that starts with a question is the chat's next."""
-        self._binding.note_given(arriving)
+        self._note_given(arriving)
         questions = [message for message in arriving if message.role == "user"]
         if questions:
             recent = self._binding.recent
