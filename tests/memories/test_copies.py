@@ -1,18 +1,25 @@
 """What `search_history` and `read_history` have copied goes when its source does."""
 
 import json
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import suppress
 from pathlib import Path
 
 import pytest
 from langchain.agents import create_agent
 from langgraph.checkpoint.memory import InMemorySaver
+from langgraph.types import Command
+from llama_index.core.base.llms.types import ToolCallBlock
+from llama_index.core.llms import ChatMessage
+from llama_index.core.llms.mock import MockFunctionCallingLLM
 
 from langchain_mosaic import MosaicMiddleware
-from mosaic import ContextManager, HistoryTools, Store, StoreError, ToolCall
+from llama_index_mosaic import MosaicAgent, MosaicMemory
+from mosaic import ConflictError, ContextManager, HistoryTools, Store, StoreError, ToolCall
 from mosaic.store import copies
-from tests.langchain_adapter.agents import crash
+from tests.langchain_adapter.agents import confirm, crash
 from tests.langchain_adapter.fakes import Model, calls
-from tests.memories.chats import request, talk, text_of
+from tests.memories.chats import pad, request, talk, text_of
 
 KAYAK = "My kayak is called Puffin."
 
@@ -156,3 +163,56 @@ def test_a_langchain_thread_loses_the_quote(store, saver):
     store.delete("source")
     state = agent.invoke({"messages": ["And again?"]}, config)
     assert "Puffin" not in model.text + str(state["messages"]) + exported(store)
+
+
+def test_another_worker_finds_the_source_in_a_stored_index(connect):
+    store = connect()
+    pad(store, "source", turns=150)
+    talk(store, "source", KAYAK)
+    pad(store, "source", turns=150)
+    earlier = talk(store, "source", "Good night.")
+    search(store)
+    remove(connect(), earlier)
+    assert "Puffin" in request(connect(), "asking")
+
+
+@pytest.mark.parametrize("chat", ["asking", "source"])
+def test_a_paused_langchain_run_goes_on_without_the_quote(store, chat):
+    message = talk(store, "source", KAYAK)
+    model = Model(script=[calls("search_history", query="kayak"), calls("confirm")])
+    middleware = [MosaicMiddleware(limit=8000, store=store, recall="user")]
+    agent = create_agent(model, [confirm], middleware=middleware, checkpointer=InMemorySaver())
+    config = {"configurable": {"thread_id": chat, "user_id": "ana"}}
+    agent.invoke({"messages": ["Look it up."]}, config)
+    assert "Puffin" in model.requests[-1][-1].text
+
+    remove(store, message)
+    agent.invoke(Command(resume="yes"), config)
+    assert "Puffin" not in model.text + exported(store)
+
+
+async def test_a_llama_index_agent_loses_the_quote(store):
+    talk(store, "source", KAYAK)
+    call = ToolCallBlock(tool_call_id="1", tool_name="search_history", tool_kwargs={"query": "kayak"})
+    replies = iter([ChatMessage(role="assistant", blocks=[call]), ChatMessage("Found it.", role="assistant")])
+    llm = MockFunctionCallingLLM(response_generator=lambda messages, **_: next(replies))
+    agent = MosaicAgent(tools=[crash.func], llm=llm, limit=8000, recall="user")
+    await agent.run("Look it up.", memory=MosaicMemory(store=store, session_id="asking", user_id="ana"))
+    assert "Puffin" in request(store, "asking")
+    await store.adelete("source")
+    assert "Puffin" not in exported(store)
+
+
+def test_searches_and_deletions_at_once_leave_no_quote(store):
+    def search_or_give_up(chat):
+        with suppress(ConflictError):
+            search(store, chat, expected="")
+
+    for number in range(4):
+        talk(store, f"source{number}", KAYAK)
+    with ThreadPoolExecutor(8) as pool:
+        work = [pool.submit(search_or_give_up, f"asking{number % 3}") for number in range(9)]
+        work += [pool.submit(store.delete, f"source{number}") for number in range(4)]
+    for each in work:
+        each.result()
+    assert "Puffin" not in exported(store)
