@@ -13,7 +13,7 @@ import tantivy
 from benchmarks.common import data_parser, print_table
 from benchmarks.talk import Talk
 from mosaic.search.index import Index
-from mosaic.search.ranking import Search
+from mosaic.search.question import Question
 from mosaic.search.terms import terms
 
 
@@ -69,7 +69,7 @@ def main():
         texts, reference = [talk() for _ in range(size)], Index()
         for text in texts:
             reference.add(text)
-        turns = [([talk(), talk()], list(Search(reference, talk(), [], []).query)) for _ in range(50)]
+        turns = [([talk(), talk()], list(Question(reference, talk(), [], []).query)) for _ in range(50)]
         row = [size]
         for turn in (own(texts), fts5(texts), in_tantivy(texts)):
             times = []

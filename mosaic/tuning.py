@@ -52,4 +52,3 @@ LEAST_SHARE_OF_BEST = 0.01  # weaker matches are noise
 NEIGHBOUR_LIFT = (0.3, 0.4, 0, 0.5, 0.3)  # for the two messages before a match, and the two after it
 FOLLOWERS = 2  # later messages that may correct a statement or a rule, and come with it
 COMPARED_CHANGES = 4000  # the newest passages that may correct a statement, so that a turn's cost stays flat
-FIRST_LOOK_CORRECTIONS = 4000  # matches of a statement's rarest terms, among which a very long chat's are found

@@ -211,9 +211,14 @@ def day(sent: date | None) -> str:
     return f"[{_date(sent)}]\n"
 
 
-def chat_label(number: int, sent: datetime | date | None, title: str | None = None) -> str:
-    """The label above a run of quotes from another chat. A title is put on one line, in quotation marks."""
+def chat_label(number: int, sent: datetime | date | None, title: str | None = None, before: int = 0) -> str:
+    """The label above a run of quotes from another chat. A title is put on one line, in quotation marks.
+
+    `before` is the number of a chat that came later, where the times alone would not show that.
+    """
     when = f"{_date(sent.date())} {sent:%H:%M}" if isinstance(sent, datetime) else _date(sent)
+    if before:
+        when += f", before Chat {before}"
     if title is None:
         return f"[Chat {number}, {when}]\n"
     line = " ".join(title.split())

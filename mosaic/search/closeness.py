@@ -2,27 +2,25 @@
 
 from __future__ import annotations
 
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import numpy as np
-from numpy.typing import NDArray
 
-from mosaic.search.index import Index, Numbers, Scores, picked
-from mosaic.search.static_vectors import Vector
+from mosaic.search.columns import Scores
 
-MEANING_WEIGHT = 0.4  # of the best embedding match, against the best word match
+MEANING_WEIGHT = 0.4  # of the best match by meaning, against the best by words
+MATCHING_DEVIATIONS = 1  # above the usual cosine, from which a passage matches; twice as many if no word does
+# For the caller's embedder alone
 MEANING_LIFT = 0.2  # for each standard deviation of similarity
 MEANING_FLOOR, MEANING_FLOOR_LIFT = 0.04, 0.8  # of the best score, so that room to spare goes to the next closest
-MEANING_BESIDE_WORDS = (1, 0.15)  # the deviations above the mean, and the cosine, that count as a match
-MEANING_ALONE = (2, 0.3)  # stricter, where no word confirms it
-PERSONAL_HEAD_STARTS = (-9, -9, 0, 0.5, 3)  # by that grade, in deviations of closeness: a taste need be little alike
-STATEMENT_TOKENS, LONG_STATEMENT_COST = 45, 3  # a longer passage loses these deviations for each such length
+# For what the user has said of themselves
 LEAST_BEARING, LEAST_BEARING_ON_A_STATEMENT = 1, 4  # deviations with the head start, below which nothing is added
-PERSONAL_SHARE, BEARING_EXPONENT = 0.1, 1.5  # of the best score, for each deviation beyond that
+PERSONAL_SHARE = 0.1  # of the best score, for one deviation beyond that
 
 # Of the cosines between a question and unrelated messages, by the built-in vectors.
 _USUAL_COSINE = 0.09
 _USUAL_DEVIATION = 0.11
+_LEAST_COSINE = 0.15  # of a match by any embedder
 
 
 class Closeness(NamedTuple):
@@ -33,11 +31,8 @@ class Closeness(NamedTuple):
     is_built_in: bool
 
     @classmethod
-    def of_built_in(cls, index: Index, passages: Numbers, question: Vector) -> Closeness:
-        cosines = np.full(len(passages), _USUAL_COSINE, np.float32)
-        with_vectors = np.flatnonzero(picked(index.in_long_reply, passages) == 0)
-        cosines[with_vectors] = index.cosines(passages[with_vectors], question)
-        return cls(cosines, (cosines - _USUAL_COSINE) / _USUAL_DEVIATION, is_built_in=True)
+    def of_built_in(cls, cosines: Scores) -> Closeness:
+        return cls(cosines, (cosines - _USUAL_COSINE) * (1 / _USUAL_DEVIATION), is_built_in=True)
 
     @classmethod
     def of_embedder(cls, cosines: Scores) -> Closeness:
@@ -50,9 +45,11 @@ class Closeness(NamedTuple):
 
     def as_matches(self, *, beside_words: bool) -> Scores:
         """What each passage gets for its meaning, where the best match by words has 1."""
-        least_deviation, least_cosine = MEANING_BESIDE_WORDS if beside_words else MEANING_ALONE
-        standing_out = np.maximum(self.deviations - least_deviation, 0) * (self.cosines > least_cosine)
-        matches: Scores = standing_out * (MEANING_WEIGHT / max(standing_out.max(), 1e-4))
+        least = MATCHING_DEVIATIONS if beside_words else 2 * MATCHING_DEVIATIONS
+        standing_out = np.maximum(self.deviations - least, 0)
+        if not self.is_built_in:  # where nothing is close, the least distant stands out all the same
+            standing_out *= self.cosines > least * _LEAST_COSINE
+        matches: Scores = standing_out * np.float32(MEANING_WEIGHT / max(standing_out.max(), 1e-4))
         return matches
 
     def lifted(self, scores: Scores) -> Scores:
@@ -67,15 +64,9 @@ class Closeness(NamedTuple):
         lifted: Scores = scores + scores.max() * floor
         return lifted
 
-    def with_personal(self, scores: Scores, grades: NDArray[Any], sizes: NDArray[Any], *, is_asking: bool) -> Scores:
-        """The scores, with a share for what the user has said of themselves, by its `Personal` grade.
-
-        That needs only a slight likeness: "I can't eat nuts" bears on a request for a recipe, and is hardly like it.
-        A long passage needs more, since its "I" is often that of a task or of pasted text.
-        """
+    def bearing(self, head_starts: Scores, is_asking: bool) -> Scores:
+        """The share of the best score that each passage gets for what it says of the user, given its head start."""
         least = LEAST_BEARING if is_asking else LEAST_BEARING_ON_A_STATEMENT
-        bearing = self.deviations + np.array(PERSONAL_HEAD_STARTS, np.float32).take(grades) - least
-        bearing -= np.maximum(sizes.astype(np.float32) / STATEMENT_TOKENS - 1, 0) * LONG_STATEMENT_COST
-        shares: Scores = np.maximum(bearing, 0) ** BEARING_EXPONENT * PERSONAL_SHARE * (scores.max() or 1)
-        shares += scores
+        beyond = np.maximum(self.deviations + head_starts - least, 0)
+        shares: Scores = beyond * np.sqrt(beyond) * PERSONAL_SHARE
         return shares

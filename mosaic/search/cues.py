@@ -6,9 +6,6 @@ The cues are English, with the commonest of some other languages. Whatever they 
 from __future__ import annotations
 
 import re
-from functools import cache
-
-from mosaic.search.terms import terms
 
 _SENTENCE = re.compile(r"\S(?:[^\n.!?。！？؟]++|[.!?]++(?=\S))*+(?:[.!?]+|[。！？؟]+)?")
 _EDGE_CHARACTERS = 1000  # people put their own words before or after what they paste
@@ -41,10 +38,6 @@ _REWORKING = re.compile(
     rf"{LEAD_IN}(?:(?:can|could|would) you |let'?s )?(?:show|send|add|fix|make|change|update|rewrite|shorten|translate"
     r"|edit|revise|extend|refactor|go back)\b.{0,60}?\b(?:the|my|our|your) ((?:[\w-]+ ?){1,2})"
 )
-_ASSENT = re.compile(
-    r"\W*(?:yes|yeah|no|ok(?:ay)?|sure|great|thanks?|perfect\w*|awesome|got it|(?:that )?(?:makes|sounds|works)|i agree"
-    r"|agreed|understood|haha|bye|good (?:morning|night)|sí|ja|oui|d'accord)\b"
-)
 _PASTED = re.compile(r'```.*?(?:```|\Z)|""".*?"""|^(?:>|[ \t]*+(?:#|//) )[^\n]*', re.S | re.M)
 _MARKS_OF_PASTING = ("```", '"""', ">", "# ", "// ")  # `_PASTED` needs one, and they are far quicker to look for
 _A_TEXT = "(?:e-?mail|letter|text|article|document|message|prompt|transcript|post|story)"
@@ -69,26 +62,6 @@ _GO_ON_LIST = """
 """
 _GO_ON_WORDS = frozenset(_GO_ON_LIST.split())
 _GO_ON_CHARACTERS = 60
-_VAGUE_WORDS = """
-    alternative another anything best better cheaper check choice correct detail difference easier example explain
-    first happen idea last mean need next option point possible reason recommend second simpler step suggest think third
-    true use way work wrong
-"""
-
-CHANGE_WORDS = """
-    actually anymore cancelled changed corrected correction instead longer mistake moved new postponed quit replaced
-    rescheduled switched updated upgraded migrated transferred rebooked sold traded promoted retired wrong left lately
-    nowadays mudado cambiado mudei mudamos déménagé changé umgezogen geändert переехали теперь 搬家 改成
-"""
-"""Words with which people take back or replace what they said."""
-
-KINDS_OF_FACT = (
-    "address street road avenue lane drive boulevard flat apartment live moved",
-    "phone mobile number",
-    "job work employer company hired joined quit",
-    "weekday monday tuesday wednesday thursday friday saturday sunday rescheduled postponed",
-)
-"""Words that mark two statements as being about one kind of thing, though they share none. The first names it."""
 
 
 def sentences(text: str) -> list[str]:
@@ -121,36 +94,15 @@ def own_words(text: str) -> str:
     return _PASTED.sub(lambda pasted: "\n" * len(pasted[0]), text)
 
 
-def is_assent(text: str) -> bool:
-    """Whether it is a short reply that opens as "Yes" and "Thanks" do, and speaks of nothing of the user's."""
-    return len(text) <= _GO_ON_CHARACTERS and bool(_ASSENT.match(lowered := folded(text))) and " my " not in lowered
-
-
 def reworked_thing(text: str) -> str:
     """What a request such as "Make the cover letter shorter" is about, or nothing for any other text."""
     found = _REWORKING.match(folded(text[:_EDGE_CHARACTERS]))
     return found[1] if found else ""
 
 
-def has_a_subject(question: str) -> bool:
-    """Whether it names someone or something, or speaks of the user, which "Are you sure?" does not."""
-    return bool(re.search(r"\s(?:[A-Z]|(?:my|we|our|i)\b)|\d", question))
-
-
 def only_goes_on(text: str) -> bool:
     """Whether the text says no more than "yes", "thanks" or "continue"."""
     return len(text) <= _GO_ON_CHARACTERS and _GO_ON_WORDS.issuperset(re.findall(r"\w+", text.casefold()))
-
-
-@cache
-def vague_terms() -> frozenset[str]:
-    """Those of questions such as "What was the second option?", which can only be about the latest reply."""
-    return frozenset(terms(_GO_ON_LIST + _VAGUE_WORDS))
-
-
-@cache
-def kinds_of_fact() -> list[list[str]]:
-    return [terms(words) for words in KINDS_OF_FACT]
 
 
 def asks(sentence: str) -> bool:

@@ -5,11 +5,12 @@ from __future__ import annotations
 from array import array
 from bisect import bisect_left
 from collections import Counter
-from collections.abc import Callable, Collection, Iterable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Collection, Iterable, Mapping, Sequence
 from datetime import UTC
 from functools import reduce
-from itertools import chain
-from typing import Any, Protocol, Self
+from math import log1p
+from operator import mul
+from typing import Any, Self
 
 import numpy as np
 from numpy.typing import NDArray
@@ -17,32 +18,28 @@ from numpy.typing import NDArray
 from mosaic import tuning
 from mosaic.chat.lazy import lazy_list
 from mosaic.chat.segments import Dump, joined_array, joined_list
-from mosaic.cutting.passages import passages as sentence_passages
 from mosaic.cutting.passages import with_context, with_lead_in
-from mosaic.search.personal import Personal, may_tell_of_a_change, said_of_self
-from mosaic.search.postings import COUNT_BITS, MOST_COUNTED, LivePostings, StoredPostings
+from mosaic.search.columns import Numbers, Scores, Selection, picked
+from mosaic.search.passages import passages
+from mosaic.search.personal import Personal, head_start, may_tell_of_a_change, said_of_self, weight_of
+from mosaic.search.postings import COUNT_BITS, MOST_COUNTED, LivePostings, StoredPostings, is_among
 from mosaic.search.static_vectors import DIMENSIONS, Vector, unit, vector_of
 from mosaic.search.terms import ENGLISH, LANGUAGES, language_of, terms, terms_of_speaker
+from mosaic.search.vector_table import VectorTable
 from mosaic.values.messages import Message
 from mosaic.values.text import rough_tokens
 from mosaic.values.times import Zone, day_sent
 
-WHOLE_PASSAGE_TOKENS = 260  # a longer message is searched in passages
+LONG_REPLY_CHARACTERS = 500
 BM25_K1, BM25_B = 1.2, 0.75  # the usual values
 LENGTH_PENALTY_EXPONENT = 0.15  # of two equal matches, the shorter leaves room for a third
 NEW_TERMS_EXPONENT, MOST_NEW_TERMS = 0.25, 12  # facts are where something is first named; later mentions comment
-COMMON_TERM_SHARE = 0.3  # a term that more of the passages have is no match on its own,
-FEWEST_COMMON = 6  # unless the chat is tiny
-LONG_REPLY_CHARACTERS = 500
-
-Scores = NDArray[np.float32]
-Numbers = NDArray[np.intp]
+COMMON_TERM_SHARE = 0.3  # a term that more of the passages have is no match on its own
+FEWEST_COMMON = 6  # passages that make a term common, however short the chat is
 
 _LABEL_TOKENS = 10
 _VECTORS_AT_ONCE = 1024
 _MOST_AWAITING = 4096  # since the vectors may never be asked for
-_ROWS_IN_CACHE = 512  # as floats, so many vectors stay in the processor's cache
-_VECTOR_SCALE = 254  # a unit vector's items are nearly always within a half, and are kept as one byte each
 
 # Terms that no text has, by which some of the user's passages are listed.
 SAYS_WHAT_LASTS = "#lasts"
@@ -59,21 +56,24 @@ class Index:
         self._language_codes = array("B")
         # One item for each passage
         self.document = array("I")
-        self.worth = array("f")  # higher for passages that cost fewer tokens, or bring more new words
+        self.worth = array("f")  # higher for statements, and for passages that are short or bring new words
         self.sizes = array("f")  # rough tokens, with a quote's label
         self.from_user = array("B")
         self.in_long_reply = array("B")
         self.personal = array("B")  # a `Personal` grade
+        self.head_starts = array("f")  # how little it need be like a request to bear on it
         self.days = array("i")
         self._starts = array("I")  # in the document's text
         self._stops = array("I")
         self._lengths = array("f")  # in terms
-        self._vectors = array("b")  # the rows of the first passages; the others' are made when they are needed
+        self._vector_rows = array("I")  # of the first passages; the others' vectors are made when they are needed
 
         self.languages: Counter[str] = Counter()
+        self.has_long_replies = False  # or ever had; without any, a search has less to do
         self.generation = 0  # how often the index was truncated
         self._speakers: dict[int, str] = {}  # by document
         self._awaiting_vector: dict[int, str] = {}  # by passage, what the user says of themselves in it
+        self._vectors = VectorTable()
         self._total_length = 0
         self._postings = LivePostings()
         self._stored_postings = StoredPostings()
@@ -88,6 +88,7 @@ class Index:
             "from_user": self.from_user,
             "in_long_reply": self.in_long_reply,
             "personal": self.personal,
+            "head_starts": self.head_starts,
             "days": self.days,
             "passage_starts": self._starts,
             "passage_stops": self._stops,
@@ -100,7 +101,7 @@ class Index:
         stop_passage = self.first_passage[stop]
         arrays = {name: values[first_passage:stop_passage] for name, values in self._passage_arrays().items()}
         self.make_vectors()
-        arrays["vectors"] = self._vectors[first_passage * DIMENSIONS : stop_passage * DIMENSIONS]
+        arrays["vectors"] = self._vectors.dump(self._rows_before(first_passage), self._rows_before(stop_passage))
         arrays["language_codes"] = self._language_codes[first:stop]
         arrays["first_passage"] = self.first_passage[first + 1 : stop + 1]
         speakers = [(number, self._speakers[number]) for number in range(first, stop) if number in self._speakers]
@@ -117,7 +118,11 @@ class Index:
         for name, values in index._passage_arrays().items():
             for dump in dumps:
                 values.frombytes(dump.arrays[name])
-        index._vectors = joined_array(dumps, "vectors", "b")
+        for dump in dumps:
+            index._vectors.load(dump.arrays["vectors"])
+        has_vector = np.array(index.in_long_reply) == 0
+        index._vector_rows.frombytes((has_vector.cumsum(dtype=np.uint32) * has_vector).tobytes())
+        index.has_long_replies = not has_vector.all()
         index.first_passage += joined_array(dumps, "first_passage")
         index._language_codes = joined_array(dumps, "language_codes", "B")
         index.texts = lazy_list(len(index._language_codes), text_of)
@@ -152,6 +157,8 @@ class Index:
         """
         language = language_of(text, after_language or self.language)
         speaker_terms = terms_of_speaker(speaker, text, language)
+        is_long_reply = role == "assistant" and len(text) > LONG_REPLY_CHARACTERS
+        self.has_long_replies |= is_long_reply
         for start, end in passages(text):
             passage = text[start:end]
             found = terms(passage, language) + speaker_terms
@@ -161,10 +168,11 @@ class Index:
             novelty = (1 + min(new_terms, MOST_NEW_TERMS)) ** NEW_TERMS_EXPONENT
             self.document.append(len(self.texts))
             self.sizes.append(size)
-            self.worth.append(novelty * size**-LENGTH_PENALTY_EXPONENT)
+            self.worth.append(novelty * size**-LENGTH_PENALTY_EXPONENT * weight_of(grade))
             self.from_user.append(role == "user")
-            self.in_long_reply.append(role == "assistant" and len(text) > LONG_REPLY_CHARACTERS)
+            self.in_long_reply.append(is_long_reply)
             self.personal.append(grade)
+            self.head_starts.append(head_start(grade, size))
             self.days.append(day)
             self._starts.append(start)
             self._stops.append(end)
@@ -180,7 +188,8 @@ class Index:
     def _add_personal(self, passage: str) -> Personal:
         """Grade the user's passage that is being added, and list it under its marks."""
         grade, sentences = said_of_self(passage)
-        self._postings.add(len(self), self._marks(passage, grade))
+        if marks := self._marks(passage, grade):
+            self._postings.add(len(self), marks)
         if sentences and len(self._awaiting_vector) < _MOST_AWAITING:
             self._awaiting_vector[len(self)] = sentences
         return grade
@@ -230,6 +239,8 @@ class Index:
                 self._postings.remove_newest(term)
             self._awaiting_vector.pop(number, None)
         self._total_length -= int(sum(self._lengths[size:]))
+        self._vectors.truncate(self._rows_before(size))
+        del self._vector_rows[size:]
         self.languages -= Counter(LANGUAGES[code] for code in self._language_codes[documents:])
         for document in range(documents, len(self.texts)):
             self._speakers.pop(document, None)
@@ -238,7 +249,6 @@ class Index:
         del self.texts[documents:]
         del self._language_codes[documents:]
         del self.first_passage[documents + 1 :]
-        del self._vectors[len(self) * DIMENSIONS :]
         self.generation += 1
 
     def marked(self, mark: str, most: int) -> Numbers:
@@ -252,47 +262,45 @@ class Index:
 
     def vectors(self, numbers: Numbers) -> NDArray[np.float32]:
         """The built-in vector of each of these passages."""
-        vectors = self._rows(numbers).astype(np.float32)
-        vectors *= 1 / _VECTOR_SCALE
-        return vectors
-
-    def cosines(self, numbers: Numbers, vector: Vector) -> Scores:
-        """The cosine of each of these passages with a unit vector."""
-        rows = self._rows(numbers)
-        cosines = np.empty(len(rows), np.float32)
-        for first in range(0, len(rows), _ROWS_IN_CACHE):
-            some = slice(first, first + _ROWS_IN_CACHE)
-            cosines[some] = rows[some].astype(np.float32) @ vector
-        cosines /= _VECTOR_SCALE
-        return cosines
-
-    def _rows(self, numbers: Numbers) -> NDArray[np.int8]:
-        """The passages' vectors as they are kept."""
         self.make_vectors()
-        return np.frombuffer(self._vectors, np.int8).reshape(-1, DIMENSIONS).take(numbers, axis=0)
+        return self._vectors.vectors(picked(self._vector_rows, numbers))
+
+    def cosines(self, passages: Selection, vector: Vector) -> Scores:
+        """The cosine of each of these passages with a unit vector. It is 0 for one that has no vector."""
+        self.make_vectors()
+        return self._vectors.cosines(passages.pick(self._vector_rows), vector)
 
     def make_vectors(self) -> None:
-        """Give a vector to each passage that has none yet."""
-        for first in range(len(self._vectors) // DIMENSIONS, len(self), _VECTORS_AT_ONCE):
+        """Give each passage its vector. Long replies get none: they are most of a chat, and mostly echo the user."""
+        for first in range(len(self._vector_rows), len(self), _VECTORS_AT_ONCE):
             numbers = range(first, min(first + _VECTORS_AT_ONCE, len(self)))
-            scaled = np.rint(np.array([self._vector_of(number) for number in numbers]) * _VECTOR_SCALE).clip(-127, 127)
-            self._vectors.frombytes(scaled.astype(np.int8).tobytes())
+            wanted = [number for number in numbers if not self.in_long_reply[number]]
+            rows = {number: row for row, number in enumerate(wanted, len(self._vectors))}
+            self._vectors.extend(list(map(self._vector_of, wanted)))
+            self._vector_rows.extend([rows.get(number, 0) for number in numbers])
 
     def _vector_of(self, number: int) -> Vector:
-        """Long replies have none: they are most of a chat's text, and mostly echo what the user said."""
         of_self = self._awaiting_vector.pop(number, None)
-        if self.in_long_reply[number] or self.language_of(self.document[number]) != ENGLISH:
+        if self.language_of(self.document[number]) != ENGLISH:
             return np.zeros(DIMENSIONS, np.float32)
         text = self.passage(number)
         vector = vector_of(text)
         if self.personal[number] > Personal.OTHER:  # what the user says of themselves may be a small part of a question
             of_self = of_self or said_of_self(text).sentences
-            vector = unit(vector + (vector if of_self == text else vector_of(of_self)))
+            if of_self != text:
+                vector = unit(vector + vector_of(of_self))
         return vector
+
+    def _rows_before(self, number: int) -> int:
+        """How many rows of vectors the passages before this one take, with the row of zeros."""
+        for earlier in reversed(range(min(number, len(self._vector_rows)))):
+            if self._vector_rows[earlier]:
+                return self._vector_rows[earlier] + 1
+        return 1
 
     def frequency(self, term: str) -> int:
         """How many passages have the term."""
-        count = len(self._postings.of(term))
+        count = self._postings.count(term)
         if self._is_loaded:
             count += len(self._stored_postings.of(term))
         return count
@@ -302,8 +310,23 @@ class Index:
         numbers = [np.frombuffer(bytes(found), np.uint32) >> COUNT_BITS for found in self._postings_of(wanted)]
         return bool(len(reduce(np.intersect1d, numbers)))
 
+    def has_some_of(self, number: int, wanted: Collection[str], least: float) -> bool:
+        """Whether a passage has at least so many of the terms."""
+        may_lack = len(wanted) - least
+        for term in wanted:
+            if not any(is_among(number, postings) for postings in self.posting_lists(term)):
+                may_lack -= 1
+                if may_lack < 0:
+                    return False
+        return True
+
     def is_only_in_long_replies(self, term: str) -> bool:
-        return all(self.in_long_reply[posting >> COUNT_BITS] for posting in chain(*self.posting_lists(term)))
+        in_long_reply = self.in_long_reply
+        for postings in self.posting_lists(term):
+            for posting in postings:
+                if not in_long_reply[posting >> COUNT_BITS]:
+                    return False
+        return True
 
     def posting_lists(self, term: str) -> list[array[int]]:
         """A term's postings, in the pieces in which they are held, so that none is copied."""
@@ -316,39 +339,30 @@ class Index:
         """The frequency above which a match on a term alone says nothing."""
         return max(len(self) * COMMON_TERM_SHARE, FEWEST_COMMON)
 
-    def rarest(self, found: Iterable[str], count: int) -> list[str]:
-        """Up to `count` of the terms that the index has, the rarest first."""
-        known = []
-        for term in set(found):
-            if frequency := self.frequency(term):
-                known.append((frequency, term))
-        known.sort()
-        return [term for _, term in known[:count]]
+    def rarest(self, found: Iterable[str], count: int) -> dict[str, int]:
+        """Up to `count` of the terms that the index has, the rarest first, each with its frequency."""
+        known = sorted([(frequency, term) for term in set(found) if (frequency := self.frequency(term))])
+        return {term: frequency for frequency, term in known[:count]}
 
     def match_any(self, text: str) -> Scores:
         """Every passage's score for the rarer words of a text."""
-        query = dict.fromkeys(self.rarest(terms(text, self.language), 4 * tuning.QUERY_TERMS), 1.0)
-        if not query:
-            return np.zeros(len(self), np.float32)
-        return self.match(query)
+        return self.match(dict.fromkeys(self.rarest(terms(text, self.language), 4 * tuning.QUERY_TERMS), 1.0))
 
-    def match(self, query: Mapping[str, float], among: Numbers | None = None) -> Scores:
-        """The BM25 score for weighted terms, of every passage or only of the sorted passages `among`."""
+    def match(self, query: Mapping[str, float], among: Selection | None = None) -> Scores:
+        """The BM25 score for weighted terms, of every passage or only of those `among` some."""
         postings = self._postings_of(query)
-        sizes = _sizes(postings)
+        weights = self._weights(query, postings).repeat(list(map(len, postings)))
         packed = np.frombuffer(b"".join(postings), np.uint32)
-        weights = self._rarities(sizes) * list(query.values())
-        if among is None or len(among) == len(self):
-            numbers, scores = self._scored(packed, weights.repeat(sizes))
+        if among is None or among.is_all:
+            numbers, scores = self._scored(packed, weights)
             return np.bincount(numbers, scores, len(self)).astype(np.float32)
         is_wanted = np.zeros(len(self), bool)
-        is_wanted[among] = True
+        is_wanted[among.numbers] = True
         kept = is_wanted.take(packed >> COUNT_BITS).nonzero()[0]
-        term_of_kept = sizes.cumsum().searchsorted(kept, "right")
-        numbers, scores = self._scored(packed[kept], weights[term_of_kept])
-        return np.bincount(among.searchsorted(numbers), scores, len(among)).astype(np.float32)
+        numbers, scores = self._scored(packed[kept], weights[kept])
+        return np.bincount(among.numbers.searchsorted(numbers), scores, len(among)).astype(np.float32)
 
-    def first_look(self, query: Mapping[str, float], start: int, most: int) -> tuple[Numbers, NDArray[np.float64]]:
+    def first_look(self, query: Mapping[str, float], start: int, most: int) -> tuple[Numbers, Scores]:
         """Up to `most` matches from passage `start` on, preferring rare terms, and for each term the newest passages.
 
         It gives each match's passage, and that passage's score over all of the chosen matches.
@@ -360,62 +374,29 @@ class Index:
             first = max(bisect_left(found, start << COUNT_BITS), len(found) - most)
             chosen[term] = found[first:]
             most -= len(chosen[term])
-        weights = self._rarities(_sizes(postings)) * list(query.values())
-        numbers, scores = self._scored(np.frombuffer(b"".join(chosen), np.uint32), weights.repeat(_sizes(chosen)))
-        totals = np.empty(len(self))  # only the places that are read are ever touched
+        weights = self._weights(query, postings).repeat(list(map(len, chosen)))
+        numbers, scores = self._scored(np.frombuffer(b"".join(chosen), np.uint32), weights)
+        totals = np.empty(len(self), np.float32)  # only the places that are read are ever touched
         totals[numbers] = 0
         np.add.at(totals, numbers, scores)
         return numbers, totals[numbers]
 
-    def _rarities(self, frequencies: NDArray[np.intp]) -> NDArray[np.float64]:
-        return np.log1p((len(self) + 0.5 - frequencies) / (frequencies + 0.5))
+    def _weights(self, query: Mapping[str, float], postings: Sequence[array[int]]) -> Scores:
+        """Each term's weight in the query, times its rarity."""
+        total = len(self)
+        rarities = [log1p((total - len(found) + 0.5) / (len(found) + 0.5)) for found in postings]
+        return np.array(list(map(mul, rarities, query.values())), np.float32)
 
-    def _scored(self, packed: NDArray[np.uint32], weights: NDArray[np.float64]) -> tuple[Numbers, NDArray[np.float64]]:
+    def _scored(self, packed: NDArray[np.uint32], weights: Scores) -> tuple[Numbers, Scores]:
         """The passage of each posting, and what it adds to that passage's score."""
         numbers = (packed >> COUNT_BITS).astype(np.intp)
         counts = (packed & MOST_COUNTED).astype(np.float32)
         per_term = BM25_K1 * BM25_B * len(self) / max(self._total_length, 1)
         damping = BM25_K1 * (1 - BM25_B) + per_term * picked(self._lengths, numbers)
-        return numbers, weights * (counts / (counts + damping))
+        return numbers, weights * counts / (counts + damping)
 
     def _postings_of(self, wanted: Collection[str]) -> list[array[int]]:
         """The postings of each term, stored and live together."""
         if self._is_loaded:
             return [self._stored_postings.of(term) + self._postings.of(term) for term in wanted]
         return list(map(self._postings.of, wanted))
-
-
-class Column(Protocol):
-    """What stands in for one of the arrays in a view of an index."""
-
-    def take(self, numbers: Numbers) -> NDArray[Any]: ...
-
-
-def picked(values: array[Any] | Column, numbers: Numbers) -> NDArray[Any]:
-    """A copy of the items at these places. It is no view, since an array cannot grow while numpy has a view of it."""
-    if isinstance(values, array):
-        return np.frombuffer(values, values.typecode).take(numbers)
-    return values.take(numbers)
-
-
-def ranges(firsts: Numbers, sizes: Numbers) -> Numbers:
-    """So many numbers from each of `firsts` on, end to end, with no loop in Python."""
-    starts_in_result = sizes.cumsum() - sizes
-    numbers: Numbers = np.arange(sizes.sum()) + (firsts - starts_in_result).repeat(sizes)
-    return numbers
-
-
-def _sizes(postings: list[array[int]]) -> NDArray[np.intp]:
-    return np.array(list(map(len, postings)), np.intp)
-
-
-def passages(text: str) -> Iterator[tuple[int, int]]:
-    """The start and the end of each passage of a text. A text of moderate length is one passage."""
-    if len(text) <= WHOLE_PASSAGE_TOKENS:  # too short to be worth estimating
-        yield 0, len(text)
-        return
-    tokens = rough_tokens(text)
-    if tokens <= WHOLE_PASSAGE_TOKENS:
-        yield 0, len(text)
-    else:
-        yield from sentence_passages(text, max(len(text) * tuning.PASSAGE_TOKENS // tokens, 2))

@@ -11,13 +11,15 @@ from bisect import bisect_right
 from collections import Counter
 from collections.abc import Collection, Mapping
 from datetime import UTC
+from functools import cached_property
 from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
 
 from mosaic.chat.extents import ChatExtent
-from mosaic.search.index import Index, Numbers, picked, ranges
+from mosaic.search.columns import Numbers, picked, ranges
+from mosaic.search.index import Index
 from mosaic.search.library import PADDING, Library
 from mosaic.search.postings import COUNT_BITS
 from mosaic.search.terms import LANGUAGES
@@ -41,6 +43,11 @@ class _Order:
         """For each run, by how much the library's numbers are greater than the view's."""
         self._starts: list[int] = self.starts.tolist()  # lists are quicker for one number at a time
         self._shifts: list[int] = self.shifts.tolist()
+
+    @cached_property
+    def sources(self) -> Numbers:
+        """The library's number for each of the view's."""
+        return ranges(self.firsts, self.stops - self.firsts)
 
     def run_of(self, number: int) -> int:
         return bisect_right(self._starts, number) - 1
@@ -88,7 +95,10 @@ class _Column:
         return values
 
     def __array__(self, dtype: object = None, copy: object = None) -> NDArray[Any]:
-        return self.take(np.arange(len(self)))
+        values = picked(self._values, self._order.sources)
+        if self._renumbered:
+            values = values - self._renumbered.shifts.repeat(self._order.stops - self._order.firsts)
+        return values
 
 
 class _ViewedIndex(Index):
@@ -112,10 +122,14 @@ class _ViewedIndex(Index):
         self.from_user = column(whole.from_user)
         self.in_long_reply = column(whole.in_long_reply)
         self.personal = column(whole.personal)
+        self.head_starts = column(whole.head_starts)
         self.days = column(whole.days)
         self._starts = column(whole._starts)
         self._stops = column(whole._stops)
         self._lengths = column(whole._lengths)
+        self._vector_rows = column(whole._vector_rows)
+        self._vectors = whole._vectors
+        self.has_long_replies = whole.has_long_replies
 
         # What is left out must not count in the statistics either.
         gap_firsts, gap_stops = passages.gaps(len(whole))
@@ -136,9 +150,8 @@ class _ViewedIndex(Index):
         self._frequencies: dict[str, int] = {}
         self._renumbered_postings: dict[str, array[int]] = {}
 
-    def _rows(self, numbers: Numbers) -> NDArray[np.int8]:
-        runs = self._passages.starts.searchsorted(numbers, "right") - 1
-        return self._whole._rows(numbers + self._passages.shifts.take(runs))
+    def make_vectors(self) -> None:
+        self._whole.make_vectors()
 
     def terms_of(self, number: int) -> list[str]:
         return self._whole.terms_of(self._passages.source(number))

@@ -9,7 +9,8 @@ import numpy as np
 
 from mosaic import tuning
 from mosaic.search.closeness import Closeness
-from mosaic.search.index import Index, Numbers, Scores, picked
+from mosaic.search.columns import Numbers, Scores, Selection, picked
+from mosaic.search.index import Index
 from mosaic.search.static_vectors import vector_of
 from mosaic.search.terms import ENGLISH, language_of, terms
 
@@ -32,8 +33,8 @@ def look_up(index: Index, query: str, most: int, *, uses_vectors: bool) -> list[
     by_words = _by_words(index, query)
     scores = by_words
     if uses_vectors and len(index) and language_of(query, index.language) == ENGLISH:
-        asked = vector_of(query)
-        scores = by_words + _close_enough(Closeness.of_built_in(index, np.arange(len(index)), asked))
+        cosines = index.cosines(Selection.of_all(len(index)), vector_of(query))
+        scores = by_words + _close_enough(Closeness.of_built_in(cosines))
     matches = np.flatnonzero(scores)
     best = matches[scores[matches].argsort(kind="stable")[: -most - 1 : -1]]
     return list(map(Found, best.tolist(), by_words[best].tolist()))
@@ -67,8 +68,6 @@ def terms_in_every_language(index: Index, text: str) -> set[str]:
 
 def _by_words(index: Index, query: str) -> Scores:
     known = index.rarest(terms_in_every_language(index, query), _QUERY_TERMS)
-    if not known:
-        return np.zeros(len(index), np.float32)
     scores = index.match(dict.fromkeys(known, 1.0))
     return scores / scores.max() if scores.any() else scores
 

@@ -24,6 +24,11 @@ class Personal(IntEnum):
     """Of what they like, avoid or always do: "I can't stand opera."."""
 
 
+WEIGHTS = (0.5, 0.8, 1, 1, 1)  # of a match, by grade: a statement outranks a question
+HEAD_STARTS = (-9, -9, 0, 0.5, 3)  # by grade, in deviations of closeness: a taste need be little like a request
+STATEMENT_TOKENS, LONG_STATEMENT_COST = 45, 3  # a longer passage loses these deviations for each such length
+
+
 class SaidOfSelf(NamedTuple):
     """A text's grade, and its sentences of that grade if they are about the user."""
 
@@ -52,9 +57,9 @@ _PASSING_VERBS = (
     "|will|would|can|could|should|might|may|must|am|are|was|were|did|had|got|went|made|took|saw|met|bought|spent|found"
 )
 # As in "until I say so" and "how do I start", which state nothing.
-_NOT_STATED = "".join(f"(?<! {word})" for word in ("if", "when", "whenever", "until", "unless", "time", "do", "can"))
+_NOT_STATED = "".join(f"(?<! {word}.)" for word in ("if", "when", "whenever", "until", "unless", "time", "do", "can"))
 _PRESENT = re.compile(
-    rf"{_NOT_STATED}\W(?:(?:i|we) {_ADVERBS}"
+    rf"\W(?=[iwmo]){_NOT_STATED}(?:(?:i|we) {_ADVERBS}"
     rf"(?!(?:{_PASSING_VERBS}|\w+ed|have (?:been|to|\w+ed|a (?:few |quick )?question))\b)\w"
     r"|i(?:'?m| am) (?:an? (?!bit|little)|from |\d)|(?:my|our) (?:[\w']+ ){1,3}(?:is|are|has)\b(?! \w+ing))"
 )
@@ -65,7 +70,8 @@ _FIRST_PERSON_ELSEWHERE = re.compile(
 _TELLS_OF_A_CHANGE = re.compile(
     r"\W(?:used to|no longer|any ?more|instead|lately|nowadays|no more|mistake|remove|scratch|correction|wrong|quit"
     r"|(?:chang|switch|mov|updat|upgrad|replac|cancell?|postpon|reschedul|rebook|correct|stopp|finish|complet|trad"
-    r"|retir|promot|migrat|transferr)ed|sold)"
+    r"|retir|promot|migrat|transferr)ed|sold"
+    r"|actually|mudado|cambiado|mudei|mudamos|déménagé|changé|umgezogen|geändert|переехали|теперь)"
 )
 
 
@@ -81,6 +87,20 @@ def said_of_self(text: str) -> SaidOfSelf:
         if grade == best:
             found.append(sentence)
     return SaidOfSelf(best, " ".join(found) if best > Personal.OTHER else "")
+
+
+def weight_of(grade: Personal) -> float:
+    """How much a match of this grade counts."""
+    return WEIGHTS[grade]
+
+
+def head_start(grade: Personal, tokens: float) -> float:
+    """By how many deviations a passage counts as closer to a request than it is, for telling of the user.
+
+    "I can't eat nuts" bears on a request for a recipe, and is hardly like it. A long passage gets less, since its "I"
+    is often that of a task or of pasted text.
+    """
+    return HEAD_STARTS[grade] - max(tokens / STATEMENT_TOKENS - 1, 0) * LONG_STATEMENT_COST
 
 
 def may_tell_of_a_change(text: str) -> bool:

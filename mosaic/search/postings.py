@@ -58,6 +58,12 @@ class LivePostings:
         if len(postings) == 1:
             self._single[term] = self._several.pop(term)[0]
 
+    def count(self, term: str) -> int:
+        """How many postings the term has."""
+        if postings := self._several.get(term):
+            return len(postings)
+        return int(term in self._single)
+
     def of(self, term: str) -> array[int]:
         """The term's postings, in the order of their passages."""
         if postings := self._several.get(term):
@@ -149,6 +155,12 @@ def merge_postings(dumps: Sequence[Dump]) -> Dump:
         "postings": postings[np.argsort(term_of_posting, kind="stable")].tobytes(),
     }
     return Dump(arrays, {})
+
+
+def is_among(passage: int, postings: Sequence[int]) -> bool:
+    """Whether one of a term's postings is of this passage."""
+    place = bisect_left(postings, passage << COUNT_BITS)
+    return place < len(postings) and postings[place] >> COUNT_BITS == passage
 
 
 def _digest(term: str) -> int:

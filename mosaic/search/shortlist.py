@@ -9,14 +9,13 @@ import numpy as np
 from numpy.typing import NDArray
 
 from mosaic import tuning
-from mosaic.search.index import SAYS_WHAT_LASTS, Index, Numbers, picked, ranges
+from mosaic.search.columns import Numbers, Scores, Selection, picked, ranges
+from mosaic.search.index import SAYS_WHAT_LASTS, Index
 
-LONG_MESSAGE_EXPONENT = 0.6  # a message of many passages has many chances to match,
-MANY_PASSAGES = 8  # counted up to here
+LONG_MESSAGE_EXPONENT, MANY_PASSAGES = 0.6, 8  # a message has more chances to match with each passage, up to so many
 FULLY_RANKED_PASSAGES = 24_000  # about two million tokens; up to here, ranking all costs no more than choosing some
-FIRST_LOOK_MATCHES = 16_000  # of the question's rarest terms, which choose
-PROMISING_MESSAGES = 200  # this many to rank with their neighbours: several times what recall holds
-PROMISING_CORRECTIONS = 100  # the same for what may correct a statement; two are sent
+FIRST_LOOK_MATCHES = 16_000  # of the question's rarest terms, by which the promising messages are chosen
+PROMISING_MESSAGES = 200  # that are ranked with their neighbours: several times what recall holds
 
 REACH = len(tuning.NEIGHBOUR_LIFT) // 2
 """How many messages on each side a match lifts."""
@@ -31,28 +30,42 @@ def is_ranked_whole(index: Index) -> bool:
     return len(index) <= FULLY_RANKED_PASSAGES
 
 
-def around_best_matches(index: Index, query: Mapping[str, float], start: int, reply_weight: float) -> Numbers:
+def around_best_matches(index: Index, query: Mapping[str, float], start: int, reply_weight: float) -> Selection:
     """The passages of the messages that match best at a first look from number `start` on, and of their neighbours."""
     numbers, scores = index.first_look(query, start, FIRST_LOOK_MATCHES)
     documents = picked(index.document, numbers).astype(np.intp)
     matching = _distinct(documents)
-    best_of = np.empty(len(index.texts))  # by message; only the matching ones are set, so that the cost stays flat
+    best_of = np.empty(len(index.texts), np.float32)  # only the matching ones are set, so that the cost stays flat
     best_of[matching] = 0
-    worth = np.square(scores) * reply_weights(index, numbers, reply_weight)
+    worth = np.square(scores) * reply_weights(picked(index.in_long_reply, numbers), reply_weight)
     np.maximum.at(best_of, documents, worth)
     _, passage_counts = _extents(index, matching)
     damping = LONG_MESSAGE_DAMPING.take(passage_counts, mode="clip")
     best = matching[best_places(best_of[matching] / damping, PROMISING_MESSAGES)]
     best = np.append(best, picked(index.document, index.marked(SAYS_WHAT_LASTS, PROMISING_MESSAGES)))
     around = np.add.outer(best, range(-REACH, REACH + 1)).clip(0, len(index.texts) - 1)
-    return ranges(*_extents(index, _distinct(around)))
+    return Selection(ranges(*_extents(index, _distinct(around))))
 
 
-def best_statements(index: Index, query: Mapping[str, float], start: int) -> Numbers:
-    """The user's passages that match best at a first look from number `start` on."""
-    numbers, scores = index.first_look(query, start, tuning.FIRST_LOOK_CORRECTIONS)
+def best_statements(index: Index, query: Mapping[str, float], start: int, others: Numbers) -> Selection:
+    """The user's passages that match best at a first look from number `start` on, and some `others`."""
+    numbers, scores = index.first_look(query, start, FIRST_LOOK_MATCHES // 4)
     worth = scores * picked(index.from_user, numbers)
-    return _distinct(numbers[best_places(worth, PROMISING_CORRECTIONS)])
+    return Selection(_distinct(np.append(numbers[best_places(worth, PROMISING_MESSAGES)], others)))
+
+
+def best_few(scores: Scores, count: int) -> list[int]:
+    """What `best_places` gives, several times sooner if `count` is tiny."""
+    rest = scores[::-1].copy()  # so that of equals the last comes first
+    least = rest.max(initial=0) * tuning.LEAST_SHARE_OF_BEST
+    places = []
+    for _ in range(min(count, len(rest))):
+        best = int(rest.argmax())
+        if rest[best] <= least:
+            break
+        rest[best] = 0
+        places.append(len(rest) - 1 - best)
+    return places
 
 
 def best_places(scores: NDArray[np.floating[Any]], count: int) -> NDArray[np.intp]:
@@ -66,9 +79,10 @@ def best_places(scores: NDArray[np.floating[Any]], count: int) -> NDArray[np.int
     return places[ascending[: -count - 1 : -1]]
 
 
-def reply_weights(index: Index, passages: Numbers, weight: float) -> NDArray[np.float64]:
+def reply_weights(in_long_reply: NDArray[np.uint8], weight: float) -> Scores:
     """`weight` for each passage of a long reply, and 1 for the others."""
-    return np.array([1.0, weight]).take(picked(index.in_long_reply, passages))
+    weights: Scores = 1 - in_long_reply * np.float32(1 - weight)
+    return weights
 
 
 def _extents(index: Index, documents: Numbers) -> tuple[Numbers, Numbers]:

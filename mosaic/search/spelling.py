@@ -9,7 +9,7 @@ from string import ascii_lowercase
 
 from mosaic.search.terms import terms
 
-MISSPELT_WORDS, SHORTEST_MISSPELT = 2, 6  # of those that the chat lacks; a slip in a shorter one makes another word
+MISSPELT_WORDS, SHORTEST_MISSPELT = 2, 6  # of the words that the chat lacks; a slip in a shorter one is a new word
 
 _WORD = re.compile(r"[^\W\d_]+")
 _SHORTEST_PART = 3

@@ -7,11 +7,12 @@ configure the root logger.
 from __future__ import annotations
 
 import json
+from array import array
 from collections.abc import Sequence
 from functools import cache
 from importlib.metadata import distribution
 from pathlib import Path
-from typing import TYPE_CHECKING, NamedTuple
+from typing import TYPE_CHECKING
 
 import numpy as np
 from numpy.typing import NDArray
@@ -30,11 +31,37 @@ _WORDS = r" ?\p{Latin}{1,40}"  # figures, punctuation and other scripts mean not
 _LONGEST_TEXT = 4000  # characters; the sum of a longer text's rows says little
 # English has about five characters to a token. Words that the table does not know fall into far shorter pieces.
 _LEAST_CHARACTERS_PER_TOKEN = 2.8
+_CACHED_WORDS = 50_000
+_LONGEST_CACHED_WORD = 32
 
 
-class _Table(NamedTuple):
-    encoding: Encoding
-    rows: NDArray[np.float32]
+class _Table:
+    """The rows of a text's tokens. Each row has one more item than a vector: the length of its token's text."""
+
+    def __init__(self, encoding: Encoding, rows: NDArray[np.float32]) -> None:
+        self._rows = rows
+        self._tokens = _TokensOfWords(encoding)
+
+    def sum_of(self, text: str) -> tuple[Vector, float, int]:
+        """The sum of the text's rows, how many of its characters they stand for, and how many rows they are."""
+        tokens = np.frombuffer(b"".join(map(self._tokens.__getitem__, text.split())), np.uint16)
+        total = np.add.reduce(self._rows.take(tokens, axis=0))
+        return total[:DIMENSIONS], float(total[DIMENSIONS]), len(tokens)
+
+
+class _TokensOfWords(dict[str, bytes]):
+    """The packed tokens of the words that were seen lately, which are several times quicker to look up than to make."""
+
+    def __init__(self, encoding: Encoding) -> None:
+        self._encoding = encoding
+
+    def __missing__(self, word: str) -> bytes:
+        tokens = array("H", self._encoding.encode_ordinary(" " + word)).tobytes()
+        if len(self) >= _CACHED_WORDS:
+            self.clear()
+        if tokens and len(word) <= _LONGEST_CACHED_WORD:
+            self[word] = tokens
+        return tokens
 
 
 def embed(texts: Sequence[str]) -> NDArray[np.float32]:
@@ -47,13 +74,11 @@ def embed(texts: Sequence[str]) -> NDArray[np.float32]:
 
 def vector_of(text: str) -> Vector:
     """The text's unit vector, or zeros if the table does not know its language."""
-    encoding, rows = _table()
-    tokens = encoding.encode_ordinary(" " + text[:_LONGEST_TEXT])
-    known = len(encoding.decode_bytes(tokens))
+    total, known, tokens = _table().sum_of(text[:_LONGEST_TEXT])
     is_mostly_other_script = not text.isascii() and 2 * known < min(len(text), _LONGEST_TEXT)
-    if not tokens or known < len(tokens) * _LEAST_CHARACTERS_PER_TOKEN or is_mostly_other_script:
+    if not tokens or known < tokens * _LEAST_CHARACTERS_PER_TOKEN or is_mostly_other_script:
         return np.zeros(DIMENSIONS, np.float32)
-    return unit(rows.take(tokens, axis=0).sum(axis=0))
+    return unit(total)
 
 
 def is_loaded() -> bool:
@@ -84,4 +109,6 @@ def _table() -> _Table:
     ranks |= {piece.replace("▁", " ").encode(): rank for piece, rank in vocabulary.items() if piece[0] != "<"}
     encoding = tiktoken.Encoding("wordllama", pat_str=_WORDS, mergeable_ranks=ranks, special_tokens={})
     weights = load_file(str(package.locate_file(_WEIGHTS)))["embedding.weight"]
-    return _Table(encoding, weights[:, :DIMENSIONS].astype(np.float32))
+    rows = weights[:, : DIMENSIONS + 1].astype(np.float32)
+    rows[list(ranks.values()), DIMENSIONS] = list(map(len, ranks))
+    return _Table(encoding, rows)

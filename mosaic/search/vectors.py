@@ -13,7 +13,8 @@ import numpy as np
 from mosaic.basics.caching import BoundedCache
 from mosaic.chat.history import Log
 from mosaic.chat.state import Embedding
-from mosaic.search.index import Index, Scores
+from mosaic.search.columns import Scores
+from mosaic.search.index import Index
 
 _STORED_TYPE = "<f2"
 _MAX_QUESTIONS = 8

@@ -319,3 +319,12 @@ print("safetensors" in sys.modules, "wordllama" in sys.modules, logging.getLogge
 """
     printed = subprocess.run([sys.executable, "-c", program], capture_output=True, text=True, check=True).stdout
     assert printed.splitlines() == ["False", "True False []"]
+
+
+def test_a_chat_of_the_same_minute_is_marked_as_older_where_its_number_is_higher():
+    store = Store()
+    for second, words in enumerate(["The locker code: 417.", "I love jazz."]):
+        with store.turn(words, user="ana") as context:
+            context.add_message("user", words, timestamp=START + timedelta(seconds=second))
+    sent = text(asked(store, "What is the locker code?"))
+    assert "[Chat 2, Sun 2026-03-01 00:00, before Chat 1]\n#0 user: The locker code: 417." in sent

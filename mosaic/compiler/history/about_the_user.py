@@ -17,13 +17,14 @@ from mosaic.compiler.history.quotes import Quote
 from mosaic.compiler.history.rulebook import Rulebook
 from mosaic.compiler.inputs import Inputs
 from mosaic.compiler.shorten import cut_to_fit
-from mosaic.search.index import SAYS_WHAT_LASTS, picked
+from mosaic.search.columns import picked
+from mosaic.search.index import SAYS_WHAT_LASTS
 from mosaic.search.kinds import changes_of_the_same_kind
 from mosaic.search.library import MAY_REVISE_A_RULE, SETS_A_RULE
 from mosaic.search.updates import corrections_of
 from mosaic.values.messages import memoized
 
-ENDING_SHARE = 0.3  # of that, for the end of the latest chat
+ENDING_SHARE = 0.3  # of the room, for the end of the latest chat
 TOKENS_OF_A_GRADE = 50  # a statement this much shorter ranks as one of the next grade: it is about nothing else
 COMPARED_RULES, COMPARED_STATEMENTS = 300, 4000  # the newest, so that a turn's cost stays flat
 

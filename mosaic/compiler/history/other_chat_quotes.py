@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Iterable
 from datetime import UTC, date, datetime
+from functools import cached_property
 from itertools import groupby
 
 from mosaic import tuning
@@ -18,7 +19,7 @@ from mosaic.search.terms import terms
 from mosaic.values.messages import Message, memoized
 from mosaic.values.times import in_zone, time_sent
 
-OPENING_CHARACTERS = 160  # and how much of them is quoted
+OPENING_CHARACTERS = 160  # that are quoted of the words that opened a chat
 
 
 class OtherChatQuotes(RecalledQuotes):
@@ -38,6 +39,7 @@ class OtherChatQuotes(RecalledQuotes):
         self._labelled: set[tuple[int, date | None]] = set()
         self._openings: dict[int, Quote | None] = dict.fromkeys(earlier._openings) if earlier else {}
         self._numbers: dict[int, int] = earlier.chat_numbers() if earlier else {}
+        self._earlier = earlier
         self.chats: dict[int, ChatExtent] = {}
         """The chat of each quoted document."""
 
@@ -91,7 +93,7 @@ class OtherChatQuotes(RecalledQuotes):
         return numbers
 
     def render(self) -> tuple[str, int]:
-        """The section and its tokens: more than `cost` only if two chats took turns on one day."""
+        """The section and its tokens: more than `cost` only if chats took turns on a day, or share a minute."""
         quotes = self.in_order()
         lines: list[str] = []
         labels: list[str] = []
@@ -100,10 +102,27 @@ class OtherChatQuotes(RecalledQuotes):
             run = list(group)
             chat = self.chats[run[0].entry]
             sent = time_sent(run[0].source, self.transcript.zone)
-            labels.append(wording.chat_label(numbers[chat.ordinal], sent, self._entries.title_of(chat)))
+            before = numbers.get(self._later_in_same_minute(run[0]), 0)
+            labels.append(wording.chat_label(numbers[chat.ordinal], sent, self._entries.title_of(chat), before))
             lines += [labels[-1], *(quote.line for quote in run)]
         cost = section_cost(self.meter, self._tags, quotes) + sum(map(self._count, labels))
         return wording.section(self._tags, lines), cost
+
+    def _later_in_same_minute(self, quote: Quote) -> int:
+        """The ordinal of an `earlier` chat whose lower number would wrongly seem to put it before this quote, or 0."""
+        sent = time_sent(quote.source, UTC)
+        if sent is None or self._earlier is None:
+            return 0
+        for then, ordinal in self._earlier._times:
+            if then.replace(second=0, microsecond=0) <= sent < then and ordinal != self.chats[quote.entry].ordinal:
+                return ordinal
+        return 0
+
+    @cached_property
+    def _times(self) -> list[tuple[datetime, int]]:
+        """The time of each dated quote, and its chat's ordinal. It is read only once all quotes are chosen."""
+        dated = ((time_sent(quote.source, UTC), self.chats[quote.entry].ordinal) for quote in self.in_order())
+        return [(sent, ordinal) for sent, ordinal in dated if sent]
 
     def _opening(self, chat: ChatExtent) -> Quote | None:
         """The first of the user's messages that is more than a greeting: whole if it is short, or else its start."""

@@ -16,9 +16,13 @@ from mosaic.compiler.history.window import Window
 from mosaic.compiler.inputs import Inputs
 from mosaic.compiler.wire.repair import Entry
 from mosaic.search import cues
-from mosaic.search.index import Index, Scores, picked
-from mosaic.search.ranking import Search, best_first
+from mosaic.search.columns import Scores, picked
+from mosaic.search.index import Index
+from mosaic.search.question import Question
+from mosaic.search.ranking import Ranking, rank
+from mosaic.search.shortlist import best_places
 from mosaic.search.terms import terms
+from mosaic.search.updates import Updates
 from mosaic.search.vectors import Vectors
 from mosaic.values.messages import Message, plain_text
 from mosaic.values.refs import ref_of
@@ -36,33 +40,36 @@ class Recall:
         self._inputs = inputs
         self._transcript = inputs.transcript
         index = self._index = index_of(inputs.transcript)
-        search = self._search = search_for(inputs, index)
-        self._task = None if search.need else _task_of_run(inputs)
-        self.need = 1.0 if self._task is not None else search.need
-        self._scores: Scores | None = None
+        question = self._question = question_for(inputs, index)
+        self._uses_vectors = inputs.options.embed is not False
+        self._task = None if question.need else _task_of_run(inputs)
         self._similarity: Scores | None = None
+        self._ranking: Ranking | None = None
+        if question.need:
+            if self._uses_vectors and (question.query or terms(inputs.query[:200])):
+                self._similarity = vectors_of(inputs).similarity(index, inputs.query)
+            start = index.first_passage[inputs.first]
+            self._ranking = rank(index, question, self._similarity, start, uses_vectors=self._uses_vectors)
+        self.need = 1.0 if self._task is not None else (self._ranking or question).need
         self._filled_for: object = None
         self._filled: RecalledQuotes | None = None
         self._followers: set[int] = set()
-        if search.need:
-            if inputs.options.embed is not False and (search.query or terms(inputs.query[:200])):
-                self._similarity = vectors_of(inputs).similarity(index, inputs.query)
-            self._scores = search.scores(self._similarity, index.first_passage[inputs.first])
 
     def demand(self, window: Window, quoted: Collection[int], free: int, most: int) -> tuple[int, float]:
         """Roughly the tokens of the matches that neither the window nor the `quoted` entries show.
 
         The second figure is the share of all the matches' score that `most` tokens of them have, and `free` ones lack.
         """
-        if self._scores is None:
+        ranking = self._ranking
+        if ranking is None:
             return 0, 0
-        scores = self._unshown(self._scores, window, quoted)
-        places = (scores > self._least_score(scores)).nonzero()[0]
+        scores = self._unshown(ranking, window, quoted)
+        places = scores.nonzero()[0]
         places = places[np.argsort(-scores[places])]
-        tokens = picked(self._index.sizes, self._search.passages[places]).cumsum()
+        tokens = picked(self._index.sizes, ranking.passages.numbers[places]).cumsum()
         gained = scores[places[tokens.searchsorted(free) : tokens.searchsorted(most) + 1]].sum()
         weight = 1 if self._similarity is None else tuning.MEANING_GAIN
-        return int(tokens[-1:].sum()), float(weight * gained / (self._scores.sum() or 1))
+        return int(tokens[-1:].sum()), float(weight * gained / ranking.scores.sum())
 
     def fill(self, window: Window, quoted: Collection[int], room: int, *, is_first: bool) -> RecalledQuotes | None:
         """Quote the best matches that neither the window nor the `quoted` entries show, within `room` tokens.
@@ -79,7 +86,9 @@ class Recall:
         """The report's reason for the quotes of one message."""
         if self._task is not None:
             return "it sets the task that the new message goes on with"
-        words = self._search.matching_words(" ".join([quotes[0].source.name or "", *(quote.text for quote in quotes)]))
+        words = self._question.matching_words(
+            " ".join([quotes[0].source.name or "", *(quote.text for quote in quotes)])
+        )
         if words:
             return f"matches {', '.join(words)}"
         if any(quote.passage in self._followers for quote in quotes):
@@ -97,50 +106,48 @@ class Recall:
         if self._task is not None and self._is_unshown(self._task, window, quoted) and self._quotable_entry(self._task):
             entry = transcript.entries[self._task]
             recalled.offer(Quote.of(self._task, entry, 0, plain_text(entry.message), transcript, whole=True))
-        elif self._scores is not None and room >= tuning.SHORTEST_QUOTE:
-            ranked = self._ranked(self._scores, window, quoted, room)
-            quote_best(recalled, ranked, self._index, self._search, self._quotable_entry)
+        elif self._ranking is not None and room >= tuning.SHORTEST_QUOTE:
+            ranked = self._ranked(self._ranking, window, quoted, room)
+            quote_best(recalled, ranked, self._index, self._question, self._quotable_entry)
         return recalled if recalled.quotes else None
 
     def _quotable_entry(self, number: int) -> Entry | None:
         entry = self._transcript.entries[number]
         return None if self._inputs.forgotten.has(entry.source) else entry
 
-    def _ranked(self, all_scores: Scores, window: Window, quoted: Collection[int], room: int) -> list[int]:
+    def _ranked(self, ranking: Ranking, window: Window, quoted: Collection[int], room: int) -> list[int]:
         """The passages to quote, best first, with those that may correct a statement beside it."""
         index = self._index
-        scores = self._unshown(all_scores, window, quoted)
-        scores[scores <= self._least_score(scores)] = 0
-        ranked = self._search.best_first(scores, room // tuning.SHORTEST_QUOTE)
-        before_window = self._search.passages.searchsorted(index.first_passage[window.start])
-        self._followers = self._search.updates.insert(
-            ranked,
-            all_scores[:before_window],
-            room,
-            lambda number: self._is_unshown(index.document[number], window, quoted),
-        )
+
+        def is_wanted(number: int) -> bool:
+            return self._is_unshown(index.document[number], window, quoted)
+
+        best = ranking.best_first(self._unshown(ranking, window, quoted), room // tuning.SHORTEST_QUOTE)
+        updates = Updates(index, self._question, ranking, is_wanted, self._uses_vectors)
+        ranked = updates.put_among(best, room, before=index.first_passage[window.start])
+        self._followers = set(ranked).difference(best)
         if not window.partial:
             return ranked
         shown = {entry: plain_text(part.message) for entry, part in window.partial.items()}
         return [number for number in ranked if index.passage(number) not in shown.get(index.document[number], "")]
 
-    def _least_score(self, unshown: Scores) -> float:
-        """A message that asks little of the past gets its few best matches, and what is near the best in the chat."""
-        best = 0.0 if self._scores is None else float(self._scores.max())
-        return min(best * tuning.WEAK_NEED_SHARE_OF_BEST, float(unshown.max())) * (1 - self.need)
-
     def _is_unshown(self, entry: int, window: Window, quoted: Collection[int]) -> bool:
         return entry >= self._inputs.first and window.lacks(self._transcript, entry) and entry not in quoted
 
-    def _unshown(self, scores: Scores, window: Window, quoted: Collection[int]) -> Scores:
-        """The scores, with none for what the request already shows, and none for matches that are only noise."""
-        is_shown = np.zeros(len(self._index.texts), bool)
-        is_shown[window.start :] = True
-        is_shown[list(quoted)] = True
-        masked = [entry for entry in range(window.start, window.mask_end) if self._is_unshown(entry, window, quoted)]
-        is_shown[masked] = False
-        scores = scores * ~is_shown.take(picked(self._index.document, self._search.passages))
-        scores *= scores >= scores.max() * tuning.LEAST_SHARE_OF_BEST
+    def _unshown(self, ranking: Ranking, window: Window, quoted: Collection[int]) -> Scores:
+        """The scores, with none for what the request already shows, and none for matches that are too weak.
+
+        A message that asks little of the past gets only its few best matches, and what is near the best in the chat.
+        """
+        is_unshown = np.ones(len(self._index.texts), bool)
+        is_unshown[window.start :] = False
+        is_unshown[list(quoted)] = False
+        for entry in range(window.start, window.mask_end):
+            is_unshown[entry] = self._is_unshown(entry, window, quoted)
+        scores: Scores = ranking.scores * is_unshown.take(ranking.passages.pick(self._index.document))
+        best = float(scores.max())
+        least_needed = min(float(ranking.scores.max()) * tuning.WEAK_NEED_SHARE_OF_BEST, best) * (1 - ranking.need)
+        scores *= scores > max(least_needed, best * tuning.LEAST_SHARE_OF_BEST)
         return scores
 
 
@@ -185,7 +192,7 @@ def recall_in_loop(inputs: Inputs, end: int, shown: Sequence[Message], room: int
     ]
     scores = index.match_any(" ".join([text[:ASKING_CHARACTERS] for text in (inputs.query, *latest)]))
     text, misses = "\n".join(map(plain_text, shown)), 0
-    for number in best_first(scores, room // tuning.SHORTEST_QUOTE):
+    for number in best_places(scores, room // tuning.SHORTEST_QUOTE).tolist():
         entry, passage = index.document[number], index.passage(number)
         if loop.shown[entry].role == "tool" and passage.strip() not in text:
             quote = Quote.of(entry, loop.entries[entry], number, index.quotable(number), loop, whole=False)
@@ -219,13 +226,13 @@ def vectors_of(inputs: Inputs) -> Vectors:
     return vectors
 
 
-def search_for(inputs: Inputs, index: Index) -> Search:
+def question_for(inputs: Inputs, index: Index) -> Question:
     """The request's question put to an index, with the latest exchange as its context."""
     transcript = inputs.transcript
     exchange = []
     if transcript.answered and transcript.answered[-1] >= inputs.first:
         exchange = [plain_text(transcript.shown[transcript.answered[-1]]), plain_text(transcript.shown[-1])]
-    return Search(index, inputs.query, exchange, _days_asked(inputs), uses_vectors=inputs.options.embed is not False)
+    return Question(index, inputs.query, exchange, _days_asked(inputs))
 
 
 def _days_asked(inputs: Inputs) -> list[date]:

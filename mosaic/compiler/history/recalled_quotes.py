@@ -12,10 +12,10 @@ from mosaic.compiler.history.quotes import Quote, label_cost, quoted_lines, sect
 from mosaic.compiler.history.transcript import Transcript
 from mosaic.compiler.wire.repair import Entry
 from mosaic.search.index import Index
-from mosaic.search.ranking import Search
+from mosaic.search.question import Question
 
-WHOLE_BEST_SHARE = 0.55  # the best match is quoted whole if it takes no more,
-WHOLE_REPLIES = 3  # and so are this many long replies, for a question about one
+WHOLE_BEST_SHARE = 0.55  # the best match is quoted whole if it takes no more of the room
+WHOLE_REPLIES = 3  # long replies that are quoted whole too, for a question about one
 BEST_PART_SHARE = 0.7  # of the room, for part of a match that is too long; tokens are denser in some parts
 ALIKE_QUOTES = 3  # further passages that differ from these only in figures come after all others
 
@@ -80,7 +80,11 @@ def _in_order(quote: Quote) -> tuple[int, int]:
 
 
 def quote_best(
-    recalled: RecalledQuotes, ranked: list[int], index: Index, search: Search, entry_at: Callable[[int], Entry | None]
+    recalled: RecalledQuotes,
+    ranked: list[int],
+    index: Index,
+    question: Question,
+    entry_at: Callable[[int], Entry | None],
 ) -> None:
     """The best match is quoted whole if that is cheap, and in part if need be. Leftover room makes others whole.
 
@@ -100,7 +104,7 @@ def quote_best(
     def is_among_best(document: int, number: int) -> bool:
         if document in partly_quoted:
             return False
-        is_wanted_reply = search.is_about_a_reply and index.in_long_reply[number]
+        is_wanted_reply = question.is_about_a_reply and index.in_long_reply[number]
         return not quoted or bool(is_wanted_reply and len(quoted_whole) < WHOLE_REPLIES)
 
     for number in _repeats_last(ranked, index):
@@ -120,7 +124,7 @@ def quote_best(
         offered = quote(document, entry, number, text)
         for_text = room - _LABEL_TOKENS
         if not quoted and offered.cost > for_text > 2 * tuning.SHORTEST_QUOTE:
-            text = search.best_part(whole, int(len(text) * for_text / offered.cost * BEST_PART_SHARE))
+            text = question.best_part(whole, int(len(text) * for_text / offered.cost * BEST_PART_SHARE))
             offered = quote(document, entry, number, text)
         if recalled.offer(offered):
             quoted.add(text)

@@ -13,13 +13,15 @@ from mosaic.compiler import wording
 from mosaic.compiler.history.about_the_user import about_the_user
 from mosaic.compiler.history.other_chat_entries import OtherChatEntries
 from mosaic.compiler.history.other_chat_quotes import OtherChatQuotes
-from mosaic.compiler.history.recall import search_for
+from mosaic.compiler.history.recall import question_for
 from mosaic.compiler.history.recalled_quotes import quote_best
 from mosaic.compiler.inputs import Inputs
 from mosaic.compiler.wire.repair import Entry
-from mosaic.search.index import Scores
+from mosaic.search.columns import Scores
 from mosaic.search.lookup import filled_with_newest
-from mosaic.search.ranking import Search
+from mosaic.search.question import Question
+from mosaic.search.ranking import rank
+from mosaic.search.updates import Updates
 
 _FILTERED_LIFT = 4  # times as many matches are ranked where a lens's filter may reject most of them
 
@@ -48,27 +50,29 @@ def _found(
 ) -> OtherChatQuotes | None:
     """The passages that matter for the question, other than those that `about` has whole."""
     index = entries.library.index
-    search = search_for(inputs, index)
-    share = tuning.FULL_NEED_LIFT if search.need >= 1 else search.need
+    question = question_for(inputs, index)
+    if not (inputs.query and question.need) or room < tuning.SHORTEST_QUOTE:
+        return None
+    uses_vectors = inputs.options.embed is not False
+    ranking = rank(index, question, _embedded(inputs, entries, question), uses_vectors=uses_vectors)
+    if ranking is None:
+        return None
+    share = tuning.FULL_NEED_LIFT if ranking.need >= 1 else ranking.need
     room = min(room, max(int(tuning.RECALL_TOKENS * share), tuning.LEAST_RECALL_ROOM))
-    if not (inputs.query and search.need) or room < tuning.SHORTEST_QUOTE:
-        return None
-    scores = search.scores(_embedded(inputs, entries, search))
-    if scores is None:
-        return None
-    scores[scores <= scores.max() * tuning.WEAK_NEED_SHARE_OF_BEST * (1 - search.need)] = 0
+    scores = ranking.scores
+    scores[scores <= scores.max() * tuning.WEAK_NEED_SHARE_OF_BEST * (1 - ranking.need)] = 0
     count = room // tuning.SHORTEST_QUOTE
     if inputs.lens.messages.filter:
         count *= _FILTERED_LIFT
-    ranked = search.best_first(scores, count)
-    search.updates.insert(ranked, scores, room, lambda _: True)
+    updates = Updates(index, question, ranking, lambda _: True, uses_vectors)
+    ranked = updates.put_among(ranking.best_first(scores, count), room, before=len(index))
     sent = {quote.entry for quote in about.in_order() if not quote.passage} if about else ()
 
     def unsent_entry(document: int) -> Entry | None:
         return None if document in sent else entries.at(document)
 
     quotes = OtherChatQuotes(inputs, entries, room, wording.FROM_OTHER_CHATS, about)
-    quote_best(quotes, ranked, index, search, unsent_entry)
+    quote_best(quotes, ranked, index, question, unsent_entry)
     return quotes if quotes.quotes else None
 
 
@@ -78,8 +82,8 @@ def _found(
 def passages_to_embed(inputs: Inputs) -> list[str]:
     """The texts that `prepare` should have the caller's embedder compare with the question."""
     with inputs.state.other_chats.opened() as library:
-        search = search_for(inputs, library.index)
-        return list(_candidates(OtherChatEntries(inputs, library), search).values()) if search.need else []
+        question = question_for(inputs, library.index)
+        return list(_candidates(OtherChatEntries(inputs, library), question).values()) if question.need else []
 
 
 def prepared_cosines(inputs: Inputs) -> BoundedCache[str, Mapping[int, float]]:
@@ -87,21 +91,21 @@ def prepared_cosines(inputs: Inputs) -> BoundedCache[str, Mapping[int, float]]:
     return inputs.state.cache.shared(prepared_cosines, lambda: BoundedCache(4))
 
 
-def _embedded(inputs: Inputs, entries: OtherChatEntries, search: Search) -> Scores | None:
+def _embedded(inputs: Inputs, entries: OtherChatEntries, question: Question) -> Scores | None:
     """Each passage's cosine by the caller's embedder, if the question was prepared. Any other has NaN."""
     prepared = prepared_cosines(inputs).get(inputs.query) if inputs.options.embedder is not None else None
     if not prepared:
         return None
     cosines = np.full(len(entries.library.index), np.nan, np.float32)
-    for number, text in _candidates(entries, search).items():
+    for number, text in _candidates(entries, question).items():
         cosines[number] = prepared.get(hash(text), np.nan)
     return None if np.isnan(cosines).all() else cosines
 
 
-def _candidates(entries: OtherChatEntries, search: Search) -> dict[int, str]:
+def _candidates(entries: OtherChatEntries, question: Question) -> dict[int, str]:
     """The best passages by words and built-in vectors, and then the newest, each with the text that may be sent."""
     index = entries.library.index
-    scores = search.scores() if len(index) else None
-    promising = [] if scores is None else search.best_first(scores, tuning.EMBEDDED_PASSAGES)
+    ranking = rank(index, question, uses_vectors=True)
+    promising = ranking.best_first(ranking.scores, tuning.EMBEDDED_PASSAGES) if ranking else []
     texts = {number: entries.text_of(number) for number in filled_with_newest(index, promising)}
     return {number: text for number, text in texts.items() if text.strip()}
