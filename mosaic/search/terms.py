@@ -17,6 +17,7 @@ ENGLISH = "english"
 
 _CACHED_WORDS = 50_000
 _LONGEST_CACHED_WORD = 48  # bytes
+_LONGEST_CACHED_NUMBER = 3
 _LONGEST_TERM = 64
 
 _STOP_LIST = """
@@ -175,7 +176,7 @@ class _Vocabulary(dict[bytes, tuple[str, ...]]):
         self._language = language
 
     def __missing__(self, word: bytes) -> tuple[str, ...]:
-        if word.isdigit():  # numbers would crowd out the words
+        if len(word) > _LONGEST_CACHED_NUMBER and word.isdigit():  # such numbers would crowd out the words
             return (word[:_LONGEST_TERM].decode(),)
         found = tuple(_analyse(self._language, word.decode(errors="surrogatepass")))
         if len(self) >= _CACHED_WORDS:
