@@ -215,10 +215,10 @@ class HistoryTools:
         self, inputs: Inputs, lookup: Lookup, transcript: Transcript, first: int
     ) -> list[Candidate[_Match]]:
         """The passages of the tool loop or of history, from entry `first` on, that may match."""
-        from mosaic.compiler.history.recall import index_of
+        from mosaic.compiler.history.recall import search_index_of
         from mosaic.preparation.lookup import Candidate
 
-        index = index_of(transcript)
+        index = search_index_of(transcript)
         own = _own_steps(inputs)
         candidates = []
         for found in lookup.passages(index, len(index)):

@@ -12,7 +12,8 @@ from array import array
 from collections.abc import Iterable, Mapping, Sequence
 from typing import Any, NamedTuple
 
-SEGMENT_MESSAGES = 48  # a segment is stored once this many messages lack one, so a new process indexes few again
+SEGMENT_MESSAGES = 48  # a first segment is stored once this many messages lack one
+FURTHER_SEGMENT_MESSAGES = 16  # and a further one of a chat after so many, so that a new process indexes few again
 
 _CHECKSUM_BYTES = 4
 

@@ -78,9 +78,9 @@ def fill_caches(state: ChatState, request: Request) -> None:
     with state.cache.lock:
         inputs = Inputs(state, request)
         if request.options.recall and inputs.transcript.totals[-1] > inputs.budget:
-            from mosaic.compiler.history.recall import index_of
+            from mosaic.compiler.history.recall import search_index_of
 
-            index = index_of(inputs.transcript)
+            index = search_index_of(inputs.transcript)
             if request.options.embed is not False:
                 index.make_vectors()
             EarlierLines.of(inputs.transcript, len(inputs.transcript.entries))

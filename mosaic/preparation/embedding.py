@@ -16,7 +16,7 @@ from mosaic.basics.caching import BoundedCache
 from mosaic.basics.flows import Io, in_thread
 from mosaic.chat.changes import Change, StoreEmbeddings
 from mosaic.chat.state import ChatState, Embedding
-from mosaic.compiler.history.recall import index_of, vectors_of
+from mosaic.compiler.history.recall import search_index_of, vectors_of
 from mosaic.compiler.history.user_recall import passages_to_embed, prepared_cosines
 from mosaic.compiler.inputs import Inputs
 from mosaic.compiler.knowledge.passages import similarities
@@ -72,7 +72,7 @@ def _refreshed(inputs: Inputs) -> tuple[Inputs, Index]:
     """The request's inputs and index anew, since another turn may move the chat's caches while a model is called."""
     current = Inputs(inputs.state, inputs.request)
     vectors_of(current)
-    return current, index_of(current.transcript)
+    return current, search_index_of(current.transcript)
 
 
 def _unstored_embeddings(inputs: Inputs, vectors: Vectors, asked: QuestionVector) -> list[Embedding]:

@@ -204,7 +204,7 @@ class Index:
     def _count_new(self, found: list[str], new_here: list[str]) -> int:
         """How many of a passage's terms no earlier one has. `new_here` are those that this process had not indexed."""
         if self._is_loaded:
-            return len([term for term in new_here if not self._stored_postings.of(term)])
+            return len([term for term in new_here if not self._stored_postings.has(term)])
         return len(new_here)
 
     def add_message(self, text: str, message: Message, zone: Zone = UTC, after_language: str = "") -> None:

@@ -130,6 +130,11 @@ class StoredPostings:
             tables.append(_TermTable(digests, stops, postings))
         return cls(tables)
 
+    def has(self, term: str) -> bool:
+        """Whether the term has any postings. That is far quicker to tell than to join them."""
+        digest = _digest(term)
+        return any(table.find(digest) for table in self._tables)
+
     def of(self, term: str) -> array[int]:
         """The term's postings, in the order of their passages."""
         found = self._found.get(term)

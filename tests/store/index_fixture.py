@@ -21,7 +21,7 @@ from mosaic.chat.extents import ChatExtent
 from mosaic.chat.history import History
 from mosaic.chat.segments import Dump, Segment
 from mosaic.compiler import wording
-from mosaic.compiler.history import stored
+from mosaic.compiler.history import stored, transcript_dumps
 from mosaic.compiler.history.earlier_lines import line_of
 from mosaic.compiler.history.transcript import Transcript
 from mosaic.counting.meter import meter_for
@@ -158,7 +158,7 @@ def digests_of(dump):
 def of_transcript(history, model):
     transcript = Transcript(meter_for(model, None))
     transcript.follow(history, range(history.end), EVERYTHING.messages)
-    stop = transcript.final_entries(history)
+    stop = transcript_dumps.final_entries(transcript, history)
     dump = stored.dump_transcript(transcript, 0, stop)
     assert all(len(values) for values in (*dump.arrays.values(), *dump.lists.values())), "The chat must use each field."
     # Other wording may happen to have the same count here, and another count in a user's chat.

@@ -39,7 +39,7 @@ class Recall:
     def __init__(self, inputs: Inputs) -> None:
         self._inputs = inputs
         self._transcript = inputs.transcript
-        index = self._index = index_of(inputs.transcript)
+        index = self._index = search_index_of(inputs.transcript)
         question = self._question = question_for(inputs, index)
         self._uses_vectors = inputs.options.embed is not False
         self._task = None if question.need else _task_of_run(inputs)
@@ -186,7 +186,7 @@ def recall_in_loop(inputs: Inputs, end: int, shown: Sequence[Message], room: int
     """Passages of the loop before entry `end` that bear on the task and the latest steps, and are not `shown`."""
     loop = inputs.loop
     recalled = RecalledQuotes(loop, room, wording.RECALL_IN_LOOP)
-    index = index_of(loop, end)
+    index = search_index_of(loop, end)
     latest = [message.content or plain_text(message) for message in shown if message.role == "assistant"][
         -STEPS_THAT_ASK:
     ]
@@ -205,7 +205,7 @@ def recall_in_loop(inputs: Inputs, end: int, shown: Sequence[Message], room: int
     return recalled
 
 
-def index_of(transcript: Transcript, end: int | None = None) -> Index:
+def search_index_of(transcript: Transcript, end: int | None = None) -> Index:
     """The index of the entries before `end`, or of all."""
     if transcript.index is None:
         transcript.index = Index()

@@ -12,8 +12,9 @@ import Stemmer
 from mosaic.chat.history import History
 from mosaic.chat.segments import Dump, Segment, joined_dump, usable_dumps
 from mosaic.compiler import wording
+from mosaic.compiler.history import transcript_dumps
 from mosaic.compiler.history.earlier_lines import EarlierLines
-from mosaic.compiler.history.recall import index_of
+from mosaic.compiler.history.recall import search_index_of
 from mosaic.compiler.history.transcript import Transcript
 from mosaic.compiler.wire.repair import Entry
 from mosaic.counting.meter import Meter
@@ -48,7 +49,11 @@ def is_current(key: str) -> bool:
 def dump_transcript(transcript: Transcript, first: int, stop: int) -> Dump:
     """The counts, earlier lines, rules and index of the entries from `first` up to `stop`."""
     lines = EarlierLines.of(transcript, stop)
-    return transcript.dump(first, stop) | lines.dump(first, stop) | index_of(transcript).dump(first, stop)
+    return (
+        transcript_dumps.dump(transcript, first, stop)
+        | lines.dump(first, stop)
+        | search_index_of(transcript).dump(first, stop)
+    )
 
 
 def load_transcript(meter: Meter, zone: Zone, history: History, segments: Sequence[Segment]) -> Transcript:
@@ -58,7 +63,7 @@ def load_transcript(meter: Meter, zone: Zone, history: History, segments: Sequen
     dumps, end = usable_dumps(segments, transcript_key(meter, zone))
     if not dumps or end > history.end:
         return Transcript(meter, zone)
-    transcript = Transcript.load(dumps, meter, zone, history, end)
+    transcript = transcript_dumps.load(dumps, meter, zone, history, end)
     entries = transcript.entries
     transcript.index = Index.load(dumps, lambda entry: _indexed_text(entries[entry]))
     transcript.earlier = EarlierLines.load(dumps)
@@ -68,7 +73,7 @@ def load_transcript(meter: Meter, zone: Zone, history: History, segments: Sequen
 def next_segment(transcript: Transcript, history: History, start: int) -> Segment | None:
     """The segment from position `start` as far as the transcript is final, or `None` if there is nothing to store."""
     first = transcript.index_of(start)
-    stop = transcript.final_entries(history)
+    stop = transcript_dumps.final_entries(transcript, history)
     if stop <= first or start < transcript.loaded_to:
         return None
     dump = dump_transcript(transcript, first, stop)

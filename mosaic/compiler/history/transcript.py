@@ -3,16 +3,14 @@
 from __future__ import annotations
 
 from array import array
-from bisect import bisect_left, bisect_right
+from bisect import bisect_left
 from collections.abc import Callable, Sequence
 from datetime import UTC
-from functools import cache, partial
+from functools import partial
 from operator import eq
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING
 
 from mosaic.chat.history import History, Placed
-from mosaic.chat.lazy import lazy_list
-from mosaic.chat.segments import Dump, joined_array, joined_list
 from mosaic.chat.state import ChatState
 from mosaic.compiler import wording
 from mosaic.compiler.history.days import change_of_day, with_time_note
@@ -29,7 +27,7 @@ from mosaic.compiler.wire.repair import (
 )
 from mosaic.counting.meter import Meter
 from mosaic.lenses import EVERYTHING, MessageFilter
-from mosaic.values.messages import Message, ToolCall, memoized
+from mosaic.values.messages import Message, ToolCall
 from mosaic.values.provider_blocks import has_provider_blocks
 from mosaic.values.times import Zone
 
@@ -197,7 +195,7 @@ class Transcript:
         while self.thinking and next(reversed(self.thinking)) >= size:
             self.thinking.popitem()
 
-    def _finished(self, entry: Entry) -> tuple[Entry, Message]:
+    def finished(self, entry: Entry) -> tuple[Entry, Message]:
         """The entry as later turns show it, and its message with any signed thinking."""
         message = entry.message
         if self._is_open or message.role != "assistant":
@@ -209,7 +207,8 @@ class Transcript:
             entry = entry._replace(message=shown)
         return entry, message
 
-    def _masked_form(self, place: int, entry: Entry) -> Entry:
+    def masked_form(self, place: int, entry: Entry) -> Entry:
+        """The entry as it is shown once its tool step has given way."""
         is_step = entry.message.role == "tool" or entry.message.tool_calls
         if self._is_open or not is_step:
             return entry
@@ -217,9 +216,9 @@ class Transcript:
 
     def _append(self, entry: Entry) -> None:
         place = len(self.entries)
-        entry, with_thinking = self._finished(entry)
+        entry, with_thinking = self.finished(entry)
         shown = entry.message
-        small = self._masked_form(place, entry)
+        small = self.masked_form(place, entry)
         cost = self.meter.message(shown)
         masked_cost = cost if small is entry else self.meter.message(small.message)
         bridge = 0  # the cost of a filler or a note that goes before the entry
@@ -250,116 +249,6 @@ class Transcript:
         self.masked.append(small)
         self.totals.append(self.totals[-1] + cost + bridge)
         self.masked_totals.append(self.masked_totals[-1] + masked_cost + bridge)
-
-    # Dumping and loading
-
-    def final_entries(self, history: History) -> int:
-        """How many entries, from the first on, are of this history and cannot be changed by any later message."""
-        for entry in reversed(self.openings):
-            position = self.positions[entry]
-            if not 0 < position <= history.end:
-                continue
-            before = history[position - 1]
-            if self.seen[position - 1] is before and not (may_follow_a_call(before) or before.tool_calls):
-                return entry
-        return 0
-
-    def dump(self, first: int, stop: int) -> Dump:
-        """The counts and the structure of the entries from `first` up to `stop`, without their messages."""
-        arrays = {
-            "positions": self.positions[first:stop],
-            "totals": self.totals[first + 1 : stop + 1],
-            "masked_totals": self.masked_totals[first + 1 : stop + 1],
-            "openings": _within(self.openings, first, stop),
-            "answered": _within(self.answered, first, stop),
-            "seams": _within(self.seams, first, stop),
-            "new_days": _within(self.new_days, first, stop),
-            "provider_entries": _within(self.provider_entries, first, stop),
-            "calls": _within(self.calls, first, stop),
-        }
-        lists: dict[str, list[Any]] = {
-            "call_ids": self._call_ids_between(self.positions[first], self.positions[stop]),
-            "by_tool": [(name, list(_within(entries, first, stop))) for name, entries in self.by_tool.items()],
-            "thinking": list(_within(list(self.thinking), first, stop)),
-        }
-        return Dump(arrays, lists)
-
-    def _call_ids_between(self, start: int, end: int) -> list[tuple[str, int]]:
-        found = []
-        for call_id, position in reversed(self.ids.used.items()):  # from the end, so as not to visit the whole chat
-            if position < start:
-                break
-            if position < end:
-                found.append((call_id, position))
-        return found[::-1]
-
-    @classmethod
-    def load(cls, dumps: Sequence[Dump], meter: Meter, zone: Zone, history: History, end: int) -> Transcript:
-        """The transcript of adjacent dumps, which cover `history` up to position `end`.
-
-        Each entry is made again from its message when it is first needed.
-        """
-        import numpy as np  # a chat that has dumps is long, and its index needs numpy anyway
-
-        transcript = cls(meter, zone)
-        transcript.positions = joined_array(dumps, "positions")
-        transcript.totals += joined_array(dumps, "totals")
-        transcript.masked_totals += joined_array(dumps, "masked_totals")
-        transcript.openings = joined_array(dumps, "openings")
-        transcript.answered = joined_array(dumps, "answered")
-        transcript.seams = joined_array(dumps, "seams")
-        transcript.new_days = joined_array(dumps, "new_days")
-        transcript.provider_entries = joined_array(dumps, "provider_entries")
-        transcript.calls = joined_array(dumps, "calls")
-        transcript.call_positions = array("I", [transcript.positions[entry] for entry in transcript.calls])
-        transcript.ids.used.update(joined_list(dumps, "call_ids"))
-        for name, results in joined_list(dumps, "by_tool"):
-            transcript.by_tool.setdefault(name, array("I")).extend(results)
-
-        def entry_at(place: int) -> Entry:
-            entry, _ = transcript._made_again(history, place)
-            return entry
-
-        def with_thinking_at(place: int) -> Message:
-            _, message = transcript._made_again(history, place)
-            return message
-
-        size = len(transcript.positions)
-        entries = lazy_list(size, entry_at)
-        transcript.entries = entries
-        transcript.shown = lazy_list(size, lambda place: entries[place].message)
-        transcript.masked = lazy_list(size, lambda place: transcript._masked_form(place, entries[place]))
-        for place in joined_list(dumps, "thinking"):
-            transcript.thinking[place] = cache(partial(with_thinking_at, place))
-        transcript.seen = lazy_list(end, history.__getitem__)
-        transcript.seen_at = array("I", np.arange(end, dtype=np.uint32).tobytes())  # far quicker than from a range
-        transcript.loaded_to = end
-        transcript.saved_to = end
-        return transcript
-
-    def _made_again(self, history: History, place: int) -> tuple[Entry, Message]:
-        """A loaded entry and its message with any signed thinking. A tool exchange is repaired as a whole."""
-        first = place
-        start = self.positions[place]
-        stop = start + 1
-        is_result = may_follow_a_call(history[start]) and not _within(self.openings, place, place + 1)
-        if is_result or history[start].tool_calls or _within(self.calls, place, place + 1):
-            first = self.calls[bisect_right(self.calls, place) - 1]
-            start = self.positions[first]
-            stop = start + 1
-            while stop < self.loaded_to and may_follow_a_call(history[stop]):
-                stop += 1
-        unit = next(units(history.at(range(start, stop)), EVERYTHING.messages, self.ids.as_before(start)))
-        entry, with_thinking = self._finished(unit[place - first])
-        may_have_bridge = _within(self.seams, place, place + 1) or _within(self.new_days, place, place + 1)
-        if not may_have_bridge:  # the totals give its count, unless a filler or a note is counted with it
-            memoized(entry.message, self.meter, lambda _: self.totals[place + 1] - self.totals[place])
-        return entry, with_thinking
-
-
-def _within(numbers: Sequence[int], first: int, stop: int) -> Sequence[int]:
-    """The part of a sorted sequence that lies from `first` up to `stop`."""
-    return numbers[bisect_left(numbers, first) : bisect_left(numbers, stop)]
 
 
 def transcript_for(

@@ -8,7 +8,7 @@ from sqlalchemy import Connection
 
 from mosaic.basics.caching import BoundedCache
 from mosaic.chat.memories import NO_MEMORIES, ForgetNote
-from mosaic.chat.segments import SEGMENT_MESSAGES
+from mosaic.chat.segments import FURTHER_SEGMENT_MESSAGES, SEGMENT_MESSAGES
 from mosaic.chat.state import ChatState
 from mosaic.store.backend import Backend
 from mosaic.store.checkout import Slots, StoreCheckout, StoredChat
@@ -183,7 +183,8 @@ class SqlCheckout(StoreCheckout):
 
             for transcript in whole_transcripts(state).values():
                 unsaved = len(transcript.seen) - transcript.saved_to
-                if transcript.meter.signature and unsaved >= SEGMENT_MESSAGES:
+                least = FURTHER_SEGMENT_MESSAGES if transcript.saved_to else SEGMENT_MESSAGES
+                if transcript.meter.signature and unsaved >= least:
                     from mosaic.store.sql.index_cache import save_transcript  # on first use, as it needs numpy
 
                     save_transcript(sql, self._digest, transcript, state)
