@@ -24,10 +24,9 @@ from mosaic.values import checks
 from mosaic.values.messages import Message
 
 SUBJECT_MESSAGES, SUBJECT_WORDS = 5, 3  # a follow-up is also searched with the commonest words of the latest messages
-FUSION_DAMPING = 5
-FUSION_WEIGHTS = (1, 0.9, 1.2)  # of the question alone, with the one before, and with those words
-NEW_SUBJECT_WEIGHT = 2.5  # of the question alone, if it shares no word with them: its two best results stay,
-COMPLETE_QUESTION_TERMS = (3, 5)  # and with this many, without and with a word such as "it", nothing is added
+SUBJECT_WEIGHT = 1.2  # of that search; the others have 1, so it wins a tie
+FUSION_DAMPING = 5  # added to a result's rank, which its vote is divided by
+COMPLETE_QUESTION_TERMS = (3, 5)  # a question with so many stands alone: without, and with, a word such as "it"
 CONDENSING_TOKENS = 2000  # of chat, for the model that rewrites a question
 
 T = TypeVar("T")
@@ -167,18 +166,16 @@ def _with_subject(question: str, earlier: Sequence[Message]) -> Queries:
     if is_complete and is_all_new:
         return Queries.of(question)
 
-    weight_alone, *weights = FUSION_WEIGHTS
-    queries: dict[str, float] = {question: weight_alone}
-    if own_terms and is_all_new and not may_lean_on_chat:
-        queries[question] = NEW_SUBJECT_WEIGHT
+    queries: dict[str, float] = {question: 1}
     counts = Counter(word.lower() for text in talk for word in _telling(text, language))
     commonest = [word for word, _ in counts.most_common(SUBJECT_WORDS)]
     doubled = " ".join([question, *_telling(asked, language)])  # so that its words outweigh what is added
-    for words, weight in zip([_telling(previous, language), commonest], weights, strict=True):
+    for words, weight in ((_telling(previous, language), 1), (commonest, SUBJECT_WEIGHT)):
         if words:
             addition = " ".join(words)[:_LONGEST_ADDITION]
             queries[f"{doubled} {addition}"] = weight
-    for_reranking = question if is_complete else max(queries, key=queries.__getitem__)
+    is_new_subject = bool(own_terms) and is_all_new and not may_lean_on_chat
+    for_reranking = question if is_complete or is_new_subject else max(queries, key=queries.__getitem__)
     return Queries(queries, for_reranking, new_terms, language)
 
 
