@@ -16,18 +16,15 @@ from mosaic.compiler import wording
 from mosaic.compiler.wire.links import without_bulk
 from mosaic.compiler.wire.repair import Entry, with_calls
 from mosaic.counting.meter import Meter
-from mosaic.cutting.arguments import without_long_values
+from mosaic.cutting.arguments import LONG_ARGUMENTS, without_long_values
 from mosaic.cutting.outputs import cutter_for, gist
-from mosaic.cutting.structures import parsed
 from mosaic.cutting.text import Cutter
 from mosaic.search.focus import focus_on
 from mosaic.search.lasting import passages_to_keep
 from mosaic.values.messages import Message, memoized, with_text
 from mosaic.values.text import characters_for
 
-SMALLEST_STRUCTURE = 150  # in fewer tokens, JSON says more as a list of its values
-LEAST_SAVING = 20  # as does one that saves a message fewer tokens than this
-LONG_ARGUMENTS = 400  # characters of a call of an earlier turn, above which its longest values are left out
+LEAST_SAVING = 20  # tokens; a cut that saves a message fewer is not worth its marker
 
 Form = Callable[[int], str]
 """Gives a text cut to about so many characters."""
@@ -112,8 +109,14 @@ def _fitted(form: Form, length: int, cost: Callable[[str], int], room: int) -> s
     """The longest form within `room`. Many sizes give the same sentences, which are counted once."""
     form = cache(form)
     cost = cache(cost)
-    size = longest_fitting(length, lambda size: cost(form(size)), room, slack=room // 100)
-    return None if size is None else form(size)
+    slack = room // 100
+    step = max(4 * slack, 1)  # characters; sizes that are closer than the slack are not worth telling apart
+
+    def rounded_form(size: int) -> str:
+        return form(size - size % step)
+
+    size = longest_fitting(length, lambda size: cost(rounded_form(size)), room, slack=slack)
+    return None if size is None else rounded_form(size)
 
 
 def _shortened(entry: Entry, room: int, meter: Meter, task: str) -> Message:
@@ -140,7 +143,7 @@ def _shortened(entry: Entry, room: int, meter: Meter, task: str) -> Message:
 def _cut_text(entry: Entry, room: int, meter: Meter, task: str) -> str | None:
     message = entry.message
     if message.role == "tool":
-        form = _result_form(entry, room, task)
+        form = _result_form(entry, task)
     elif message.role == "assistant":
         form = _reply_form(entry)
     else:
@@ -149,10 +152,8 @@ def _cut_text(entry: Entry, room: int, meter: Meter, task: str) -> str | None:
     return _fitted(form, len(message.content), lambda text: meter.message(with_text(message, text)), room)
 
 
-def _result_form(entry: Entry, room: int, task: str) -> Form:
+def _result_form(entry: Entry, task: str) -> Form:
     text = entry.message.content
-    if room < SMALLEST_STRUCTURE and parsed(text):
-        return lambda size: wording.omitted_result(entry.message, entry.ref, gist(text, size // 4, None))
     cutter = cutter_for(text, focus_on(task, text))
     gap = partial(wording.gap, ref=entry.ref)
     return lambda size: wording.escape_tags(cutter.within(size, gap))

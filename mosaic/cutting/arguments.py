@@ -8,6 +8,8 @@ from typing import Any
 from mosaic import tuning
 from mosaic.cutting.structures import compact, parsed
 
+LONG_ARGUMENTS = 2 * tuning.SHORTEST_CUT  # characters; a call with no more is always whole
+
 _OMITTED = "_omitted"  # after the key of a value that is left out
 
 
@@ -18,7 +20,7 @@ def without_long_values(arguments: str, size: int, note: Callable[[str], str]) -
     lacks an argument and is refused, where it would have written the note into a file. Strings inside a list or an
     object go before the whole of that does.
     """
-    if len(arguments) <= max(size, 2 * tuning.SHORTEST_CUT):
+    if len(arguments) <= max(size, LONG_ARGUMENTS):
         return arguments
     data = parsed(arguments)
     if not isinstance(data, dict):

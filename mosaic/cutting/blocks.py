@@ -41,7 +41,6 @@ _TAG = re.compile(r"<[^<>]{0,400}+>")
 _METADATA = re.compile(r"([^\n:]{2,40}: )[^\n]{0,300}+\n(?:[^\n:]{2,40}: [^\n]{0,300}+\n){0,20}+\r?\n")
 _OPENING = re.compile(rf"(?:[ \t\r]*+\n)*+(?P<indent>[ \t]*+)(?P<marker>{MARKER})?")
 _RST_COMMENT = re.compile(r"\s*+\.\. (?![\w-]++::)")
-_TITLE_ABOVE_LONG_LINE = re.compile(r"[^\n]{0,80}\w\r?\n(?=[A-Z][^\n]{120})")
 _BLANK_LINES = re.compile(r"(?:[ \t\r]*+\n)*+")
 _LONGEST_TITLE = 80
 
@@ -152,9 +151,6 @@ class _Reader:
     def _plain_paragraphs(self, start: int, end: int) -> Iterator[Block]:
         text = self._text
         for first, last in paragraphs(text, start, end):
-            if title := _TITLE_ABOVE_LONG_LINE.match(text, first, last):
-                yield self._paragraph(first, title.end())
-                first = title.end()
             if not text[first:last].isspace():
                 yield self._paragraph(first, last)
 

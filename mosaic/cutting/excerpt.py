@@ -9,12 +9,11 @@ from typing import NamedTuple
 from mosaic import tuning
 from mosaic.cutting.outline import Outline
 
-SKIPPED_PARTS = 12  # parts that do not fit, before the search for smaller ones ends
-LONGEST_PARAGRAPH = 1500  # characters; a match in a shorter one, or in a shorter list, brings all of it,
-QUALIFIER_REACH = 1200  # and this much of what follows under the same heading
+MOST_MISSES = 12  # parts or chunks that do not fit, before the search for smaller ones ends
+REACH = 1200  # characters; a match brings a paragraph or list of up to this size, and as much again of what follows
 STRONG_MATCH = 0.5  # of the best match; a weaker one goes with its whole paragraph or not at all
-RIVAL_STRENGTH = 0.9  # matches this good are all sent before any is widened,
-MOST_RIVALS = 12
+RIVAL_STRENGTH = 0.9  # matches this good are all sent before any is widened
+MOST_RIVALS = 12  # where more match so well, the match says little
 
 GAP = "[...]"
 
@@ -125,8 +124,12 @@ class Candidate(NamedTuple):
 
     excerpt: Excerpt
     number: int
-    strength: float
-    """How well it matches the question, from 1 for the best match down to 0 for a part that is no match."""
+    strength: float | None
+    """How well it matches the question, up to 1 for the best match. `None` is for a part that only fills the room."""
+
+    @property
+    def is_rival(self) -> bool:
+        return self.strength is not None and self.strength >= RIVAL_STRENGTH
 
 
 def choose(candidates: Iterable[Candidate], room: int) -> None:
@@ -134,17 +137,18 @@ def choose(candidates: Iterable[Candidate], room: int) -> None:
     # Where several parts answer equally well, as for several products, none may take the room of the others.
     candidates = iter(candidates)
     leading = list(islice(candidates, _LEADING_CANDIDATES))
-    rivals = [candidate for candidate in leading if candidate.strength >= RIVAL_STRENGTH]
+    rivals = [candidate for candidate in leading if candidate.is_rival]
     for excerpt, number, _ in rivals[:MOST_RIVALS]:
         room -= excerpt.add([number], room) or 0
 
     misses = 0
-    for excerpt, number, strength in chain(leading, candidates):
-        is_done = number in excerpt.chosen and strength < RIVAL_STRENGTH
+    for candidate in chain(leading, candidates):
+        excerpt, number, strength = candidate
+        is_done = number in excerpt.chosen and not candidate.is_rival
         if is_done or excerpt.repeats(number):
             continue
         choices: Iterable[Sequence[int]] = [[number]]
-        if strength:
+        if strength is not None:
             choices = _surroundings(excerpt.outline, number, strength)
         for parts in choices:
             cost = excerpt.add(parts, room)
@@ -153,7 +157,7 @@ def choose(candidates: Iterable[Candidate], room: int) -> None:
                 break
         else:
             misses += 1
-            if misses > SKIPPED_PARTS:
+            if misses > MOST_MISSES:
                 return
 
 
@@ -162,7 +166,7 @@ def _surroundings(outline: Outline, number: int, strength: float) -> Iterator[ra
     is_strong = strength >= STRONG_MATCH
     part = outline.parts[number]
     paragraph = outline.paragraphs[part.paragraph]
-    if outline.size(paragraph.parts) <= LONGEST_PARAGRAPH:
+    if outline.size(paragraph.parts) <= REACH:
         group = _group(outline, part.paragraph)
         first = outline.paragraphs[group[0]].parts.start
         for last in reversed(_following(outline, group[-1], strength)):
@@ -182,7 +186,7 @@ def _group(outline: Outline, paragraph: int) -> range:
     group = paragraphs[paragraph].group
     first = last = paragraph
     while True:
-        if outline.size(range(paragraphs[first].parts.start, paragraphs[last].parts.stop)) > LONGEST_PARAGRAPH:
+        if outline.size(range(paragraphs[first].parts.start, paragraphs[last].parts.stop)) > REACH:
             return range(paragraph, paragraph + 1)
         if first and paragraphs[first - 1].group == group:
             first -= 1
@@ -201,7 +205,7 @@ def _following(outline: Outline, paragraph: int, strength: float) -> range:
         return range(paragraph, last + 2 if takes_next else last + 1)
     while last + 1 < len(paragraphs) and paragraphs[last + 1].section == paragraphs[paragraph].section:
         following = range(paragraphs[paragraph].parts.stop, paragraphs[last + 1].parts.stop)
-        if outline.size(following) > QUALIFIER_REACH:
+        if outline.size(following) > REACH:
             break
         last += 1
     return range(paragraph, last + 1)

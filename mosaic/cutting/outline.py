@@ -15,10 +15,12 @@ from mosaic.cutting.sentences import MARKER, Span, last_mark, lines, spans
 
 # Words by which a sentence takes back part of the one before it. Whole paragraphs and sections keep most exceptions in
 # any language; these hold where there is no room for those.
-_EXCEPTION = re.compile(
-    r"^\W*(?:\w{1,3}\) )?(?:but|yet|except\w*|unless|provided|note|warning|caution|important|aber|doch|mais|pero|но)\b"
-    r"|^\W*(?:但|然而|ただし|しかし|다만|그러나)"
-    r"|\b(?:however|nevertheless|notwithstanding|not appl|jedoch|allerdings|abweichend|g[ie]lte?n? nicht|echter"
+_OPENS_AN_EXCEPTION = re.compile(
+    r"\W*(?:(?:\w{1,3}\) )?(?:but|yet|except\w*|unless|provided|note|warning|caution|important|aber"
+    r"|doch|mais|pero|но)\b|但|然而|ただし|しかし|다만|그러나)"
+)
+_IN_AN_EXCEPTION = re.compile(
+    r"\W(?:however|nevertheless|notwithstanding|not appl|jedoch|allerdings|abweichend|g[ie]lte?n? nicht|echter"
     r"|toutefois|cependant|néanmoins|ne s.appliquen?t? pas|sin embargo|no obstante|no se aplica|tuttavia|non si applica"
     r"|contudo|no entanto|não se aplica|однако|не применя|не распростран)"
 )
@@ -312,7 +314,8 @@ class _Reader:
         if not part.is_prose and not self._text.startswith(".. ", part.start):
             return False
         opening = visible(self._text[part.start : min(part.end, part.start + _EXCEPTION_REACH)])
-        return bool(_EXCEPTION.search(" ".join(opening.lower().split())))
+        words = " " + " ".join(opening.lower().split())
+        return bool(_OPENS_AN_EXCEPTION.match(words) or _IN_AN_EXCEPTION.search(words))
 
     def _words(self, number: int) -> str:
         """The end of a part, without HTML's tags."""

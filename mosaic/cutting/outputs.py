@@ -6,11 +6,9 @@ from collections.abc import Container
 
 from mosaic.cutting import identifiers
 from mosaic.cutting.relevance import Focus
-from mosaic.cutting.structures import JsonCutter, identifiers_in_json, parsed
+from mosaic.cutting.structures import NAMING_SHARE, JsonCutter, identifiers_in_json, parsed
 from mosaic.cutting.text import Cutter
 from mosaic.values.text import characters_for
-
-GIST_IDENTIFIERS_SHARE = 0.5
 
 
 def cutter_for(output: str, focus: Focus | None) -> Cutter | JsonCutter:
@@ -29,6 +27,6 @@ def gist(output: str, tokens: int, focus: Focus | None, known: Container[str] = 
         return " ".join(output.split())
     found = [identifier for identifier in identifiers.in_text(output) if identifier.value not in known]
     wanted = sum([len(identifier.label) + len(identifier.value) + 2 for identifier in found])
-    spared = min(wanted, int(size * GIST_IDENTIFIERS_SHARE))
+    spared = min(wanted, int(size * NAMING_SHARE))
     best = Cutter.of_output(output, focus, is_quick=True).gist(size - spared)
     return " ... ".join(filter(None, [best, identifiers.listed(found, size - len(best), best)]))

@@ -19,8 +19,8 @@ _LAST_PLAIN_ENDS = (
 )
 _ITEM = re.compile(rf"[ \t]*+{MARKER}")
 
-_CONTEXT_REACH = 8000  # characters before a passage that are read for what it needs,
-_EXCEPTION_REACH = 1000  # and after it
+_CONTEXT_REACH = 8000  # characters before a passage that are read for what it needs
+_EXCEPTION_REACH = 1000  # characters after a passage that are read for an exception to it
 _LONGEST_CONTEXT = 1200
 
 

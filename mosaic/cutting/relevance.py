@@ -5,16 +5,16 @@ from __future__ import annotations
 import math
 from collections import defaultdict
 from collections.abc import Callable, Iterable, Mapping, Sequence
+from operator import attrgetter
 from typing import NamedTuple
 
 from mosaic import tuning
-from mosaic.cutting.outline import Outline
+from mosaic.cutting.outline import Outline, Part
 
 PARAGRAPH_WEIGHT = 1.5  # for the question's words in a sentence's paragraph; its own count 1
-NEXT_SENTENCE_WEIGHT = 0.2
-SENTENCE_MEANING_WEIGHT = 1.5
-LINK_WEIGHT, LINK_PARTS = 0.4, 4  # for a word of the best sentence that no more sentences than this have
-RANK_DECAY = 0.25  # for each place further down the retriever's list
+MEANING_WEIGHT = 1.5  # for a sentence's closeness in meaning, where there is an embedder
+NEIGHBOUR_WEIGHT = 0.2  # of a part's score, for the parts beside it, which often qualify it
+RANK_DECAY = 0.25  # lowers a part's score for each place that its document is down the retriever's list
 
 
 class Focus(NamedTuple):
@@ -24,127 +24,106 @@ class Focus(NamedTuple):
     terms_of: Callable[[str], Iterable[str]]
 
 
-class Place(NamedTuple):
-    """A part: the number of its document, and its number in that document's outline."""
+class Match(NamedTuple):
+    """A part that bears on a question.
+
+    Attributes:
+        document: The rank of its document.
+        number: Its number in that document's outline.
+        strength: How well the part itself matches, from 0 to 1, whatever the rank of its document.
+        score: What parts are chosen by.
+    """
 
     document: int
     number: int
+    strength: float
+    score: float
 
 
-class Relevance:
-    """A part counts for its own words, for its paragraph's, and for the names that it shares with the best part.
+Place = tuple[int, int]
+"""The rank of a document, and the number of a part in its outline."""
+
+
+def best_matches(outlines: Mapping[int, Outline], focus: Focus, similarity: Mapping[str, float]) -> list[Match]:
+    """The parts that bear on the question, the best first. Each counts for its own words and for its paragraph's.
 
     Args:
-        outlines: The documents, in the order of their worth.
+        outlines: The documents by their ranks, from 0 for the best.
         focus: The question.
         similarity: The cosines of parts with the question, by the parts' text, if there is an embedder.
-
-    Attributes:
-        places: Every part of the documents, in order.
-        scores: The score of each place. All are 0 if nothing bears on the question.
-        strengths: How well each place itself matches, from 0 to 1, whatever the rank of its document.
-        matching: The numbers of the documents that have a word of the question.
     """
+    own = _by_words(outlines, focus)
+    if similarity:
+        for place, meaning in _by_meaning(outlines, similarity).items():
+            own[place] += MEANING_WEIGHT * meaning**2
 
-    def __init__(self, outlines: Sequence[Outline], focus: Focus, similarity: Mapping[str, float]) -> None:
-        self._outlines = outlines
-        self.places = [
-            Place(document, number) for document, outline in enumerate(outlines) for number in range(len(outline.parts))
-        ]
-        self._contents = [outlines[document].content(number) for document, number in self.places]
-        self._terms_of = focus.terms_of
-        self._having: dict[str, list[int]] = defaultdict(list)  # for each term, the places that have it
-        for index, content in enumerate(self._contents):
-            for term in set(focus.terms_of(content)):
-                self._having[term].append(index)
-        self._asked = set(focus.terms_of(focus.question)) & self._having.keys()
-        matches = self._matches(self._asked)
-        self.matching = {place.document for place, match in zip(self.places, matches, strict=True) if match}
-        own = self._own_scores(matches, similarity)
-        self.strengths = _up_to_one(own)
-        self.scores = self._spread(own) if any(own) else own
+    scores = dict(own)
+    for (document, number), score in own.items():
+        for beside in (number - 1, number + 1):
+            if 0 <= beside < len(outlines[document].parts):
+                scores[document, beside] = scores.get((document, beside), 0) + NEIGHBOUR_WEIGHT * score
 
-    def _rarity(self, term: str) -> float:
-        return math.log(1 + len(self.places) / len(self._having[term]))
-
-    def _matches(self, wanted: set[str]) -> list[float]:
-        matches = [0.0] * len(self.places)
-        for term in sorted(wanted):  # sums must not depend on a set's order
-            rarity = self._rarity(term)
-            for index in self._having[term]:
-                matches[index] += rarity
-        return matches
-
-    def _own_scores(self, matches: list[float], similarity: Mapping[str, float]) -> list[float]:
-        scores = [
-            match + PARAGRAPH_WEIGHT * near**2
-            for match, near in zip(_up_to_one(matches), _up_to_one(self._nearby_matches()), strict=True)
-        ]
-        if similarity:
-            cosines = [similarity.get(content, 0) for content in self._contents]
-            mean = sum(cosines) / len(cosines)
-            meanings = _up_to_one([max(cosine - mean, 0) for cosine in cosines])
-            for index, meaning in enumerate(meanings):
-                scores[index] += SENTENCE_MEANING_WEIGHT * meaning**2
-        return scores
-
-    def _nearby_matches(self) -> list[float]:
-        """For each part, the question's words near it in its paragraph, which in a PDF may be the whole text."""
-        matches = [0.0] * len(self.places)
-        for term in sorted(self._asked):
-            rarity = self._rarity(term)
-            counted_to = 0
-            for index in self._having[term]:
-                first = index
-                while first > counted_to and self._are_near(first - 1, index):
-                    first -= 1
-                end = max(index + 1, counted_to)
-                while end < len(matches) and self._are_near(index, end):
-                    end += 1
-                for near in range(max(first, counted_to), end):
-                    matches[near] += rarity
-                counted_to = end
-        return matches
-
-    def _are_near(self, earlier: int, later: int) -> bool:
-        one, other = self.places[earlier], self.places[later]
-        if one.document != other.document:
-            return False
-        parts = self._outlines[one.document].parts
-        first, second = parts[one.number], parts[other.number]
-        is_one_paragraph = first.paragraph == second.paragraph and first.is_prose and second.is_prose
-        return is_one_paragraph and second.start - first.end < tuning.PARAGRAPH_REACH
-
-    def _spread(self, own: list[float]) -> list[float]:
-        """The scores, raised for standing near a match or sharing a rare word with the best, and lowered by rank."""
-        best = max(range(len(own)), key=own.__getitem__)
-        names = set(self._terms_of(self._contents[best])) - self._asked
-        links = self._matches({term for term in names if len(self._having[term]) <= LINK_PARTS})
-        links[best] = 0
-        links = _up_to_one(links)
-        links[best] = 1
-        from_before = self._fading(own, range(len(own)))
-        from_after = self._fading(own, reversed(range(len(own))))
-        scores = []
-        for index, place in enumerate(self.places):
-            score = own[index] + max(from_before[index], from_after[index]) + LINK_WEIGHT * links[index]
-            scores.append(score / (1 + RANK_DECAY * place.document))
-        return scores
-
-    def _fading(self, scores: list[float], order: Iterable[int]) -> list[float]:
-        """What each part gets from those before it in `order`, so that spare room goes to a match's surroundings."""
-        lifts = [0.0] * len(scores)
-        lift = 0.0
-        document = -1
-        for index in order:
-            if self.places[index].document != document:
-                document = self.places[index].document
-                lift = 0.0
-            lifts[index] = lift * NEXT_SENTENCE_WEIGHT
-            lift = max(lifts[index], scores[index])
-        return lifts
+    strengths = _up_to_one(own)
+    matches = [
+        Match(document, number, strengths.get((document, number), 0), score / (1 + RANK_DECAY * document))
+        for (document, number), score in sorted(scores.items())
+    ]
+    return sorted(matches, key=attrgetter("score"), reverse=True)
 
 
-def _up_to_one(scores: list[float]) -> list[float]:
-    best = max(scores, default=0) or 1
-    return [score / best for score in scores]
+def _by_words(outlines: Mapping[int, Outline], focus: Focus) -> defaultdict[Place, float]:
+    """The score of each part that has a term of the question, or is near one that has. A rarer term gives more."""
+    asked = set(focus.terms_of(focus.question))
+    having: dict[str, list[Place]] = defaultdict(list)
+    for document, outline in outlines.items():
+        for number, part in enumerate(outline.parts):
+            for term in asked.intersection(focus.terms_of(outline.text[part.start : part.end])):
+                having[term].append((document, number))
+
+    all_parts = sum([len(outline.parts) for outline in outlines.values()])
+    in_part: dict[Place, float] = defaultdict(float)
+    in_paragraph: dict[Place, float] = defaultdict(float)
+    for _, places in sorted(having.items()):  # sums must not depend on a set's order
+        rarity = math.log(1 + all_parts / len(places))
+        nearby: set[Place] = set()
+        for document, number in places:
+            in_part[document, number] += rarity
+            nearby.update([(document, near) for near in _near(outlines[document].parts, number)])
+        for place in nearby:
+            in_paragraph[place] += rarity
+
+    scores = defaultdict(float, _up_to_one(in_part))
+    for place, score in _up_to_one(in_paragraph).items():
+        scores[place] += PARAGRAPH_WEIGHT * score**2
+    return scores
+
+
+def _near(parts: Sequence[Part], number: int) -> range:
+    """A part and the sentences close to it in its paragraph, which in a PDF may be the whole text."""
+    first = last = number
+    while first and _are_near(parts[first - 1], parts[number]):
+        first -= 1
+    while last + 1 < len(parts) and _are_near(parts[number], parts[last + 1]):
+        last += 1
+    return range(first, last + 1)
+
+
+def _are_near(earlier: Part, later: Part) -> bool:
+    is_one_paragraph = earlier.paragraph == later.paragraph and earlier.is_prose and later.is_prose
+    return is_one_paragraph and later.start - earlier.end < tuning.PARAGRAPH_REACH
+
+
+def _by_meaning(outlines: Mapping[int, Outline], similarity: Mapping[str, float]) -> dict[Place, float]:
+    """The parts that are closer to the question than most, each with a score of up to 1."""
+    cosines = {
+        (document, number): similarity.get(outline.content(number), 0)
+        for document, outline in outlines.items()
+        for number in range(len(outline.parts))
+    }
+    mean = sum(cosines.values()) / max(len(cosines), 1)
+    return _up_to_one({place: cosine - mean for place, cosine in cosines.items() if cosine > mean})
+
+
+def _up_to_one(scores: Mapping[Place, float]) -> dict[Place, float]:
+    best = max(scores.values(), default=0) or 1
+    return {place: score / best for place, score in scores.items()}

@@ -1,4 +1,4 @@
-"""Which parts of a tool's output stand out: its ends, its errors, its definitions, and rare words of the task."""
+"""Which parts of a tool's output stand out: its ends, its errors, and rare words of the task."""
 
 from __future__ import annotations
 
@@ -9,22 +9,17 @@ from functools import lru_cache
 
 from mosaic import tuning
 from mosaic.cutting.outline import Outline
-from mosaic.cutting.relevance import Focus
+from mosaic.cutting.relevance import NEIGHBOUR_WEIGHT, Focus
 
-FOCUS_WORDS = 48  # of the task, looked for in each result
-FOCUS_WEIGHT = 3.0  # for the one line with such a word; the first and the last line have 1
-ERROR_WEIGHT = 2.0
-NEXT_LINE_WEIGHT = 0.2  # a heading's or an error's next line often has the detail
-OUTLINE_WEIGHT = 0.05  # a definition or a heading is worth about the fifteenth line
+FOCUS_WORDS = 48  # words of the task that are looked for in each result
+FOCUS_WEIGHT = 3.0  # for the one line with a word of the task; the first and the last line have 1
+ERROR_WEIGHT = 2.0  # for the one line with a word of ERROR_WORDS
 SHORTEST_FILLER = 12  # shorter lines, such as a closing brace, repeat for a reason
 
 ERROR_WORDS = ("error", "exception", "traceback", "fail", "fatal", "denied", "not found", "no such", "timed out")
 
 _ENCODED = re.compile(r"(?:[A-Za-z0-9+/=_-]|\\n){120}|\A[A-Za-z0-9+/]{60,}={0,2}\s*\Z")
 _SHORTEST_ENCODED = 60
-_DEFINITION = re.compile(
-    r"(?:\s*\d+[:\t -])?\s*(?:(?:async )?def|class|function|func|fn|interface|struct|export|#{1,4}) "
-)
 _CLOSING_TAG = re.compile(r"</\w+>$")
 _DIGITS = re.compile(r"\d+")
 _TASK_CHARACTERS = 6000
@@ -38,7 +33,7 @@ def by_position(outline: Outline) -> list[float]:
 
 
 def by_form(outline: Outline) -> list[float]:
-    """Nearness to either end, lowered for encoded data and repeated lines, and raised for a definition."""
+    """Nearness to either end, lowered for encoded data, closing tags and repeated lines."""
     scores = by_position(outline)
     seen = set()
     for number in range(len(scores)):
@@ -46,8 +41,6 @@ def by_form(outline: Outline) -> list[float]:
         is_repeat = line in seen and len(line) > SHORTEST_FILLER
         if is_repeat or is_encoded(line) or _CLOSING_TAG.match(line):
             scores[number] *= tuning.FILLER_WEIGHT
-        elif _DEFINITION.match(line):
-            scores[number] += OUTLINE_WEIGHT
         seen.add(line)
     return scores
 
@@ -63,11 +56,10 @@ def by_words(outline: Outline, task_words: Sequence[str]) -> dict[int, float]:
             gain = weight / len(numbers) ** 2
             following = min(number + 1, len(ends) - 1)
             gains[number] = gains.get(number, 0) + gain
-            gains[following] = gains.get(following, 0) + gain * NEXT_LINE_WEIGHT
+            gains[following] = gains.get(following, 0) + gain * NEIGHBOUR_WEIGHT
 
     for word in ERROR_WORDS:
-        reports = [number for number in _parts_with(word, folded, ends) if _may_report_an_error(outline, number)]
-        add(_distinct(outline, reports), ERROR_WEIGHT)
+        add(_distinct(outline, _parts_with(word, folded, ends)), ERROR_WEIGHT)
     for word in task_words:
         found = _parts_with(word, folded, ends)
         add(found if word.isdigit() else _distinct(outline, found), FOCUS_WEIGHT)
@@ -93,13 +85,6 @@ def is_encoded(text: str) -> bool:
 def _distinct(outline: Outline, numbers: list[int]) -> list[int]:
     """The last of each set of lines that differ only in their figures, and so say one thing."""
     return list({_DIGITS.sub("", outline.content(number)): number for number in numbers}.values())
-
-
-def _may_report_an_error(outline: Outline, number: int) -> bool:
-    """A log's sentence has a line of its own. One inside a paragraph only speaks of errors."""
-    part = outline.parts[number]
-    starts_a_line = not part.start or outline.text[part.start - 1] == "\n"
-    return not part.is_prose or starts_a_line
 
 
 def _parts_with(word: str, text: str, ends: Sequence[int]) -> list[int]:

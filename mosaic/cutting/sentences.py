@@ -139,8 +139,8 @@ def _ends_a_sentence(text: str, start: int, stop: re.Match[str]) -> bool:
     word = before[-1].lstrip("\"'([“‘«*_") if before else ""
     if next_word[:1].islower() and not sentence.islower():  # some people use no capitals at all
         return mark == "." and "\n" in stop[0] and _is_shown_to_end(text, stop.start(), word, next_word)
-    if next_word[:1].isdigit():  # as in "approx. 20", unless the figure opens the next line of a log
-        return "\n" in stop[0] and len(next_word) > 3 and not _may_be_abbreviation(word)
+    if next_word[:1].isdigit():  # as in "approx. 20"
+        return False
     if mark != ".":
         return True
     return not _may_be_abbreviation(word) or _is_shown_to_end(text, stop.start(), word, next_word)

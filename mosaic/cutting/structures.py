@@ -5,7 +5,8 @@ from __future__ import annotations
 import json
 from collections.abc import Iterator, Sequence
 from contextlib import suppress
-from functools import lru_cache, partial
+from functools import lru_cache
+from itertools import chain
 from typing import Any, NamedTuple
 
 from mosaic import tuning
@@ -13,18 +14,20 @@ from mosaic.basics.allocator import fair_shares
 from mosaic.cutting import identifiers
 from mosaic.cutting.identifiers import Identifier
 from mosaic.cutting.outline import Outline
-from mosaic.cutting.relevance import Focus, Relevance
+from mosaic.cutting.relevance import Focus, best_matches
 from mosaic.cutting.salience import ERROR_WORDS, is_encoded, words_of
 from mosaic.cutting.text import Cutter, GapWording
 
-OMITTED_ITEMS_SHARE = 0.4  # and of omitted JSON items, which mostly repeat the keys of those shown
+NAMING_SHARE = 0.5  # of a gist or a shortened array, for the identifiers of what is left out
 EXCERPTED_ITEM = 2000  # characters; longer items of an array, such as a search's hits, are cut to make room for more
 
 _MARKER_CHARACTERS = 60
+_SEARCHED_MEMBERS, _MOST_NAMED = 4000, 400  # the search for identifiers ends with either
 _DEEPEST = 100
 _LONGEST_CACHED = 60_000
+_CONTAINERS = (dict, list)
 
-compact = partial(json.dumps, ensure_ascii=False, separators=(",", ":"))
+compact = json.JSONEncoder(ensure_ascii=False, separators=(",", ":")).encode
 
 
 def parsed(text: str) -> Any:
@@ -32,7 +35,7 @@ def parsed(text: str) -> Any:
     if text[:20].lstrip().startswith(("{", "[")):
         with suppress(ValueError, RecursionError):
             data = json.loads(text)
-            return data if _depth(data) <= _DEEPEST else None
+            return None if _is_too_deep(data) else data
     return None
 
 
@@ -70,7 +73,7 @@ class JsonCutter:
         self._texts: dict[int, str] = {}
         self._members: dict[int, list[_Member]] = {}
         self._orders: dict[int, list[int]] = {}
-        self._naming_sizes: dict[int, int] = {}
+        self._identifiers: dict[int, list[Identifier]] = {}
         self._cutters: dict[int, Cutter] = {}
 
     def within(self, size: int, gap: GapWording) -> str:
@@ -98,8 +101,9 @@ class JsonCutter:
         spared = 0  # for naming the identifiers of the members that are left out
         if len(chosen) < len(members):
             are_documents = isinstance(data, list) and _are_documents(members)
-            share = tuning.IDENTIFIERS_SHARE if are_documents else OMITTED_ITEMS_SHARE
-            spared = min(int(size * share), self._naming_size(data))
+            share = tuning.IDENTIFIERS_SHARE if are_documents else NAMING_SHARE
+            all_named = identifiers.grouped(self._named(data, key, members))
+            spared = min(int(size * share), _MARKER_CHARACTERS + len(all_named))
             chosen = self._chosen(data, members, size - spared)
         left_out = [member for number, member in enumerate(members) if number not in chosen]
         omitted = sum([member.size + member.framing for member in left_out])
@@ -114,17 +118,21 @@ class JsonCutter:
             for member, share in zip(kept, shares, strict=True)
         ]
         if left_out:
-            rest: Any = [member.value for member in left_out]
-            if isinstance(data, dict):
-                rest = {member.key: member.value for member in left_out}
-            pairs.append(("...", gap(omitted, identifiers.listed(identifiers.in_data(rest, key), spared))))
+            pairs.append(("...", gap(omitted, identifiers.listed(self._named(data, key, left_out), spared))))
         return dict(pairs) if isinstance(data, dict) else [value for _, value in pairs]
 
-    def _naming_size(self, data: Any) -> int:
-        """The characters that it would take to name all the identifiers of a container."""
-        if id(data) not in self._naming_sizes:
-            self._naming_sizes[id(data)] = _MARKER_CHARACTERS + len(identifiers.grouped(identifiers.in_data(data)))
-        return self._naming_sizes[id(data)]
+    def _named(self, data: Any, key: str, members: list[_Member]) -> list[Identifier]:
+        """The identifiers in some members of a container. Each member is searched once, for all sizes."""
+        named: dict[str, Identifier] = {}
+        for member in members[:_SEARCHED_MEMBERS]:
+            if id(member) not in self._identifiers:
+                value = {member.key: member.value} if isinstance(data, dict) else member.value
+                self._identifiers[id(member)] = identifiers.in_data(value, key)
+            for identifier in self._identifiers[id(member)]:
+                named.setdefault(identifier.value, identifier)
+            if len(named) >= _MOST_NAMED:
+                break
+        return list(named.values())
 
     def _members_of(self, data: list[Any] | dict[str, Any], key: str) -> list[_Member]:
         if id(data) not in self._members:
@@ -152,7 +160,7 @@ class JsonCutter:
         """The numbers of the members: those that bear on the task or have an error, and then the others in order."""
         if id(data) not in self._orders:
             if self._focus and isinstance(data, list) and _are_documents(members):
-                scores = _best_matches(members, self._focus)
+                scores = _scores_as_documents(members, self._focus)
             else:
                 texts = [self._text(member.value).lower() for member in members]
                 if isinstance(data, dict):
@@ -173,12 +181,12 @@ def _are_documents(members: list[_Member]) -> bool:
     return len(members) * EXCERPTED_ITEM // 2 < size <= tuning.EXCERPTED_CHARACTERS
 
 
-def _best_matches(members: list[_Member], focus: Focus) -> list[float]:
+def _scores_as_documents(members: list[_Member], focus: Focus) -> list[float]:
     """For each member, the score of its part that bears most on the question."""
-    relevance = Relevance([Outline("\n\n".join(_strings(member.value))) for member in members], focus, {})
+    outlines = {rank: Outline("\n\n".join(_strings(member.value))) for rank, member in enumerate(members)}
     scores = [0.0] * len(members)
-    for place, score in zip(relevance.places, relevance.scores, strict=True):
-        scores[place.document] = max(scores[place.document], score)
+    for match in best_matches(outlines, focus, {}):
+        scores[match.document] = max(scores[match.document], match.score)
     return scores
 
 
@@ -202,11 +210,11 @@ def _scores(texts: list[str], task_words: Sequence[str]) -> list[float]:
     return scores
 
 
-def _depth(data: Any) -> int:
+def _is_too_deep(data: Any) -> bool:
     level = [data]
-    depth = 0
-    while level and depth <= _DEEPEST:
-        children = (item for part in level for item in (part.values() if isinstance(part, dict) else part))
-        level = [item for item in children if isinstance(item, dict | list)]
-        depth += 1
-    return depth
+    for _ in range(_DEEPEST):
+        children = chain.from_iterable([part.values() if type(part) is dict else part for part in level])
+        level = [item for item in children if type(item) in _CONTAINERS]
+        if not level:
+            return False
+    return True

@@ -9,19 +9,18 @@ from mosaic import tuning
 from mosaic.cutting import identifiers, salience
 from mosaic.cutting.excerpt import Candidate, Excerpt, choose
 from mosaic.cutting.outline import Outline
-from mosaic.cutting.relevance import Focus, Relevance
+from mosaic.cutting.relevance import Focus, best_matches
 from mosaic.cutting.sentences import paragraphs, spans
 from mosaic.values.text import character_boundary, one_line
 
 DOCUMENT_SHARE = 0.5  # of prose, that makes a tool's result a document and not a log
-SALIENCE_IN_DOCUMENTS = 0.3  # for its ends and its errors, beside the words of the task
+SALIENCE_IN_DOCUMENTS = 0.3  # the weight of a document's ends and errors, beside the words of the task
 
 GapWording = Callable[[int, str], str]
 """Words the first gap of a text, given the number of characters and the identifiers that are left out."""
 
 _LONGEST_FIRST_SENTENCE = 2  # times the size of an opening
 _SENTENCE_LOOKAHEAD = 300  # characters, to tell where a sentence ends
-_RANKED_CHARACTERS = 400_000  # a longer document is searched for the task's words as a log is, which is faster
 
 
 class Cutter:
@@ -43,15 +42,16 @@ class Cutter:
         outline = Outline(text)
         scores = salience.by_form(outline)
         prose = sum([part.end - part.start for part in outline.parts if part.is_prose])
-        is_document = len(text) * DOCUMENT_SHARE <= prose and len(text) <= _RANKED_CHARACTERS
+        is_document = len(text) * DOCUMENT_SHARE <= prose
         if focus and is_document and not is_quick:
-            relevance = Relevance([outline], focus, {})
-            matches = {n: match for n, match in enumerate(relevance.strengths) if match >= tuning.LEAST_MATCH}
+            found = best_matches({0: outline}, focus, {})
+            relevance = {match.number: match.score for match in found}
+            matches = {match.number: match.strength for match in found if match.strength > 0}
             errors = salience.by_words(outline, ())
             for number, score in enumerate(scores):
                 if score > tuning.FILLER_WEIGHT:
                     standing_out = score + errors.get(number, 0)
-                    scores[number] = relevance.scores[number] + SALIENCE_IN_DOCUMENTS * standing_out
+                    scores[number] = relevance.get(number, 0) + SALIENCE_IN_DOCUMENTS * standing_out
         else:
             gains = salience.by_words(outline, salience.words_of(focus))
             for number, gain in gains.items():
@@ -101,7 +101,7 @@ class Cutter:
 
     def _excerpt(self, numbers: Iterable[int], size: int) -> Excerpt:
         excerpt = Excerpt(self._outline)
-        choose((Candidate(excerpt, number, self._matches.get(number, 0)) for number in numbers), size)
+        choose((Candidate(excerpt, number, self._matches.get(number)) for number in numbers), size)
         return excerpt
 
     def _is_one_plain_line(self) -> bool:

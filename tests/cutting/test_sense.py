@@ -226,3 +226,9 @@ def test_a_search_of_the_history_gives_whole_sentences():
     document = f"{pages(9)}\n\nPlease know that neither subsidence nor\nflood damage is covered.\n\n{pages(9, 9)}"
     found = HistoryTools(chat(user("Read."), call(), result(content=document))).search("flood damage")
     assert found.count("flood damage") == found.count("neither subsidence nor\nflood damage") > 0
+
+
+@pytest.mark.parametrize("way", [as_knowledge, as_result])
+def test_a_whole_book_gives_the_rule_that_is_asked_for(way):
+    rule = "Buyers get a refund within thirty days.\n\nHowever, this does not apply where the seal is broken."
+    assert rule in text(way(f"{pages(900)}\n\n{rule}\n\n{pages(900, 900)}", "Can I get a refund?", 500))

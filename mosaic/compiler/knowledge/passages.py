@@ -6,6 +6,7 @@ import math
 from collections import defaultdict
 from collections.abc import Hashable, Mapping, Sequence
 from functools import cached_property
+from itertools import chain
 
 from mosaic import tuning
 from mosaic.basics.allocator import pack
@@ -14,20 +15,20 @@ from mosaic.compiler import wording
 from mosaic.compiler.inputs import Inputs
 from mosaic.compiler.knowledge.whole_chunks import Passage, WholeChunks, overlapping
 from mosaic.compiler.shorten import cut_to_fit
-from mosaic.cutting.excerpt import GAP, Candidate, Excerpt, Shown, choose
+from mosaic.cutting.excerpt import GAP, MOST_MISSES, Candidate, Excerpt, Shown, choose
 from mosaic.cutting.outline import Outline
-from mosaic.cutting.relevance import Relevance
+from mosaic.cutting.relevance import Focus, Match, best_matches
 from mosaic.search.focus import focus_on
 from mosaic.values.knowledge import KnowledgeChunk, best_first
 from mosaic.values.messages import Message
 
-SKIPPED_CHUNKS = 12  # chunks that do not fit, before the search for smaller ones ends
-SHORTEST_CHUNK = 80  # if that part is long enough to hold an answer
-JOINED_CHUNKS = 24  # the best ones are checked for overlaps
+SHORTEST_CHUNK = 80  # tokens; less unused room than this is not filled with a chunk's start and end
+LEADING_CHUNKS = 24  # the best ones, which are checked for overlaps, and which sentences are taken from
 WHOLE_CHUNKS_SHARE = 0.6  # for the best chunks, whole; a question of two steps needs more than matching sentences
 NEARLY_FITTING = 1.1  # of the room, since tags take about a tenth
-PLENTY_OF_CHUNKS = 24  # where so many fit whole, sentences of still worse ones add little
-EXCERPTED_CHUNKS = 32  # that sentences are taken from
+
+# Each step of a tool loop, and often the next question, cuts the same chunks again.
+_outlines: BoundedCache[str, Outline] = BoundedCache(tuning.EXCERPTED_CHARACTERS)
 
 
 class Passages:
@@ -37,7 +38,7 @@ class Passages:
         self._inputs = inputs
         self._chunks = chunks
         self._best = best_first(chunks)
-        self._overlapping = overlapping(self._best[:JOINED_CHUNKS])
+        self._overlapping = overlapping(self._best[:LEADING_CHUNKS])
         self._whole_costs: dict[int, int] = {}  # by the id of a chunk
 
     def cost(self, passage: Passage) -> int:
@@ -66,7 +67,7 @@ class Passages:
     def within(self, room: int) -> list[Passage]:
         """What fits in `room`, in the chunks' own order."""
         is_in_order = self._inputs.frame.whole_chunks
-        fitting = self._packed(room, skips=0 if is_in_order else SKIPPED_CHUNKS)
+        fitting = self._packed(room, skips=0 if is_in_order else MOST_MISSES)
         sent = fitting.passages
         if len(fitting.ids) < len(self._best) and self._inputs.options.excerpts and not is_in_order:
             sent = self._with_excerpts(fitting, room) or self._filled(fitting, [], room)
@@ -75,24 +76,27 @@ class Passages:
 
     @cached_property
     def candidates(self) -> list[KnowledgeChunk]:
-        """The chunks that excerpts are taken from."""
-        best = self._best[:EXCERPTED_CHUNKS]
-        return pack(best, lambda chunk: len(chunk.content), tuning.EXCERPTED_CHARACTERS, skips=len(best))[0]
+        """The chunks that excerpts are taken from: the best one however long it is, and those after it that fit."""
+        best, *others = self._best[:LEADING_CHUNKS]
+        fitting, _ = pack(others, lambda chunk: len(chunk.content), tuning.EXCERPTED_CHARACTERS, skips=len(others))
+        return [best, *fitting]
 
     @cached_property
-    def _outlines(self) -> list[Outline]:
-        return [Outline(chunk.content) for chunk in self.candidates]
+    def _focus(self) -> Focus:
+        return focus_on(self._inputs.query, self._best[0].content)
 
     @cached_property
-    def _relevance(self) -> Relevance:
-        question = self._inputs.query
-        focus = focus_on(question, self.candidates[0].content if self.candidates else "")
-        return Relevance(self._outlines, focus, similarities(self._inputs).get(question) or {})
+    def _asked(self) -> set[str]:
+        return set(self._focus.terms_of(self._focus.question))
+
+    @cached_property
+    def _similarity(self) -> Mapping[str, float]:
+        return similarities(self._inputs).get(self._inputs.query) or {}
 
     def _none_yet(self) -> WholeChunks:
         return WholeChunks(self.cost, self._overlapping)
 
-    def _packed(self, room: int, skips: int = SKIPPED_CHUNKS) -> WholeChunks:
+    def _packed(self, room: int, skips: int = MOST_MISSES) -> WholeChunks:
         """The best chunks that fit whole, passing over up to `skips` that do not."""
         whole = self._none_yet()
         for chunk in self._best:
@@ -104,12 +108,20 @@ class Passages:
 
     def _with_excerpts(self, fitting: WholeChunks, room: int) -> list[Passage]:
         """Some chunks whole and excerpts of the others; or nothing, if excerpts would not help."""
-        if len(fitting.passages) >= PLENTY_OF_CHUNKS or not any(self._relevance.scores):
+        if len(fitting.passages) >= LEADING_CHUNKS:
+            return []
+        if not (self._similarity or any(map(self._can_be_judged, self.candidates))):
             return []
         whole = self._kept_whole(fitting.ids, room)
+        outlines = {
+            rank: _outline_of(chunk.content)
+            for rank, chunk in enumerate(self.candidates)
+            if id(chunk) not in whole.ids and not chunk.attachments
+        }
+        matches = best_matches(outlines, self._focus, self._similarity)
         aim = room - whole.cost
         while aim > 0:  # the parts' counts only nearly add up to their excerpt's
-            excerpts = self._excerpts(whole, aim)
+            excerpts = self._excerpts(whole, outlines, matches, aim)
             excess = whole.cost + sum(map(self.cost, excerpts)) - room
             if excess <= 0:
                 return self._filled(whole, excerpts, room) if excerpts else []
@@ -118,55 +130,54 @@ class Passages:
 
     def _kept_whole(self, fitting: set[int], room: int) -> WholeChunks:
         """The best chunks, up to a share of the room, and beyond it those that fit and that words cannot judge."""
-        matching = self._relevance.matching
-        judged = {id(self.candidates[number]) for number in matching if not self.candidates[number].attachments}
         share = room * WHOLE_CHUNKS_SHARE
         whole = self._none_yet()
-        has_rivals = bool(matching - {0})
+        has_rivals = any(map(self._can_be_judged, self.candidates[1:]))
         whole.add(self._best[0], share if has_rivals else room)
 
         # Tags take a little, so a chunk that only just fails to fit counts as fitting.
-        unjudged = self._packed(int(room * NEARLY_FITTING)).ids - judged - whole.ids
+        nearly_fitting = self._packed(int(room * NEARLY_FITTING)).ids - whole.ids
         for chunk in self._best:
-            if id(chunk) in unjudged and (id(chunk) in fitting or self.cost(Passage.of(chunk)) <= room / 2):
+            if id(chunk) in nearly_fitting and not self._can_be_judged(chunk):
                 whole.add(chunk, room)
         for chunk in self._best:
             if id(chunk) in fitting and id(chunk) not in whole.ids and not whole.add(chunk, share):
                 break
         return whole
 
-    def _excerpts(self, whole: WholeChunks, room: int) -> list[Passage]:
-        """Excerpts of the chunks that are not sent `whole`, in about `room` tokens."""
+    def _can_be_judged(self, chunk: KnowledgeChunk) -> bool:
+        """Whether words can tell which part of a chunk matters: it is only text, and has a term of the question."""
+        terms = chain.from_iterable(map(self._focus.terms_of, chunk.content.splitlines()))  # read up to the first match
+        return not chunk.attachments and not self._asked.isdisjoint(terms)
+
+    def _excerpts(
+        self, whole: WholeChunks, outlines: Mapping[int, Outline], matches: Sequence[Match], room: int
+    ) -> list[Passage]:
+        """Excerpts with the best of the matches, in about `room` tokens. They repeat nothing that is sent `whole`."""
         shown: dict[Hashable, Shown] = defaultdict(Shown)
         for passage in whole.passages:
             shown[passage.chunks[0].document].whole_texts.append(passage.text)
-        excerpts = {}
-        for number, chunk in enumerate(self.candidates):
-            if id(chunk) not in whole.ids and not chunk.attachments:
+        excerpts: dict[int, Excerpt] = {}
+
+        def candidate(match: Match) -> Candidate:
+            if match.document not in excerpts:
+                chunk = self.candidates[match.document]
                 tags = self.cost(Passage.of(chunk, GAP))
-                excerpts[number] = Excerpt(self._outlines[number], self._inputs.count, tags, shown[chunk.document])
-        choose(self._candidate_parts(excerpts), room)
+                outline = outlines[match.document]
+                excerpts[match.document] = Excerpt(outline, self._inputs.count, tags, shown[chunk.document])
+            return Candidate(excerpts[match.document], match.number, match.strength)
+
+        choose(map(candidate, matches), room)
         return [
-            Passage.of(self.candidates[number], excerpt.written())
-            for number, excerpt in excerpts.items()
+            Passage.of(self.candidates[rank], excerpt.written())
+            for rank, excerpt in sorted(excerpts.items())
             if excerpt.chosen
         ]
-
-    def _candidate_parts(self, excerpts: Mapping[int, Excerpt]) -> list[Candidate]:
-        """The parts of these chunks that bear on the question, the best first."""
-        relevance = self._relevance
-        candidates = []
-        for index in sorted(range(len(relevance.places)), key=relevance.scores.__getitem__, reverse=True):
-            document, number = relevance.places[index]
-            if relevance.scores[index] and document in excerpts:
-                strength = max(relevance.strengths[index], tuning.LEAST_MATCH)  # each part brings its paragraph
-                candidates.append(Candidate(excerpts[document], number, strength))
-        return candidates
 
     def _filled(self, whole: WholeChunks, excerpts: list[Passage], room: int) -> list[Passage]:
         """Where much room is left, excerpts become whole, and then the best other chunk gives its start and end."""
         partial = {id(excerpt.chunks[0]): excerpt for excerpt in excerpts}
-        if len(whole.passages) + len(partial) < PLENTY_OF_CHUNKS:
+        if len(whole.passages) + len(partial) < LEADING_CHUNKS:
             for chunk in self.candidates:
                 others = sum([self.cost(excerpt) for key, excerpt in partial.items() if key != id(chunk)])
                 if id(chunk) not in whole.ids and whole.add(chunk, room - others):
@@ -180,6 +191,10 @@ class Passages:
         if best and (text := cut_to_fit(best.content, lambda text: self.cost(Passage.of(best, text)), unused)):
             sent.append(Passage.of(best, text))
         return sent
+
+
+def _outline_of(text: str) -> Outline:
+    return _outlines.get(text) or _outlines.put(text, Outline(text), len(text))
 
 
 def similarities(inputs: Inputs) -> BoundedCache[str, Mapping[str, float]]:

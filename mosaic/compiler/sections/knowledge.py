@@ -21,7 +21,7 @@ if TYPE_CHECKING:
     from mosaic.compiler.layout import Layout
     from mosaic.compiler.plan import Plan
 
-UNSEEN_KNOWLEDGE_SHARE = 0.25  # for chunks that passed the lens's conditions then
+UNSEEN_KNOWLEDGE_SHARE = 0.25  # allowed for an earlier turn's chunks that may have passed the lens's conditions
 
 
 class KnowledgeSection(Section):

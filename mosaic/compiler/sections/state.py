@@ -15,7 +15,7 @@ from mosaic.values.slots import SlotEntry
 if TYPE_CHECKING:
     from mosaic.compiler.plan import Plan
 
-UNSEEN_SLOTS_SHARE = 0.1  # for slots that the lens selected then, and that are unset now
+UNSEEN_SLOTS_SHARE = 0.1  # allowed for slots that the lens selected in an earlier turn, and that are unset since
 
 
 class StateSection(Section):
