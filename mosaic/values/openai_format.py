@@ -58,13 +58,14 @@ def to_openai(messages: Iterable[Message]) -> list[dict[str, Any]]:
 
 def read_message(message: object) -> Message:
     """One Chat Completions message, as a dict or an SDK object, as a `Message`."""
-    if hasattr(message, "model_dump"):
-        message = message.model_dump(exclude_none=True)
+    message = _plain(message)
     if not isinstance(message, Mapping) or "role" not in message:
         raise InputError(f"A message must be a dict with a 'role'. Got {checks.brief(message)}.")
     fields = dict(message)
     role = fields.pop("role")
     content = fields.pop("content", None)
+    if isinstance(content, list):
+        content = list(map(_plain, content))
     named = {key: fields.pop(key) for key in ("name", "tool_call_id", "pinned") if fields.get(key) is not None}
     calls = fields.pop("tool_calls") if fields.get("tool_calls") else []
     if not isinstance(calls, list | tuple):
@@ -82,11 +83,16 @@ def read_message(message: object) -> Message:
     return Message(
         role,
         "" if content is None else content,
-        tool_calls=[_read_call(call) for call in calls],
+        tool_calls=[_read_call(_plain(call)) for call in calls],
         fields=fields,
         native={"openai": spelling} if spelling else None,
         **named,
     )
+
+
+def _plain(value: object) -> Any:
+    """An SDK's object as a dict, and anything else as it is. The SDKs take their own objects inside a dict too."""
+    return value.model_dump(exclude_none=True) if hasattr(value, "model_dump") else value
 
 
 def _read_call(call: Mapping[str, Any]) -> ToolCall:

@@ -2,9 +2,10 @@ import copy
 import json
 
 import pytest
+from anthropic.types import TextBlock
 from openai.types.chat import ChatCompletionMessage
 
-from mosaic import ContextManager, Message, from_openai, to_openai
+from mosaic import ContextManager, Message, fit, from_openai, to_openai
 
 CALL = {"id": "c1", "type": "function", "function": {"name": "tides", "arguments": '{ "port":"Oban"'}}
 MESSAGES = [
@@ -45,3 +46,16 @@ def test_written_dicts_are_the_callers_to_change():
     message = Message("user", [{"type": "text", "text": "a"}], tags={"private": 1}, metadata={"private": 2})
     to_openai([message])[0]["content"][0]["text"] = "b"
     assert to_openai([message]) == [{"role": "user", "content": [{"type": "text", "text": "a"}]}]
+
+
+def test_a_dict_may_hold_the_sdks_calls_and_blocks():
+    calls = ChatCompletionMessage.model_validate({"role": "assistant", "tool_calls": [CALL]}).tool_calls
+    reply = {"role": "assistant", "content": [TextBlock(type="text", text="Looking.")], "tool_calls": calls}
+    result = {"role": "tool", "content": "Low at noon.", "tool_call_id": "c1"}
+    sent = fit([{"role": "user", "content": "Tides?"}, reply, result], limit=500, model="gpt-4o").to_openai()
+    assert sent[1] == {"role": "assistant", "content": [{"type": "text", "text": "Looking."}], "tool_calls": [CALL]}
+
+
+def test_an_empty_list_of_calls_is_not_sent_since_openai_refuses_it(ctx):
+    ctx.add_messages([{"role": "user", "content": "Hi"}, {"role": "assistant", "content": "Hello", "tool_calls": []}])
+    assert ctx.compile(limit=500, question="And?").to_openai()[1] == {"role": "assistant", "content": "Hello"}

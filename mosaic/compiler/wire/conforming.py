@@ -125,9 +125,12 @@ def _changed(given: Message, rules: Rules) -> Message | Literal[False]:
     blocks = message.blocks
     if PROVIDERS_OWN not in message.native:
         blocks = tuple(_legal_block(block, message, place, rules) for place, block in enumerate(blocks))
+    fields = encodable(message.fields)
+    if fields.get("tool_calls") == []:  # some servers reply with it, and OpenAI refuses it
+        del fields["tool_calls"]
     legal = {
         "content": encodable(blocks or message.content),
-        "fields": encodable(message.fields),
+        "fields": fields,
         "name": message.name and _legal_name(message.name, rules.speaker_names),
         "tool_call_id": message.tool_call_id and _legal_id(message.tool_call_id, rules),
     }
