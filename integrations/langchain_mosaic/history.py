@@ -30,6 +30,8 @@ from mosaic.calls.templating import TextTemplate
 from mosaic.lenses import EVERYTHING, as_lens
 from mosaic.turns.questions import open_question
 from mosaic.turns.syncing import clear_messages
+from mosaic.turns.working_copies import state_of
+from mosaic.views import memories_in
 
 __all__ = ["MosaicChatMessageHistory"]
 
@@ -135,9 +137,11 @@ class MosaicChatMessageHistory(BaseChatMessageHistory):
         return call.messages[: len(call.messages) - awaited]
 
     def _needs_no_compiling(self, context: ContextManager) -> bool:
-        """Whether the history is simply all the messages: no limit, lens, slot or knowledge changes it."""
-        is_unlimited = self._options.limit is None and self._lens is EVERYTHING
-        return is_unlimited and not (any(context.slots_by_persistence().values()) or context.get_knowledge())
+        """Whether the history is simply all the messages: nothing cuts it, and nothing is sent beside it."""
+        if self._options.limit is not None or self._lens is not EVERYTHING or self._options.recall == "user":
+            return False
+        has_slots = any(context.slots_by_persistence().values())
+        return not (has_slots or context.get_knowledge() or memories_in(state_of(context)))
 
     def _turn(self, arriving: Sequence[Message] = ()) -> Turn:
         """Return the turn to add `arriving` in. A question begins the chat's next turn, unless one is running."""

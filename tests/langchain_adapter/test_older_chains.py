@@ -118,3 +118,19 @@ def test_a_memory_has_what_users_of_the_classic_ones_reach_for():
     assert MosaicMemory(chat_memory=memory.chat_memory, return_messages=True).buffer == memory.chat_memory.messages
     with pytest.raises(InputError, match="chat_memory"):
         MosaicMemory(chat_memory=memory.chat_memory, limit=100)
+
+
+def test_a_history_with_no_limit_has_the_users_memories():
+    store = Store()
+    history = MosaicChatMessageHistory(store, "alice", user_id="ana")
+    history.add_messages([HumanMessage("hi"), AIMessage("Hello.")])
+    assert [message.text for message in history.messages] == ["hi", "Hello."]
+    store.memories("ana").add(FACT)
+    assert FACT in history.messages[0].text
+
+
+def test_a_memory_with_no_limit_recalls_the_users_other_chats():
+    store = Store()
+    MosaicChatMessageHistory(store, "old", user_id="ana").add_messages([HumanMessage(FACT), AIMessage("Noted.")])
+    memory = MosaicMemory(store, "new", user_id="ana", recall="user", return_messages=True)
+    assert FACT in str(memory.load_memory_variables({"input": "What is my dog called?"}))
