@@ -332,3 +332,18 @@ def test_memory_blocks_are_read_within_the_budget_and_get_what_leaves_the_window
         engine_class.from_defaults(llm=llm, memory=memory).chat(f"Question {number}?")
     assert ("The user is Ana." in llm.sent, "messages were put" in llm.sent, count_text(llm.sent) <= 900) == (True,) * 3
     assert facts.seen == llama.texts(memory.get_all())[: len(facts.seen)] != []
+
+
+@pytest.mark.parametrize("kept", [0, 4])
+def test_memory_blocks_get_the_messages_that_follow_a_reset_or_a_rewind(kept):
+    facts, old = Facts(name="facts", priority=1, seen=[]), llama.small_talk(20)
+    memory = MosaicMemory(token_limit=900, memory_blocks=[facts], session_id="a", chat_history=old)
+    memory.get()
+    facts.seen.clear()
+    if kept:
+        memory.set(old[:kept])
+    else:
+        memory.reset()
+    memory.put_messages([llama.user("I have moved to Oban."), llama.assistant("Noted."), *llama.small_talk(20)])
+    memory.get()
+    assert facts.seen[:2] == ["I have moved to Oban.", "Noted."]

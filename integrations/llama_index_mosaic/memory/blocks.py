@@ -14,6 +14,7 @@ from llama_index_mosaic.conversion.messages import to_llama_index
 from mosaic import ContextManager, InputError, KnowledgeChunk, Lens, Message, Slot
 from mosaic.adapters import Io, ModelCall
 from mosaic.calls.retrieval import require_knowledge
+from mosaic.turns.working_copies import state_of
 from mosaic.values import checks
 
 SOURCE = "memory"
@@ -64,6 +65,13 @@ class Blocks:
         for block in self.blocks:
             await _run(io, block.aput, to_llama_index(left), from_short_term_memory=True, session_id=self._session_id)
         context.set(_FLUSHED, end)
+
+
+def flush_again_from(context: ContextManager, position: int) -> None:
+    """Note that the chat has gone back to a position, so that the blocks also get the messages that follow it next."""
+    flushed = state_of(context).slots.get(_FLUSHED.name)
+    if flushed and flushed.data > position:
+        context.set(_FLUSHED, position)
 
 
 async def _run(io: Io, method: Any, *arguments: Any, **keywords: Any) -> Any:

@@ -17,7 +17,7 @@ from llama_index_mosaic.callers import memory_of_starting_run, watch_callers
 from llama_index_mosaic.conversion.messages import all_to_send, from_llama, from_llama_index, to_llama_index
 from llama_index_mosaic.knowledge import take_nodes
 from llama_index_mosaic.memory.binding import Binding
-from llama_index_mosaic.memory.blocks import Blocks
+from llama_index_mosaic.memory.blocks import Blocks, flush_again_from
 from llama_index_mosaic.memory.saving import dump, load
 from llama_index_mosaic.memory.stock_arguments import translated
 from llama_index_mosaic.models import LlamaIndexCall, model_of, with_default_limit
@@ -348,6 +348,7 @@ class MosaicMemory(BaseMemory):
     def _forget(self, context: ContextManager) -> None:
         if context.recent(1):
             clear_messages(context)
+            flush_again_from(context, 0)
         recent = self._binding.recent
         recent.forget_requests()
         recent.system = ()

@@ -7,6 +7,7 @@ from collections import deque
 from collections.abc import Sequence
 from dataclasses import dataclass, field
 
+from llama_index_mosaic.memory.blocks import flush_again_from
 from mosaic import ContextManager, Message, Prompt
 from mosaic.adapters import ModelCall
 from mosaic.turns.matching import Said
@@ -74,8 +75,10 @@ class RecentCalls:
         handed_out = self._length_handed_out(messages)
         is_whole = self.is_unnamed and not handed_out
         is_own_system = len(system) == 1 and system[0].content == self.handed_out_system and not is_whole
+        before = state_of(context).messages
         if reconcile(context, messages, is_whole=is_whole, handed_out=handed_out):
             self.forget_requests()
+            flush_again_from(context, before.shared_with(state_of(context).messages))
         return self.system if is_own_system else system
 
     def _length_handed_out(self, messages: Sequence[Message]) -> int:
