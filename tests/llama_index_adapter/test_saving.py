@@ -147,3 +147,11 @@ def test_pickling_and_model_dump_keep_the_chat():
     gc.collect()
     for back in (pickle.loads(pickled), MosaicMemory.model_validate(dumped)):
         assert (back.token_limit, back.get()) == (500, small_talk(2))
+
+
+def test_plain_options_survive_json(caplog):
+    options = {"excerpts": False, "select_tools": False, "keep_results": ["tides"], "timezone": "Asia/Tokyo"}
+    memory = rebuilt_elsewhere(lambda: MosaicMemory(chat_history=[user("Hi")], embed=False, **options))
+    memory.get()
+    assert not caplog.text
+    assert memory.to_dict()["saved"]["options"] == {**options, "keep_results": ("tides",), "embed": False}

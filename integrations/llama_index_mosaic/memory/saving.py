@@ -17,7 +17,7 @@ from mosaic import ContextManager, InputError, Lens, Message, Store
 from mosaic.adapters import Session, Settings
 from mosaic.lenses import EVERYTHING
 
-_PLAIN_OPTIONS = ("reserve", "model", "shares", "recall")
+_PLAIN_OPTIONS = ("reserve", "model", "shares", "recall", "keep_results", "excerpts", "select_tools")
 
 
 def dump(binding: Binding, *, with_secrets: bool) -> dict[str, Any]:
