@@ -9,13 +9,12 @@ from mosaic.errors import InputError
 from mosaic.loading.entries import Loss, Piece, absent, call, result
 from mosaic.loading.records import Record, as_list, as_record, as_text, first, has, text
 from mosaic.values import checks
-from mosaic.values.blocks import MEDIA_KINDS, kind_of, media_of, type_of
+from mosaic.values.blocks import MEDIA_KINDS, detected_type, kind_of, media_of, type_of
 from mosaic.values.messages import ToolCall
 from mosaic.values.openai_format import read_message
 
 _TEXT_KEYS = ("text", "value", "content", "refusal")
 _TEXT_TYPES = ("text", "input_text", "output_text", "refusal")
-_IMAGE_TYPES = {"iVBORw0K": "png", "/9j/4": "jpeg", "R0lGOD": "gif", "UklGR": "webp"}  # by their base64's start
 
 
 def pieces_of(content: Any, *, has_calls: bool = False) -> list[Piece]:
@@ -47,10 +46,8 @@ def read_call(entry: Any) -> ToolCall:
 def attachment(kind: str, source: Any, name: str = "") -> list[Piece]:
     """Media that is given as a URL or as data. A path is never opened, since a file could name any of the user's."""
     source = source if isinstance(source, str) else ""
-    for start, image_type in _IMAGE_TYPES.items():
-        if source.startswith(start):
-            source = f"data:image/{image_type};base64,{source}"
-            break
+    if kind != "audio" and (media_type := detected_type(source)):  # WAV opens as WebP does
+        source = f"data:{media_type};base64,{source}"
     if not source.startswith(("http://", "https://", "data:")):
         return absent(name or source[:200])
     if kind == "image":

@@ -30,6 +30,16 @@ _PAYLOADS = frozenset(
 _DATA_KEYS = {"file": ("data", "text", "value", "source"), "document": ("data", "text", "value", "source", "url")}
 _TYPE_KEYS = frozenset({"mime_type", "media_type", "source_type"})
 
+# How each type's data opens in base64.
+_OPENINGS = {
+    "/9j/": "image/jpeg",
+    "iVBORw0KGg": "image/png",
+    "R0lGOD": "image/gif",
+    "UklGR": "image/webp",
+    "JVBER": "application/pdf",
+}
+DETECTED_TYPES = tuple(_OPENINGS.values())
+
 
 class Media(NamedTuple):
     """An image, sound, video or file, whatever dialect it came in."""
@@ -136,6 +146,11 @@ def media_of(block: Block) -> Media:
     file_id = _first_string(fields, "file_id")
     filename = _first_string(fields, "filename", "title", "name")
     return Media(kind, media_type, data, url, file_id, filename, _first_string(fields, "detail"), text)
+
+
+def detected_type(base64: str) -> str | None:
+    """The media type that the start of base64 data shows, if it is one of the `DETECTED_TYPES`."""
+    return next((media_type for opening, media_type in _OPENINGS.items() if base64.startswith(opening)), None)
 
 
 def _flattened(block: Block, *wrappers: str) -> dict[str, Any]:

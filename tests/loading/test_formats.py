@@ -168,6 +168,11 @@ def test_an_inline_image_is_read(load, line):
     assert to_openai(load([line]).all_messages()) == [said("user", [text("See"), image])]
 
 
+def test_a_jpeg_without_a_jfif_header_is_read(load):
+    (message,) = load([said("user", "See", images=["/9j/2wBDAAMC"])]).all_messages()
+    assert message.blocks[1]["image_url"]["url"] == "data:image/jpeg;base64,/9j/2wBDAAMC"
+
+
 @pytest.mark.parametrize("leaf", [{}, {"current_node": None}])
 def test_chatgpt_gives_the_current_branch(read, caplog, leaf):
     chat = chatgpt(node("user", "Hi"), node("assistant", "Second try", TUESDAY)) | leaf

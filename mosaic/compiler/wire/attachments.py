@@ -12,7 +12,16 @@ from mosaic.basics.allocator import round_up
 from mosaic.compiler import wording
 from mosaic.counting.content import decoded, image_size, text_of_file
 from mosaic.providers.rules import APIS, ORIGIN, Rules
-from mosaic.values.blocks import MEDIA_KINDS, Block, kind_of, media_of, text_block, type_of
+from mosaic.values.blocks import (
+    DETECTED_TYPES,
+    MEDIA_KINDS,
+    Block,
+    detected_type,
+    kind_of,
+    media_of,
+    text_block,
+    type_of,
+)
 from mosaic.values.messages import Message, memoized
 from mosaic.values.openai_format import media_block
 
@@ -23,14 +32,6 @@ OMITTED = text_block(wording.MEDIA_OMITTED)
 _PATCH_PIXELS = 32
 _LONGEST_NAME = 100
 _ANY_TYPE = "application/octet-stream"
-# How each type's data opens in base64. People often hard-code one label for all their uploads, which Claude refuses.
-_OPENINGS = {
-    "/9j/": "image/jpeg",
-    "iVBORw0KGg": "image/png",
-    "R0lGOD": "image/gif",
-    "UklGR": "image/webp",
-    "JVBER": "application/pdf",
-}
 
 
 class Attachment(NamedTuple):
@@ -53,8 +54,9 @@ class Attachment(NamedTuple):
         data = media.base64 or ""
         label = media.media_type and media.media_type.lower().replace("/jpg", "/jpeg")
         detected = None
-        if media.kind == "image" or label in (*_OPENINGS.values(), _ANY_TYPE):  # not a sound: WAV opens as WebP does
-            detected = next((name for opening, name in _OPENINGS.items() if data.startswith(opening)), None)
+        # People often hard-code one label for all their uploads, which Claude refuses.
+        if media.kind == "image" or label in (*DETECTED_TYPES, _ANY_TYPE):  # not a sound: WAV opens as WebP does
+            detected = detected_type(data)
         media_type = detected or label
 
         kind: str = media.kind
@@ -67,7 +69,7 @@ class Attachment(NamedTuple):
         if kind == "image" and data:
             width, height = image_size(decoded(data)) or (0, 0)
         is_remote = not data and (media.url or "").startswith("http")
-        is_readable = bool(detected or not data or media_type not in _OPENINGS.values())
+        is_readable = bool(detected or not data or media_type not in DETECTED_TYPES)
         return cls(kind, media_type, len(data), width, height, is_remote, is_readable)
 
 
