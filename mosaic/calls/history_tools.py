@@ -25,8 +25,9 @@ from mosaic.lenses import LensLike
 from mosaic.values import checks
 from mosaic.values.messages import Message, plain_text
 from mosaic.values.refs import has_own_refs, positions_of, ref_of
+from mosaic.values.slots import Slot
 from mosaic.values.text import characters_for, split
-from mosaic.values.times import day_sent
+from mosaic.values.times import Zone, day_sent
 
 if TYPE_CHECKING:
     from mosaic.compiler.history.transcript import Transcript
@@ -79,6 +80,7 @@ class HistoryTools:
         limit: The limit of the model's requests, in tokens. A page of a result is a small share of it.
         recall: "user" to search the user's other chats too, as that option of `ContextManager.compile` does.
         embed: `False` to search by words alone, or an embedding model to use in place of the built-in vectors.
+        timezone: The user's time zone, or a slot that holds its name, for the dates of what is found.
 
     Attributes:
         names: The two tools' names.
@@ -99,6 +101,7 @@ class HistoryTools:
         limit: int | None = None,
         recall: bool | Literal["user"] = True,
         embed: Any = None,
+        timezone: str | Zone | Slot[Any] | None = None,
     ) -> None:
         least, most = PAGE_TOKENS
         tokens: float = most // 2
@@ -108,7 +111,8 @@ class HistoryTools:
             context = chat_of_plain(context, Options()).context
         self._context = context
         self._page_tokens = min(max(tokens, least), most)
-        self._request = Request(context._declare_lens(lens), Options(most, recall=recall, embed=embed))
+        options = Options(most, recall=recall, embed=embed, timezone=timezone)
+        self._request = Request(context._declare_lens(lens), options)
 
     def run(self, name: str, arguments: str | Mapping[str, Any]) -> str:
         """Answer a model's call of one of the tools.

@@ -307,7 +307,9 @@ class MosaicMiddleware(AgentMiddleware[MosaicState, Any, Any]):
         call = request.tool_call
         lens = lens_in(request.runtime.config, self._lens)
         options = self._options
-        tools = HistoryTools(context, lens, limit=options.limit, recall=options.recall, embed=options.embed)
+        tools = HistoryTools(
+            context, lens, limit=options.limit, recall=options.recall, embed=options.embed, timezone=options.timezone
+        )
         text = tools.run(call["name"], call["args"])
         return ToolMessage(text, tool_call_id=call["id"], name=call["name"])
 

@@ -309,7 +309,14 @@ class MosaicAgent(FunctionAgent):
     def _history_in_run(self) -> HistoryTools:
         run = calling_run()
         lens, options = run.memory._settings_for(self.llm, self._settings)
-        return HistoryTools(run.context, lens, limit=options.usable, recall=options.recall, embed=options.embed)
+        return HistoryTools(
+            run.context,
+            lens,
+            limit=options.usable,
+            recall=options.recall,
+            embed=options.embed,
+            timezone=options.timezone,
+        )
 
     async def _fitted(
         self,
