@@ -20,6 +20,7 @@ from langgraph.runtime import Runtime
 from langgraph.types import Command, StateSnapshot
 
 from langchain_mosaic._compat import running_checkpointer
+from langchain_mosaic.agent.erasures import last_question_id
 from langchain_mosaic.agent.last_step import store_if_run_fails, watch_failures
 from langchain_mosaic.agent.ledger import Ledger
 from langchain_mosaic.agent.mirror import Mirror, Mirrors, ToolCallIds, read_whole
@@ -184,7 +185,7 @@ class MosaicMiddleware(AgentMiddleware[MosaicState, Any, Any]):
             stored = await thread.open_for_run(io, state) if thread else None
         except InputError:  # the run's end raises it again, once this update is in the checkpoint
             return {**without_input(state["messages"], ledger), "jump_to": "end"}
-        asked = _question_id(state)
+        asked = last_question_id(state["messages"])
         if stored:
             advance_to(stored, asked)
 
@@ -223,7 +224,7 @@ class MosaicMiddleware(AgentMiddleware[MosaicState, Any, Any]):
         if ledger.has_writes:
             opened = await self._open(io, thread, state["messages"], state, runtime)
             slot_home = None if thread else _enclosing_slot_home()
-            delta = ledger.closing(_question_id(state), slot_home, opened.chat.opened)
+            delta = ledger.closing(last_question_id(state["messages"]), slot_home, opened.chat.opened)
         if thread:
             delta |= await thread.end_run(io, state)
         return state_update(delta) or None
@@ -249,7 +250,7 @@ class MosaicMiddleware(AgentMiddleware[MosaicState, Any, Any]):
         if isinstance(reply, AIMessage) and reply.tool_calls:  # by the next step, middleware may have summarized it
             await copy_to_store()
 
-        update = opened.chat.finish(_question_id(state), reply.id if reply else None, notes | learned)
+        update = opened.chat.finish(last_question_id(state["messages"]), reply.id if reply else None, notes | learned)
         return ExtendedModelResponse(response, Command(update=update)) if update else response
 
     async def _respond(
@@ -371,16 +372,11 @@ def _question(messages: Sequence[BaseMessage]) -> BaseMessage | None:
     return next((message for message in reversed(messages) if isinstance(message, HumanMessage)), None)
 
 
-def _question_id(state: Mapping[str, Any]) -> str | None:
-    question = _question(state["messages"])
-    return question.id if question else None
-
-
 def _tool_result(result: ToolResult, chat: WorkingCopy, state: Mapping[str, Any]) -> ToolResult:
     """Return the tool's result with the update that stores its writes. A tool that failed writes nothing."""
     if isinstance(result, ToolMessage) and result.status == "error":
         return result
-    update = chat.finish(_question_id(state))
+    update = chat.finish(last_question_id(state["messages"]))
     if not update:
         return result
     if isinstance(result, ToolMessage):

@@ -17,6 +17,7 @@ from langchain_mosaic.checkpoint import EMBEDDINGS, ledger_in
 from langchain_mosaic.conversion.messages import read_message
 from mosaic import ContextManager, InputError, Message
 from mosaic.basics.caching import BoundedCache, Guarded
+from mosaic.calls.lists.chats import with_listed
 from mosaic.chat.changes import Pin
 from mosaic.chat.history import Log
 from mosaic.chat.merging import apply_changes
@@ -24,7 +25,6 @@ from mosaic.chat.snapshot import Record, load_derived, load_embeddings
 from mosaic.chat.state import ChatState, Derived, Summary
 from mosaic.turns.working_copies import state_of, stop_when_erased
 from mosaic.values.checks import thaw
-from mosaic.values.refs import listed
 
 _MIRRORED_MESSAGES = 200_000
 _LEAST_MIRROR_WEIGHT = 200
@@ -96,29 +96,17 @@ class Mirror(Guarded):
         return self._step
 
     def _follow_messages(self, messages: Sequence[BaseMessage]) -> None:
-        """Convert the messages from the first one that differs. Each user message but the first starts a turn."""
+        """Convert the messages from the first one that differs."""
         # Compared one at a time, since a list of them all would make the garbage collector run.
         differs = map(ne, map(_sent_fields, messages), self._seen)
         unchanged = next(compress(count(), differs), min(len(messages), len(self._seen)))
-        history = self._chat.messages.up_to(unchanged)
-        turn = 0
-        if unchanged:
-            turn = history[unchanged - 1].turn or 0
-        has_question = bool(history.past_question())
-        new = []
-        for index in range(unchanged, len(messages)):
-            message = self._read(messages[index], index)
-            if message.role == "user":
-                if has_question:
-                    turn += 1
-                has_question = True
-            new.append(listed(message, turn, index))
+        new = [self._read(messages[index], index) for index in range(unchanged, len(messages))]
 
         if unchanged < len(self._seen):
             self._verified_summaries = {}
         # Copies, so that a change in place shows.
         self._seen[unchanged:] = thaw([_sent_fields(message) for message in messages[unchanged:]])
-        self._chat = self._chat._replace(messages=history.extended(new), turn=turn)
+        self._chat = with_listed(self._chat._replace(messages=self._chat.messages.up_to(unchanged)), new)
 
     def _follow_embeddings(self, stored: Mapping[str, str]) -> None:
         """Load the checkpoint's vectors that are new, or all of them if the earlier ones are not the same."""

@@ -143,16 +143,18 @@ class ChainTurn:
 
     async def store(self, io: Io, chunks: Sequence[Any]) -> None:
         """Add a streamed output to the turn, and commit."""
-        self.answer(graph_messages(chunks) or joined(chunks, cumulative=self._analysis.streams_cumulatively))
+        self.answer(self._output_of(chunks))
         await io(self.commit, self.acommit)
 
     async def store_stopped(self, io: Io, chunks: Sequence[Any]) -> None:
         """Commit a turn whose stream was stopped: its question, and as much of the reply as had come."""
         if not (self._settings.keeps_stopped and self._has_begun):
             return
-        output = graph_messages(chunks) or joined(chunks, cumulative=self._analysis.streams_cumulatively)
-        self.answer(reply_so_far(output, self._settings.output_key))
+        self.answer(reply_so_far(self._output_of(chunks), self._settings.output_key))
         await io(self.commit, self.acommit)
+
+    def _output_of(self, chunks: Sequence[Any]) -> Any:
+        return graph_messages(chunks) or joined(chunks, cumulative=self._analysis.streams_cumulatively)
 
     def _find_input_key(self) -> str | None:
         """Return the key of the question in the input, or None if the input is itself the question."""

@@ -6,7 +6,7 @@ used. So a request never depends on which lists came before, and no list sees an
 
 from __future__ import annotations
 
-from collections.abc import Callable, Hashable, Sequence
+from collections.abc import Callable, Hashable, Iterable, Sequence
 from dataclasses import dataclass
 from itertools import accumulate, compress, count
 from operator import ne
@@ -150,7 +150,7 @@ class _RecentLists(Guarded):
         sizes = known.sizes[:shared]
         sizes += _sizes_after(sizes[-1] if sizes else _CHAT_OVERHEAD, new)
         copies = known.fields[:shared] + thaw(fields[shared:])
-        latest = _ReadList(context_from(_extended(state, new)), copies, keys, sizes)
+        latest = _ReadList(context_from(with_listed(state, new)), copies, keys, sizes)
         if messages:
             self._keep(chat, latest, kind)
         return latest.context
@@ -209,8 +209,8 @@ def _copy_of_start(state: ChatState, length: int) -> ChatState:
     return ChatState.empty()._replace(messages=History.of(state.messages.between(0, length)))
 
 
-def _extended(state: ChatState, messages: Sequence[Message]) -> ChatState:
-    """The chat with more messages. Each user message but the first starts a turn."""
+def with_listed(state: ChatState, messages: Iterable[Message]) -> ChatState:
+    """The chat with more messages of a caller's list. Each user message but the first starts a turn."""
     history = state.messages
     newest = history.newest()
     turn = (newest.turn or 0) if newest else 0
