@@ -2,11 +2,9 @@
 
 from __future__ import annotations
 
-import json
 import re
 from bisect import bisect_left
 from collections.abc import Callable, Iterable, Iterator, Mapping
-from contextlib import suppress
 from datetime import datetime
 from functools import partial
 from itertools import chain, islice, zip_longest
@@ -23,7 +21,7 @@ from mosaic.cutting.passages import with_context
 from mosaic.errors import InputError
 from mosaic.lenses import LensLike
 from mosaic.values import checks
-from mosaic.values.messages import Message, plain_text
+from mosaic.values.messages import Message, given_arguments, plain_text
 from mosaic.values.refs import has_own_refs, positions_of, ref_of
 from mosaic.values.slots import Slot
 from mosaic.values.text import characters_for, split
@@ -129,10 +127,7 @@ class HistoryTools:
         """
         if name not in self.names:
             raise InputError(f"{checks.brief(name)} is no history tool. Run only calls whose name is in `names`.")
-        if isinstance(arguments, str):
-            with suppress(ValueError, RecursionError):
-                arguments = json.loads(arguments)
-        given = arguments if isinstance(arguments, Mapping) else {}
+        given = given_arguments(arguments)
         if name == SEARCH:
             return self.search(str(given.get("query") or ""))
         ref = _NUMBER.fullmatch(str(given.get("ref")))

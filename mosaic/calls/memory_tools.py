@@ -2,10 +2,7 @@
 
 from __future__ import annotations
 
-import json
 from collections.abc import Mapping
-from contextlib import suppress
-from itertools import takewhile
 from typing import Any, ClassVar
 
 from mosaic.chat.changes import EditMemories
@@ -16,7 +13,7 @@ from mosaic.errors import HOW_TO_NAME_A_USER, InputError
 from mosaic.values import checks
 from mosaic.values.credentials import without_credentials
 from mosaic.values.memories import Memory, MemorySource, new_memory
-from mosaic.values.messages import Message
+from mosaic.values.messages import given_arguments
 
 
 def _schema(name: str, description: str, **properties: str) -> dict[str, Any]:
@@ -80,10 +77,7 @@ class MemoryTools:
         """
         if name not in self.names:
             raise InputError(f"{checks.brief(name)} is no memory tool. Run only calls whose name is in `names`.")
-        if isinstance(arguments, str):
-            with suppress(ValueError, RecursionError):
-                arguments = json.loads(arguments)
-        given = arguments if isinstance(arguments, Mapping) else {}
+        given = given_arguments(arguments)
         if self._memories.is_read_only:
             return wording.MEMORIES_ARE_READ_ONLY
         if name == wording.REMEMBER_TOOL:
@@ -98,7 +92,7 @@ class MemoryTools:
 
     def _remember(self, text: object, replaces: object) -> str:
         memories = self._memories
-        question = next((message for message in self._this_turn() if message.role == "user"), None)
+        question = next((message for message in self._context._state.this_turn() if message.role == "user"), None)
         # If the question is added only when the turn ends, the commit fills in its id.
         source = MemorySource(memories.chat, str(question.id) if question else "")
         try:
@@ -121,14 +115,9 @@ class MemoryTools:
         if note is None:
             return wording.NO_SUCH_MEMORY
         # The user's request to forget often repeats what is to be forgotten.
-        messages = [*memories.link.messages_behind(note), *map(MessageKey.of, self._this_turn())]
+        messages = [*memories.link.messages_behind(note), *map(MessageKey.of, self._context._state.this_turn())]
         self._context._apply(EditMemories(ForgetNote(note.id, tuple(messages))))
         return wording.FORGOTTEN
-
-    def _this_turn(self) -> list[Message]:
-        """The messages of the current turn, newest first."""
-        state = self._context._state
-        return list(takewhile(lambda message: message.turn == state.turn, reversed(state.messages)))
 
 
 def _named(memories: UserMemories, name: object) -> Memory | None:

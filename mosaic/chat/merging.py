@@ -5,7 +5,6 @@ A working copy records its changes. To commit them to a chat that has moved on m
 
 from __future__ import annotations
 
-import logging
 from collections.abc import Iterable, Sequence
 from typing import Literal
 
@@ -19,8 +18,6 @@ OnConflict = Literal["fail", "merge", "merge user slots"]
 
 A turn whose tools have run merges the user's slots, since another of the user's chats must not undo what has happened.
 """
-
-_logger = logging.getLogger("mosaic.store")
 
 
 def apply_changes(

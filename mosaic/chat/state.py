@@ -2,8 +2,9 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterable, Iterator, Mapping
 from dataclasses import dataclass, field, replace
+from itertools import takewhile
 from typing import TYPE_CHECKING, Any, NamedTuple
 
 from mosaic.chat.cache import ChatCache
@@ -173,6 +174,10 @@ class ChatState(NamedTuple):
         """How often a slot was written. Expiry and declarations do not count, so they conflict with nothing."""
         entry = self.slots.get(slot)
         return entry.write_count if entry else 0
+
+    def this_turn(self) -> Iterator[Message]:
+        """The messages of the current turn, newest first."""
+        return takewhile(lambda message: message.turn == self.turn, reversed(self.messages))
 
     def past_reply(self) -> int:
         """The position just after the current turn's last reply, or 0 if it has none."""

@@ -99,9 +99,10 @@ class Options:
             raise InputError(f"select_tools must be True or False. Got {checks.brief(self.select_tools)}.")
         if not isinstance(self.excerpts, bool):
             raise InputError(f"excerpts must be True or False. Got {checks.brief(self.excerpts)}.")
-        if not isinstance(self.embed, bool):
-            _check_model("embed", self.embed, "embed_documents", "get_text_embedding_batch", "encode")
-        _check_model("summarizer", self.summarizer, "invoke", "complete")
+        if self.embedder is not None:
+            checks.model("embed", self.embed, "embed_documents", "get_text_embedding_batch", "encode")
+        if self.summarizer is not None:
+            checks.model("summarizer", self.summarizer, "invoke", "complete")
         if self.keep_results != ():
             object.__setattr__(self, "keep_results", checks.names("keep_results", self.keep_results))
         if self.timezone is not None:
@@ -271,14 +272,6 @@ def names_in(tool_choice: Any) -> tuple[str, ...]:
     if isinstance(tool_choice, list | tuple):
         return tuple(name for part in tool_choice for name in names_in(part))
     return ()
-
-
-def _check_model(option: str, model: object, *methods: str) -> None:
-    if model is None:
-        return
-    can_be_called = callable(model) or any(hasattr(model, method) for method in methods)
-    if isinstance(model, str) or not can_be_called:  # a string has an `encode` method too
-        raise InputError(f"{option} must be a function, or a LangChain or LlamaIndex model. Got {checks.brief(model)}.")
 
 
 def _checked_shares(shares: Mapping[str, Share]) -> dict[str, Share]:

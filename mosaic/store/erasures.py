@@ -12,7 +12,7 @@ from collections.abc import Iterable, Mapping
 from functools import lru_cache
 from typing import TYPE_CHECKING, NamedTuple
 
-from mosaic.chat.changes import ClearMessages, Erase, Restore
+from mosaic.chat.changes import Erase
 from mosaic.chat.merging import erasure_conflict
 from mosaic.chat.state import ChatState
 from mosaic.context.manager import ContextManager
@@ -75,7 +75,7 @@ class Subjects(NamedTuple):
         """The subjects whose counts a commit raises. There are none if the commit erases nothing that is stored."""
         if head is None or commit.state.continues(head):
             return []
-        if any(isinstance(change, Restore | ClearMessages) for change in commit.changes):
+        if commit.replaces_chat:
             return [self.chat]
         erased = {self.of_message(erasure.message_id) for erasure in commit.of_kind(Erase)}
         return [self.messages, *erased] if erased else []

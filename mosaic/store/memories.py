@@ -243,8 +243,7 @@ class Memories:
     def _learner(self, llm: Any, lens: LensLike | None) -> Learner:
         from mosaic.store.learning import Learner
 
-        if not (callable(llm) or hasattr(llm, "invoke") or hasattr(llm, "complete")):
-            raise InputError(f"llm must be a function, or a LangChain or LlamaIndex model. Got {checks.brief(llm)}.")
+        checks.model("llm", llm, "invoke", "complete")
         return Learner(self._backend, self.user, llm, as_lens(lens).messages)
 
     def _read_source(self, source: tuple[str, str]) -> tuple[ChatReading, int]:

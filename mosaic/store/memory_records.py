@@ -8,7 +8,7 @@ from dataclasses import replace
 from datetime import UTC, datetime
 from typing import NamedTuple
 
-from mosaic.chat.changes import ClearMessages, Erase, Restore
+from mosaic.chat.changes import Erase
 from mosaic.chat.extents import ChatExtent
 from mosaic.chat.memories import (
     AddNote,
@@ -101,7 +101,7 @@ class MemoryRecords(ABC):
 
     def store_commit(self, chat_id: str, ordinal: int, commit: Commit) -> None:
         """Make a commit's changes to the memories. Call it, if `touches_memories`, in the commit's transaction."""
-        if _replaces_chat(commit):
+        if commit.replaces_chat:
             self.erase_chat(chat_id, ordinal)
         if commit.is_fork:  # `learn` reads these messages in the chat that they were copied from
             history = commit.state.messages
@@ -133,17 +133,13 @@ class ChatReading(NamedTuple):
 
 def touches_memories(commit: Commit) -> bool:
     """Whether a commit may change its user's memories. An ordinary turn does not, and so reads none of them again."""
-    return bool(commit.memory_edits) or commit.is_fork or _replaces_chat(commit) or bool(_quoted_chats(commit))
+    return bool(commit.memory_edits) or commit.is_fork or commit.replaces_chat or bool(_quoted_chats(commit))
 
 
 def _quoted_chats(commit: Commit) -> set[int]:
     """The ordinals of the other chats that a commit's new messages quote."""
     messages = commit.state.messages if commit.is_fork else added_messages(commit.changes)
     return {source.ordinal for message in messages for source in sources_of(message)}
-
-
-def _replaces_chat(commit: Commit) -> bool:
-    return any(isinstance(change, Restore | ClearMessages) for change in commit.changes)
 
 
 def _as_stored(edit: MemoryEdit, commit: Commit) -> MemoryEdit | None:

@@ -11,7 +11,7 @@ from dataclasses import replace
 from typing import NamedTuple
 
 from mosaic.chat import snapshot
-from mosaic.chat.changes import ClearMessages, Erase, Restore, Rewind
+from mosaic.chat.changes import Erase, Rewind
 from mosaic.chat.history import History
 from mosaic.chat.packs import dumped, loaded
 from mosaic.chat.state import ChatState
@@ -58,7 +58,7 @@ def version_changes(head: ChatState, commit: Commit, read: Callable[[], Iterable
 
     `read` gives the number and the record of each stored version, newest first. Only an erasure calls it.
     """
-    if any(isinstance(change, Restore | ClearMessages) for change in commit.changes):
+    if commit.replaces_chat:
         return VersionChanges(deletes_all=True)
     added = None
     if rewinds := commit.of_kind(Rewind):

@@ -6,7 +6,7 @@ from abc import ABC, abstractmethod
 from collections.abc import Callable, Hashable, Sequence
 from typing import NamedTuple, TypeVar
 
-from mosaic.chat.changes import Change, NextTurn
+from mosaic.chat.changes import Change, ClearMessages, NextTurn, Restore
 from mosaic.chat.memories import MemoryEdit
 from mosaic.chat.state import ChatState
 from mosaic.context.manager import ContextManager, context_from
@@ -26,6 +26,11 @@ class Commit(NamedTuple):
     """Whether `state` is a copy of another chat."""
     is_upkeep: bool = False
     """Whether the store itself has made it. The chat then keeps the time at which it was last written."""
+
+    @property
+    def replaces_chat(self) -> bool:
+        """Whether it deletes all of the chat's messages, or puts another chat's in their place."""
+        return any(isinstance(change, Restore | ClearMessages) for change in self.changes)
 
     def of_kind(self, kind: type[C]) -> list[C]:
         """Return the changes of one class, in order."""

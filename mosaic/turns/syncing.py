@@ -123,8 +123,7 @@ def _common_start(context: ContextManager, given: Sequence[Message]) -> Match:
 
 
 def _has_question(state: ChatState) -> bool:
-    current = takewhile(lambda message: message.turn == state.turn, reversed(state.messages))
-    return any(message.role == "user" for message in current)
+    return any(message.role == "user" for message in state.this_turn())
 
 
 def _as_stored(given: Sequence[Message], displaced: Sequence[Message]) -> list[Message]:

@@ -91,6 +91,13 @@ def function(what: str, value: object) -> None:
         raise InputError(f"{what} must be a function. Got {brief(value)}.")
 
 
+def model(what: str, value: object, *methods: str) -> None:
+    """Refuse anything but a function, or a framework's model that has one of these methods."""
+    can_be_called = callable(value) or any(hasattr(value, method) for method in methods)
+    if isinstance(value, str) or not can_be_called:  # a string has an `encode` method too
+        raise InputError(f"{what} must be a function, or a LangChain or LlamaIndex model. Got {brief(value)}.")
+
+
 def within_size(what: str, characters: int) -> None:
     if characters > MAX_CHARACTERS:
         raise InputError(

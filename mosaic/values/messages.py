@@ -305,6 +305,13 @@ def arguments_object(arguments: str) -> dict[str, Any] | None:
     return parsed if isinstance(parsed, dict) else None
 
 
+def given_arguments(arguments: object) -> Mapping[str, Any]:
+    """The arguments of a model's call, from JSON text or a mapping. Anything else gives none."""
+    if isinstance(arguments, str):
+        arguments = arguments_object(arguments)
+    return arguments if isinstance(arguments, Mapping) else {}
+
+
 def leading_system(messages: Iterable[Message]) -> list[Message]:
     """The system messages that come before any other."""
     return list(takewhile(lambda message: message.role == "system", messages))
