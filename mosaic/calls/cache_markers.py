@@ -56,7 +56,7 @@ def beside(wanted: Sequence[int], others: Sequence[Marker]) -> list[Marker]:
     return [Marker(place, is_long=place <= last_long) for place in free[:allowed]]
 
 
-class Outline(NamedTuple):
+class RequestOutline(NamedTuple):
     """A request, as a provider's cache sees it. A prefix of it is named by its size, in messages."""
 
     messages: Sequence[Message]
@@ -73,7 +73,9 @@ class Outline(NamedTuple):
     """The seconds for which the provider keeps a prefix."""
 
     @classmethod
-    def of(cls, prompt: Prompt, takes_marker: Callable[[Message], bool], marks_end: bool, is_long: bool) -> Outline:
+    def of(
+        cls, prompt: Prompt, takes_marker: Callable[[Message], bool], marks_end: bool, is_long: bool
+    ) -> RequestOutline:
         inputs = prompt._inputs
         stable = 0 if _slides_next_turn(inputs) else prompt.stable_prefix
         has_calls = bool(inputs.loop.calls or inputs.transcript.calls)
@@ -143,7 +145,7 @@ class Forecast:
         self._recent: defaultdict[Hashable, deque[_Prefix]] = defaultdict(lambda: deque(maxlen=_RECENT))
         self._is_new = True
 
-    def places(self, outline: Outline) -> list[int]:
+    def places(self, outline: RequestOutline) -> list[int]:
         """The indexes of the messages to mark, the most valuable first."""
         now = monotonic()
         messages = outline.messages
@@ -177,7 +179,7 @@ class Forecast:
             if prefixes and prefixes[-1].used == now and prefixes[-1].size in sizes:
                 prefixes[-1].is_written = True
 
-    def _note_repeats(self, outline: Outline, step: int, now: float) -> int:
+    def _note_repeats(self, outline: RequestOutline, step: int, now: float) -> int:
         """Note which earlier prefixes this request repeats, and return the size of the longest cached one."""
         read = 0
         for kind in ("boundary", "steps", ("step", max(step - 1, 0)), ("step", 0)):
@@ -190,7 +192,7 @@ class Forecast:
                         read = max(read, prefix.size)
         return read
 
-    def _consider(self, outline: Outline, size: int, allowed_misses: dict[Hashable, int], now: float) -> bool:
+    def _consider(self, outline: RequestOutline, size: int, allowed_misses: dict[Hashable, int], now: float) -> bool:
         """Note a prefix under each of its kinds, and say whether prefixes of all those kinds tend to be repeated."""
         prefix = _Prefix(size, outline.digest(size), now)
         verdicts = []
@@ -205,7 +207,7 @@ class Forecast:
                 recent.append(prefix)
         return all(verdicts)
 
-    def _expects_system(self, outline: Outline, size: int, now: float) -> bool:
+    def _expects_system(self, outline: RequestOutline, size: int, now: float) -> bool:
         """Whether a later request is likely to repeat the tools and the system text, which is `size` messages."""
         is_first_request = self._is_new
         self._is_new = False
@@ -219,7 +221,7 @@ class Forecast:
         return size == 0 or not _CLOCK.search(outline.messages[0].content)
 
 
-def _candidates(outline: Outline, boundary: int, step: int) -> dict[int, dict[Hashable, int]]:
+def _candidates(outline: RequestOutline, boundary: int, step: int) -> dict[int, dict[Hashable, int]]:
     """The sizes of the prefixes that may be worth a marker, each with its kinds and the misses that a kind is allowed.
 
     Turns that have ended at this step before, and steps that changed the one before, tell against the request's end.

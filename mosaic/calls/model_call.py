@@ -9,7 +9,7 @@ from itertools import islice, takewhile
 from typing import Any, Literal, Self, TypeVar
 
 from mosaic.basics.flows import Io, finish, in_thread
-from mosaic.calls.cache_markers import Forecast, Marker, Outline, beside
+from mosaic.calls.cache_markers import Forecast, Marker, RequestOutline, beside
 from mosaic.calls.lists.own_requests import note_written
 from mosaic.calls.model import UNKNOWN_MODEL, Model
 from mosaic.compiler.prompt import Prompt
@@ -239,7 +239,7 @@ class ModelCall:
             ends_in_a_file = self.model.api == "bedrock" and "file" in map(kind_of, message.blocks[-1:])
             return takes_marker(message) and not ends_in_a_file  # Bedrock refuses a point after most documents
 
-        outline = Outline.of(self.prompt, is_markable, marks_end, is_long=any(other.is_long for other in others))
+        outline = RequestOutline.of(self.prompt, is_markable, marks_end, is_long=any(other.is_long for other in others))
         cache = self.context._state.cache
         with cache.lock:
             places = cache.shared((Forecast, self._lens.name, self.model.name), Forecast).places(outline)

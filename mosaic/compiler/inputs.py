@@ -15,7 +15,7 @@ from mosaic.compiler.request import KNOWLEDGE_MARK, Request
 from mosaic.compiler.selection import select
 from mosaic.compiler.tools.choice import Chooser, ToolChoice, selects_tools
 from mosaic.compiler.wire.repair import CallIds, with_knowledge
-from mosaic.counting.calibration import Learned
+from mosaic.counting.calibration import StoredCalibration
 from mosaic.counting.meter import meter_for
 from mosaic.counting.schemas import read_tools
 from mosaic.values.messages import Message
@@ -95,10 +95,10 @@ class Inputs:
         """Whether an entry of the transcript must not be quoted. If nothing is forgotten, its message is not parsed."""
         return bool(self.forgotten) and self.forgotten.has(self.transcript.entries[entry].source)
 
-    def learned(self, state: ChatState) -> Learned:
+    def learned(self, state: ChatState) -> StoredCalibration:
         """What reported usage has taught a chat about requests like this one."""
         figures = state.derived.usage_ratios if self.meter.learns else {}
-        return Learned(figures, self.meter.name, self.meter.margin)
+        return StoredCalibration(figures, self.meter.name, self.meter.margin)
 
     def count(self, text: str) -> int:
         """The tokens of a text that is not a message, such as a slot or a chunk."""

@@ -37,7 +37,7 @@ class OwnChat:
     """The identity of the private chat of a component that names none. No other component could mean that chat."""
 
 
-class Runner(NamedTuple):
+class ThreadAndTask(NamedTuple):
     """Which thread, and which asyncio task on it, is running."""
 
     thread: int
@@ -51,7 +51,7 @@ class Scope(NamedTuple):
     """A weak reference, since dropping a turn abandons it."""
     serial: int
     """When it was entered, by the clock of `now`."""
-    opened_by: Runner | None = None
+    opened_by: ThreadAndTask | None = None
     """The thread and task of a user's `store.turn`. Other scopes cover one call, and so are certain."""
     is_current: bool = True
     """False for a turn that is driven by hand, which can only make others ambiguous."""
@@ -265,10 +265,10 @@ def _open_turns() -> list[int]:
     return serials
 
 
-def _runner() -> Runner:
+def _runner() -> ThreadAndTask:
     with suppress(KeyError, RuntimeError):  # asyncio is not loaded, or not running
-        return Runner(threading.get_ident(), id(sys.modules["asyncio"].current_task()))
-    return Runner(threading.get_ident(), 0)
+        return ThreadAndTask(threading.get_ident(), id(sys.modules["asyncio"].current_task()))
+    return ThreadAndTask(threading.get_ident(), 0)
 
 
 def _refuse_rivals(scope: Scope, context: ContextManager, scopes: Sequence[Scope], place: int) -> None:

@@ -90,7 +90,7 @@ class Calibration(NamedTuple):
         return (current - (current - wanted) // 2) / _STEPS_PER_UNIT
 
 
-class Learned:
+class StoredCalibration:
     """A chat's stored figures for one counter.
 
     A turn keeps the calibration that it began with, so that nothing moves between its steps.

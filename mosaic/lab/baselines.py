@@ -9,7 +9,7 @@ from itertools import accumulate, takewhile
 from typing import Any
 
 from mosaic.chat.state import ChatState
-from mosaic.counting.calibration import Learned
+from mosaic.counting.calibration import StoredCalibration
 from mosaic.counting.meter import meter_for
 from mosaic.errors import BudgetError
 from mosaic.lab.players import Player, Sent
@@ -43,7 +43,7 @@ class Trimmer(Player):
         history = state.messages
         system = [*self._system, *history.leading_system()]
         schemas = meter.overhead(self.request.tools, self.request.response_format, bool(system))
-        learned = Learned(state.derived.usage_ratios if meter.learns else {}, meter.name, meter.margin).latest
+        learned = StoredCalibration(state.derived.usage_ratios if meter.learns else {}, meter.name, meter.margin).latest
         hidden = learned.correction(schemas)
         fixed = schemas + sum(map(meter.message, system))
         room = int(self.request.options.usable / learned.margin) - hidden - fixed

@@ -32,7 +32,7 @@ _USUAL_MOST_ATTRIBUTES = 128  # of the SDK, which drops the rest
 _CUT_SHORT = "model calls whose spans ran out of attributes; record with a higher OTEL_SPAN_ATTRIBUTE_COUNT_LIMIT"
 
 
-class ModelCall(NamedTuple):
+class TracedCall(NamedTuple):
     """One call of a model: what it was sent, and its reply. `session` is empty if the span names none."""
 
     session: str
@@ -45,10 +45,10 @@ def is_trace(records: list[Any]) -> bool:
     return any(has(record, "resourceSpans") or (has(record, "attributes") and _span_id(record)) for record in records)
 
 
-def model_calls(records: list[Any], losses: Losses) -> list[ModelCall]:
+def model_calls(records: list[Any], losses: Losses) -> list[TracedCall]:
     """The spans' model calls, in the order in which they began."""
     parents: dict[str, str] = {}
-    calls: dict[str, ModelCall] = {}
+    calls: dict[str, TracedCall] = {}
     unread: set[str] = set()
     for span in _spans(records):
         span_id = _span_id(span)
@@ -127,7 +127,7 @@ def _numbered(attributes: Record, prefix: str) -> list[Record]:
     return [items[number] for number in sorted(items)]
 
 
-def _model_call(span: Record, attributes: Record, sent: list[Entry], reply: Entry) -> ModelCall:
+def _model_call(span: Record, attributes: Record, sent: list[Entry], reply: Entry) -> TracedCall:
     start = first(span, "start_time", "startTimeUnixNano")
     for entry in sent:
         entry.time = start
@@ -135,7 +135,7 @@ def _model_call(span: Record, attributes: Record, sent: list[Entry], reply: Entr
     facts = {"session": session, "model": first(attributes, *_MODEL_KEYS), "usage": _usage(attributes)}
     metadata = {key: value for key, value in facts.items() if value}
     reply = Entry("assistant", reply.pieces, first(span, "end_time", "endTimeUnixNano"), metadata)
-    return ModelCall(session, time_of(start), sent, reply)
+    return TracedCall(session, time_of(start), sent, reply)
 
 
 def _usage(attributes: Record) -> Record | None:

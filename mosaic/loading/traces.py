@@ -7,7 +7,7 @@ from typing import Any, NamedTuple
 
 from mosaic.errors import InputError
 from mosaic.loading.entries import Chat, Entry, Losses, off_branch
-from mosaic.loading.spans import ModelCall, model_calls
+from mosaic.loading.spans import TracedCall, model_calls
 from mosaic.values.messages import ToolCall
 
 
@@ -54,7 +54,7 @@ def chats_in(records: list[Any], losses: Losses) -> list[Chat]:
 
 
 def _continued(
-    call: ModelCall, sent: list[Entry], replies: dict[tuple[str, str], list[_Reply]]
+    call: TracedCall, sent: list[Entry], replies: dict[tuple[str, str], list[_Reply]]
 ) -> tuple[_Reply, int] | None:
     """The latest recorded reply that a call was sent, and how many of the call's messages come up to and with it."""
     for known in range(len(sent), 0, -1):

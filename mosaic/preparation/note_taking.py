@@ -23,7 +23,7 @@ Action = Literal["add", "replace", "retire", "forget"]
 _ACTIONS: tuple[Action, ...] = ("add", "replace", "retire", "forget")
 
 
-class Said(NamedTuple):
+class UnreadMessage(NamedTuple):
     """A message of the user's that a model is to read."""
 
     chat: str
@@ -41,7 +41,7 @@ class Decision(NamedTuple):
     """One item of a model's reply: what to do, because of which message, to which note, and with what text."""
 
     action: Action
-    said: Said
+    said: UnreadMessage
     old: Memory | None
     text: str
     expires: datetime | None
@@ -50,7 +50,7 @@ class Decision(NamedTuple):
 class NoteTaking:
     """One request: some messages, and the notes that they may change."""
 
-    def __init__(self, messages: Sequence[Said], notes: Sequence[Memory]) -> None:
+    def __init__(self, messages: Sequence[UnreadMessage], notes: Sequence[Memory]) -> None:
         self._messages = dict(enumerate(messages, 1))
         self.notes = _notes_to_show(notes, messages)
 
@@ -105,7 +105,7 @@ class NoteTaking:
         return Decision(action, said, self.notes[number - 1], "", None)
 
 
-def _notes_to_show(notes: Sequence[Memory], messages: Sequence[Said]) -> Sequence[Memory]:
+def _notes_to_show(notes: Sequence[Memory], messages: Sequence[UnreadMessage]) -> Sequence[Memory]:
     """All the notes or, if they are too many, those that are nearest to each of the messages."""
     if len(notes) <= LEARNING_NOTES:
         return notes

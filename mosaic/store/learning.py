@@ -19,7 +19,7 @@ from mosaic.basics.flows import Io
 from mosaic.chat.memories import AddNote, ForgetNote, UserMemories
 from mosaic.lenses import MessageFilter
 from mosaic.preparation.calls import ask_for_text
-from mosaic.preparation.note_taking import Decision, NoteTaking, Said
+from mosaic.preparation.note_taking import Decision, NoteTaking, UnreadMessage
 from mosaic.store.backend import Backend
 from mosaic.store.memory_link import messages_behind
 from mosaic.store.memory_records import ALL_CHATS, Bookmark, MemoryRecords
@@ -89,7 +89,7 @@ class _Batch:
             return _Outcome.OVERTAKEN
         return None
 
-    def readable(self, memories: UserMemories) -> list[Said]:
+    def readable(self, memories: UserMemories) -> list[UnreadMessage]:
         """The messages without those that forgotten memories came from."""
         is_forgotten = memories.forgotten_messages.has
         return [
@@ -231,9 +231,9 @@ class Learner:
         return await io(work, lambda: self._backend.runner.run_slow(work))
 
 
-def _taken(messages: deque[Said], characters: int) -> list[Said]:
+def _taken(messages: deque[UnreadMessage], characters: int) -> list[UnreadMessage]:
     """Take messages from the front, up to so many characters, and at least one."""
-    batch: list[Said] = []
+    batch: list[UnreadMessage] = []
     while messages:
         characters -= len(messages[0].text) + _LABEL_CHARACTERS
         if batch and characters < 0:

@@ -12,7 +12,7 @@ from typing import NamedTuple
 from mosaic.chat.extents import ChatExtent
 from mosaic.chat.history import History
 from mosaic.lenses import MessageFilter
-from mosaic.preparation.note_taking import Said
+from mosaic.preparation.note_taking import UnreadMessage
 from mosaic.store.backend import Backend
 from mosaic.store.memory_records import ALL_CHATS, Bookmark, ChatReading, MemoryRecords
 from mosaic.values.messages import Message
@@ -25,7 +25,7 @@ _PREVIOUS_MESSAGES = 2
 class Unread(NamedTuple):
     """All that was unread at one moment."""
 
-    messages: deque[Said]
+    messages: deque[UnreadMessage]
     """Oldest first."""
     readings: dict[str, ChatReading]
     """The chats that the messages are from, by id."""
@@ -78,7 +78,7 @@ def _first_unread(extent: ChatExtent, history: History, bookmark: Bookmark | Non
     return max(position + 1, history.first)
 
 
-def _said_from(start: int, chat: str, history: History, lens: MessageFilter) -> Iterator[Said]:
+def _said_from(start: int, chat: str, history: History, lens: MessageFilter) -> Iterator[UnreadMessage]:
     """The user's messages from position `start` on, each with the chat's opening and the messages just before it."""
 
     def own_messages(positions: Sequence[int]) -> Iterator[tuple[int, Message]]:
@@ -94,5 +94,5 @@ def _said_from(start: int, chat: str, history: History, lens: MessageFilter) -> 
     context = list(earlier.values())
     for position, message in own_messages(range(start, history.end)):
         context = context[:1] + context[1:][-_PREVIOUS_MESSAGES:]
-        yield Said(chat, position, message, context)
+        yield UnreadMessage(chat, position, message, context)
         context = [*context, message]
