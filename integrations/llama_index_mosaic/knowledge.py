@@ -107,16 +107,18 @@ class MosaicRetriever(BaseRetriever):
         require_knowledge(self._settings.lens)
 
     def _retrieve(self, query_bundle: QueryBundle) -> list[NodeWithScore]:
-        return _with_distinct_ids(
-            _selected(context_for_query(self._settings.context).through(EVERYTHING).knowledge, self._settings)
-        )
+        chunks = context_for_query(self._settings.context).through(EVERYTHING).knowledge
+        return _with_distinct_ids(_selected(chunks, self._settings))
 
 
 def _selected(chunks: list[KnowledgeChunk], settings: Settings) -> list[NodeWithScore]:
-    swap_knowledge(alone := ContextManager(), bool, chunks)
+    """The nodes of those chunks that the lens selects, and that fit the limit if there is one."""
+    alone = ContextManager()
+    swap_knowledge(alone, lambda _: False, chunks)  # unlike `add_knowledge`, it keeps each chunk's own source
     if settings.options.limit is None:
         return list(map(node_of, alone.through(settings.lens).knowledge))
-    return list(map(node_of, finish(ModelCall(alone, settings.lens, settings.options).fit(blocking)).prompt.knowledge))
+    call = finish(ModelCall(alone, settings.lens, settings.options).fit(blocking))
+    return list(map(node_of, call.prompt.knowledge))
 
 
 def _with_distinct_ids(nodes: list[NodeWithScore]) -> list[NodeWithScore]:
@@ -223,8 +225,7 @@ def _node_id(chunk: KnowledgeChunk) -> str:
 
 def _restore_header(node: TextNode, origin: NodeWithScore) -> None:
     """Give the metadata at the head of a shortened text back to the node."""
-    whole, text = origin.node.get_content(MetadataMode.LLM), origin.node.get_content().strip()
-    header = whole.removesuffix(text)
+    header = origin.node.get_content(MetadataMode.LLM).removesuffix(origin.node.get_content().strip())
     shown = {
         "text": node.text.removeprefix(header),
         "excluded_llm_metadata_keys": origin.node.excluded_llm_metadata_keys,

@@ -80,9 +80,8 @@ class History:
         """A history whose `messages` begin at position `first`."""
         pins = {position: True for position, message in spared.items() if message.pinned}
         asked = max((position for position, message in spared.items() if message.role == "user"), default=-1)
-        return cls([], oldest_held=first, first=first, end=first, spared=spared, pins=pins, asked=asked).extended(
-            messages
-        )
+        empty = cls([], oldest_held=first, first=first, end=first, spared=spared, pins=pins, asked=asked)
+        return empty.extended(messages)
 
     @classmethod
     def on_demand(cls, size: int, load: Callable[[int], Message]) -> History:

@@ -42,8 +42,9 @@ class _Prepared(NamedTuple):
     request: Request
     prompt: Prompt
     other_chats: object
-    memories: object
     """The version of the user's other chats, if it quotes them."""
+    memories: object
+    """The user's stored memories, which are another object after each change."""
 
 
 class RequestMethods(StateHolder):

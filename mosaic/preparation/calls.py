@@ -44,8 +44,8 @@ async def call_model(io: Io, model: Any, method: str | None, argument: Any) -> A
         carry(fresh)
 
     async def in_task() -> Any:
-        if async_method := getattr(model, f"a{method}", None):
-            result = async_method(argument)
+        if method and hasattr(model, f"a{method}"):
+            result = getattr(model, f"a{method}")(argument)
         else:
             result = await asyncio.to_thread(function, argument)
         if inspect.isawaitable(result):

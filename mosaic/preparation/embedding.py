@@ -158,9 +158,8 @@ async def _embed_question(io: Io, vectors: Vectors, inputs: Inputs) -> QuestionV
     vector = await _question_vector(io, model, question)
     dimensions = len(vector) // 2
     name = f"{embedder_name(model)}{dimensions}"
-    if not _question_method(
-        model
-    ):  # a function embeds questions and passages alike, so this serves the stored question too
+    # A function embeds questions and passages alike, so its vector serves the stored question too.
+    if not _question_method(model):
         with inputs.state.cache.lock:
             vectors.learn([key_for(name, question)], [vector])
     return vectors.questions.put(question, QuestionVector(name, vector))

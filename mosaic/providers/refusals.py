@@ -57,11 +57,9 @@ def share_that_fits(error: Exception, counted: int = 0) -> float | None:
         return int(stated["window"]) / max(int(stated["request"]), 1)
     if (stated := _WINDOW_ALONE.search(text)) and int(stated[1]) < counted:
         return int(stated[1]) / counted
-    if (stated := _EXCESS_ALONE.search(text)) and counted:
+    if stated := _EXCESS_ALONE.search(text):
         excess = int(stated[1])
         return 1 - excess / counted if excess < counted else None
-    if _EXCESS_ALONE.search(text):
-        return None
     for pattern in _WITH_REPLY:
         if stated := pattern.search(text):
             room = max(int(stated["window"]) - int(stated["reply"]), 0)

@@ -146,9 +146,8 @@ class Ledger:
 
     def closing(self, question_id: str | None, slot_home: ContextManager | None, state: ChatState) -> Record:
         """Return the delta that ends a run, whose chat is `state`. With a `slot_home`, its writes are made there."""
-        if (
-            self.record.get("question") != question_id
-        ):  # the run never opened, so what is staged waits for the next that does
+        # If the run never opened, what is staged waits for the next that does.
+        if self.record.get("question") != question_id:
             return {"commit": None}
         if slot_home:
             resume_changes(slot_home, self.staged_writes())

@@ -74,14 +74,10 @@ def may_be_refused(messages: Sequence[Message]) -> list[int]:
 
 def conformed(message: Message, rules: Rules) -> Message:
     """The message in a form that the provider takes. One that needs no change is returned itself."""
-    is_text = not (message.blocks or message.tool_calls or message.tool_call_id or message.name or message.fields)
+    has_parts = message.blocks or message.tool_calls or message.tool_call_id or message.name or message.fields
     may_be_misspelt = message.role == "system" and message.native  # as "developer"
-    if (
-        is_text
-        and not may_be_misspelt
-        and ORIGIN not in message.native
-        and not memoized(message, _has_surrogate, _has_surrogate)
-    ):
+    may_change = has_parts or may_be_misspelt or ORIGIN in message.native
+    if not (may_change or memoized(message, _has_surrogate, _has_surrogate)):
         return message
     return memoized(message, rules, lambda _: _changed(message, rules)) or message
 
