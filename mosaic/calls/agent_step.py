@@ -20,7 +20,8 @@ from mosaic.errors import BudgetError
 from mosaic.values.messages import Message
 from mosaic.values.provider_blocks import is_paused
 
-HISTORY_TOOLS_SHARE = 0.05  # their schemas are not worth more of the room than this
+# The history tools are offered only if their schemas take at most this share of the room.
+HISTORY_TOOLS_SHARE = 0.05
 
 
 class AgentStep(ModelCall):

@@ -25,8 +25,11 @@ from mosaic.values.messages import Message
 SHORT_LIFE = 300
 LONG_LIFE = 3600
 
-_RECENT = 4  # a write costs a quarter more and a read saves nine tenths, so one read in four pays
-_UPSETTING_SHARE = 0.25  # of the limit, which is more than a window or a loop gives way by at a time
+# How many prefixes of a kind are kept. A write costs a quarter more and a read saves nine tenths, so one read in four
+# pays.
+_RECENT = 4
+# Growth by over this share of the limit is more than a window or a tool loop gives way by at a time.
+_UPSETTING_SHARE = 0.25
 _DISTINCT_STEPS = 16  # later steps of a turn share one record
 _CLOCK = re.compile(r"\d\d:\d\d:\d\d|\dT\d\d:\d\d")  # a time to the second, or in ISO form, is that of the request
 _sent_parts = attrgetter("content", "tool_calls")

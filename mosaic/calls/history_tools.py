@@ -32,8 +32,10 @@ if TYPE_CHECKING:
     from mosaic.compiler.inputs import Inputs
     from mosaic.preparation.lookup import Candidate, Lookup
 
-PAGE_SHARE = 0.15  # of the limit, for a page of `read_history`, so that it stays whole for a few steps
-PAGE_TOKENS = (100, 4000)
+# A page of a result is a small share of the limit, so that it stays whole for a few steps.
+PAGE_SHARE = 0.15
+LEAST_PAGE_TOKENS = 100
+MOST_PAGE_TOKENS = 4000
 
 SEARCH = wording.SEARCH_TOOL
 READ = wording.READ_TOOL
@@ -41,7 +43,8 @@ READ = wording.READ_TOOL
 _EXCERPT_CHARACTERS = 400
 _MOST_MATCHES = 10
 _RANKED_MATCHES = 30
-_SOURCE_TOKENS = 12  # for one id in a result's last line
+# What one id costs in the last line of a result that quotes other chats.
+_SOURCE_TOKENS = 12
 _NUMBER = re.compile(r"\W*(?:ref|page)?\W*(\d{1,12})(?:\.0)?\W*", re.IGNORECASE)
 
 
@@ -101,15 +104,14 @@ class HistoryTools:
         embed: Any = None,
         timezone: str | Zone | Slot[Any] | None = None,
     ) -> None:
-        least, most = PAGE_TOKENS
-        tokens: float = most // 2
+        tokens: float = MOST_PAGE_TOKENS // 2
         if limit is not None:
             tokens = checks.whole_number("limit", limit) * PAGE_SHARE
         if not isinstance(context, ContextManager):
             context = chat_of_plain(context, Options()).context
         self._context = context
-        self._page_tokens = min(max(tokens, least), most)
-        options = Options(most, recall=recall, embed=embed, timezone=timezone)
+        self._page_tokens = min(max(tokens, LEAST_PAGE_TOKENS), MOST_PAGE_TOKENS)
+        options = Options(MOST_PAGE_TOKENS, recall=recall, embed=embed, timezone=timezone)
         self._request = Request(context._declare_lens(lens), options)
 
     def run(self, name: str, arguments: str | Mapping[str, Any]) -> str:

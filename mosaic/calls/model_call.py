@@ -26,8 +26,10 @@ from mosaic.turns.questions import open_question
 from mosaic.values.blocks import is_signed, kind_of
 from mosaic.values.messages import Message
 
-OVERFLOW_SHRINK = 0.92  # of the size that its figures suggest, since there is only one more try
-BLIND_OVERFLOW_SHRINK = 0.5  # where it gives no figures
+# After an overflow there is one more try, so it aims below the size that the error's figures suggest.
+OVERFLOW_SHRINK = 0.92
+# The share of the refused request that is tried if the error has no figures.
+BLIND_OVERFLOW_SHRINK = 0.5
 
 T = TypeVar("T")
 

@@ -23,9 +23,11 @@ from mosaic.values.slots import Slot
 from mosaic.values.text import rough_tokens
 from mosaic.values.times import Zone, zone_named
 
-PAST_USAGE_MARGIN = 1.15  # they are stored as rough counts
+# What past turns used is stored as rough counts, so it is taken to be a little more.
+PAST_USAGE_MARGIN = 1.15
 
-_COUNTED_CHARACTERS_PER_TOKEN = 16  # a few requests' worth of slots and chunks
+# The cache of counts holds so many characters for each token of the limit: a few requests' slots and chunks.
+_COUNTED_CHARACTERS_PER_TOKEN = 16
 _SAMPLE_CHARACTERS = 200
 _PLAIN_ENGLISH = "The pump on unit 4 stopped at noon, so please check the fuse and then restart the controller."
 

@@ -33,8 +33,9 @@ from mosaic.providers.rules import MOST_MARKERS, NO_SIGNED_THINKING
 from mosaic.values.messages import Message, memoized
 from mosaic.values.provider_blocks import has_provider_blocks, hides_earlier_text
 
-WIDENING_SHARE = 0.2  # of the budget: the steps in which the room that this frees is given back,
-MOST_WIDENINGS = 4  # with this many tries
+# Room that a provider's rules free is given back in steps of this share of the budget, in a few tries.
+WIDENING_SHARE = 0.2
+MOST_WIDENINGS = 4
 
 FRAMING = "framing"
 _ROUNDING_TOKENS = 12

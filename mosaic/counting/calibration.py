@@ -8,14 +8,20 @@ from typing import NamedTuple
 
 # Margins move in steps, and rarely, since each change can move the history's window and lose the prompt cache.
 _STEPS_PER_UNIT = 20
+# An estimate aims this far above what was reported.
 _HEADROOM = 1.05
+# A hidden cost is rounded up to a multiple of this.
 _HIDDEN_STEP = 16
+# Nothing is learned from a report of fewer tokens.
 _LEAST_REPORT = 32
+# A request with less text can be the baseline, and is too small to lower a margin.
 _SMALL_REQUEST = 1000
+# A request must exceed the baseline by so many tokens for the difference to give a ratio.
 _LEAST_SPAN = 200
 # Below this, the report leaves out cached tokens, or the request's media cost less than was allowed for them.
 _LEAST_RATIO = 0.8
 _LEAST_FIXED_RATIO = 0.2  # Gemini charges little for schemas
+# A report that exceeds the estimate by more does not become the baseline.
 _MOST_HIDDEN = 2000
 
 

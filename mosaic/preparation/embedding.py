@@ -29,7 +29,8 @@ from mosaic.values.messages import digest_of
 
 _BATCH = 64
 _PASSING_VECTORS = 2048
-_MOST_SENTENCES = 512  # of the best chunks
+# How many sentences of the best chunks are embedded for one question.
+_MOST_SENTENCES = 512
 # How far the values that an embedder is bound to are followed, to give it a name.
 _DEEPEST = 4
 _MOST_ITEMS = 64

@@ -15,9 +15,12 @@ from mosaic.values.memories import Memory, checked_text
 from mosaic.values.messages import Message
 from mosaic.values.times import day_sent
 
-LEARNING_NOTES = 150  # the most notes that such a request shows
-LEARNED_MESSAGE_CHARACTERS = 2000  # a longer message is mostly pasted, so only its start and end are read
-LEARNED_CONTEXT_CHARACTERS = 300  # of an earlier message that is shown only as context
+# The most notes that one request shows.
+LEARNING_NOTES = 150
+# A longer message is mostly pasted, so only its start and end are read.
+LEARNED_MESSAGE_CHARACTERS = 2000
+# The length of an earlier message that is shown only as context.
+LEARNED_CONTEXT_CHARACTERS = 300
 
 Action = Literal["add", "replace", "retire", "forget"]
 _ACTIONS: tuple[Action, ...] = ("add", "replace", "retire", "forget")

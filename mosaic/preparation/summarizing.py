@@ -24,10 +24,15 @@ from mosaic.preparation.calls import ask_for_text
 from mosaic.values import checks
 from mosaic.values.times import Zone, day_sent
 
-SMALLEST_SUMMARY = 24  # less holds no sentence
-SUMMARY_PIECE_TOKENS = (256, 8000)  # of chat in one request to the summarizer; longer ones lose detail
-SUMMARY_WORDS_PER_TOKEN = 0.55  # below English's 0.75, since models overrun
+# With room for fewer tokens, which hold no sentence, no summary is made.
+SMALLEST_SUMMARY = 24
+# The tokens of chat in one request to the summarizer. A summary of more loses detail.
+LEAST_PIECE_TOKENS = 256
+MOST_PIECE_TOKENS = 8000
+# The summarizer is asked for fewer words than English's 0.75 a token, since models overrun.
+SUMMARY_WORDS_PER_TOKEN = 0.55
 
+# A reply of fewer characters does not replace a summary that is ten times as long.
 _SHORTEST_RENEWAL = 20
 _FAILURE = re.compile(
     r"\W*(?:\w*(?:error|exception)\W*(?:code|\d{3}|[:{])|an? (?:\w+ )?error (?:has )?occurred"
@@ -123,8 +128,7 @@ async def _summarize(
         return Summary(summary.first, end, selection_digest(inputs, summary.first, end), digest, text)
 
     # The summarizer may well be the chat's own model, so its requests keep to the chat's limit.
-    least, most = SUMMARY_PIECE_TOKENS
-    room = min(max(inputs.budget - 2 * cap - count(request), least), most)
+    room = min(max(inputs.budget - 2 * cap - count(request), LEAST_PIECE_TOKENS), MOST_PIECE_TOKENS)
     for piece, finished in _pieces(evicted, room, count, inputs.zone):
         so_far = wording.enclosed("summary", text) if text else ""
         prompt = request + so_far + wording.section(wording.TO_SUMMARIZE, piece)

@@ -26,7 +26,8 @@ from mosaic.store.memory_records import ALL_CHATS, Bookmark, MemoryRecords
 from mosaic.store.unread import Unread, find_unread, time_of
 from mosaic.values.memories import Memory, MemorySource, new_memory
 
-LEARNING_BATCH_CHARACTERS = 16_000  # of messages in one request of `learn`, which suits a small model
+# The characters of messages in one request of `learn`. They are few enough for a small model.
+LEARNING_BATCH_CHARACTERS = 16_000
 
 T = TypeVar("T")
 

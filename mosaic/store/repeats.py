@@ -15,10 +15,13 @@ from mosaic.values.messages import Message
 from mosaic.values.times import in_zone
 
 _SEARCHED_MESSAGES = 100
-_SHARE_IN_A_REPLY = 0.75  # of a note's words; a reply that tells of a note seldom has every one
-_SHARE_OF_CLOSEST = 0.75  # a word's closeness to its note, beside that of the note's closest word
-_RARE_SHARE = 0.01  # of the user's passages, which a rare term is in at most,
-_RARE_PASSAGES = 12  # unless they have few chats
+# A reply repeats a note if it has this share of the note's words, since it seldom has every one.
+_SHARE_IN_A_REPLY = 0.75
+# A word names a note's subject if it is this close to the note in meaning, beside the closest word.
+_SHARE_OF_CLOSEST = 0.75
+# A term is rare if it is in at most this share of the user's passages, or in at most so many of them.
+_RARE_SHARE = 0.01
+_RARE_PASSAGES = 12
 _SHORT_REPLY_CHARACTERS = 1000  # a longer reply too often has one of a note's words by chance
 
 

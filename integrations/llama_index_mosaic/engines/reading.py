@@ -15,8 +15,10 @@ from mosaic.calls.retrieval import in_smaller_parts
 Nodes = list[NodeWithScore]
 Fitted = Callable[[Nodes], Awaitable[QueryCall]]
 
-_SHORTEST_DIVIDED = 200  # characters
-_FIRST_OFFER = 32  # nodes
+# A node of fewer characters that still does not fit is not divided further.
+_SHORTEST_DIVIDED = 200
+# How many nodes a request is offered at first.
+_FIRST_OFFER = 32
 
 
 async def condensed(io: Io, nodes: Nodes, fitted: Fitted) -> Nodes:

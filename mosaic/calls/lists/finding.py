@@ -11,7 +11,8 @@ from mosaic.compiler.tools.finder import FIND_TOOLS, names_loaded_by
 from mosaic.errors import MosaicError
 from mosaic.values.messages import Message
 
-TOOL_SEARCHES = 3  # within one call of a model with a limit
+# How often `find_tools` is offered within one call of a model with a limit.
+TOOL_SEARCHES = 3
 
 _NOT_RUN = "This call was not run, since tools were being loaded. Make it again."
 _LAST_SEARCH = "Do not call find_tools again now. Call one of the tools that you have, or answer."

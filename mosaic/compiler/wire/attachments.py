@@ -25,7 +25,8 @@ from mosaic.values.blocks import (
 from mosaic.values.messages import Message, memoized
 from mosaic.values.openai_format import media_block
 
-ATTACHMENT_BATCHES = 4  # surplus ones go a quarter of the allowance at a time, since each change loses the cache
+# Surplus attachments go a quarter of the allowance at a time, since each change loses the provider's cache.
+ATTACHMENT_BATCHES = 4
 
 OMITTED = text_block(wording.MEDIA_OMITTED)
 
