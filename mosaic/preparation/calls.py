@@ -9,8 +9,10 @@ from __future__ import annotations
 
 import asyncio
 import inspect
-from collections.abc import Callable
+import logging
+from collections.abc import Callable, Iterator
 from concurrent.futures import ThreadPoolExecutor
+from contextlib import contextmanager
 from contextvars import Context
 from typing import Any
 
@@ -19,6 +21,7 @@ from mosaic.values.messages import Message
 from mosaic.values.text import encodable, rough_tokens
 
 _LEAST_WINDOW = 2048
+_logger = logging.getLogger("mosaic.prepare")
 _context_fillers: list[Callable[[Context], None]] = []
 
 
@@ -75,3 +78,12 @@ async def ask_for_text(io: Io, model: Any, request: str) -> str:
     reply = await call_model(io, model, method, request)
     text = reply.content if isinstance(reply, Message) else getattr(reply, "text", reply)
     return str(text).strip() if isinstance(text, str) else ""
+
+
+@contextmanager
+def logging_failure(consequence: str) -> Iterator[None]:
+    """Log any error as a warning that names its `consequence`, and go on."""
+    try:
+        yield
+    except Exception as error:
+        _logger.warning("%s: %s: %s", consequence, type(error).__name__, error)

@@ -8,6 +8,7 @@ from typing import Any, Generic, NamedTuple, TypeVar
 from mosaic import tuning
 from mosaic.basics.caching import BoundedCache
 from mosaic.basics.flows import blocking, finish
+from mosaic.preparation.calls import logging_failure
 from mosaic.preparation.embedding import cosines_of
 from mosaic.search.index import Index
 from mosaic.search.lookup import Found, for_an_embedder, look_up, order_by_embedder
@@ -41,9 +42,11 @@ class Lookup:
 
     def hits(self, candidates: Sequence[Candidate[T]], known: BoundedCache[str, bytes]) -> list[T]:
         """The candidates that are hits, best first. `known` has the vectors of earlier lookups."""
-        if self._calls_a_model and candidates:
+        if not (self._calls_a_model and candidates):
+            return [candidate.hit for candidate in candidates]
+        with logging_failure("The embedder failed, so the search goes on by words alone"):
             texts = [candidate.text for candidate in candidates]
             cosines = finish(cosines_of(blocking, self._embed, self._query, texts, known))
             order = order_by_embedder([candidate.found for candidate in candidates], cosines)
-            candidates = [candidates[place] for place in order]
-        return [candidate.hit for candidate in candidates]
+            return [candidates[place].hit for place in order]
+        return [candidate.hit for candidate in candidates if candidate.found.by_words]

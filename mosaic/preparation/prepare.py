@@ -2,9 +2,7 @@
 
 from __future__ import annotations
 
-import logging
-from collections.abc import Callable, Iterator
-from contextlib import contextmanager
+from collections.abc import Callable
 
 from mosaic.basics.flows import Io
 from mosaic.chat.changes import Change, StoreSummary
@@ -15,10 +13,9 @@ from mosaic.compiler.plan import Plan
 from mosaic.compiler.request import Request
 from mosaic.compiler.sections.history import HistorySection
 from mosaic.compiler.sections.knowledge import KnowledgeSection
+from mosaic.preparation.calls import logging_failure
 from mosaic.preparation.embedding import embed_other_chats, embed_passages, embed_sentences
 from mosaic.preparation.summarizing import renewal
-
-_logger = logging.getLogger("mosaic.prepare")
 
 
 async def prepare(io: Io, state: ChatState, request: Request, apply: Callable[[Change], object]) -> None:
@@ -34,30 +31,21 @@ async def prepare(io: Io, state: ChatState, request: Request, apply: Callable[[C
             plan = planned()
         is_history_cut = plan[HistorySection].window.mask_end > plan.inputs.first
         if plan.inputs.query and is_history_cut:
-            with _logging_failure("The embedder failed, so recall goes on by words alone"):
+            with logging_failure("The embedder failed, so recall goes on by words alone"):
                 await embed_passages(io, plan.inputs, apply)
     if request.options.embedder is not None and request.options.recall == "user" and state.other_chats:
-        with _logging_failure("The embedder failed, so other chats are searched without it"):
+        with logging_failure("The embedder failed, so other chats are searched without it"):
             await embed_other_chats(io, state, request)
     if request.options.embedder is not None and state.knowledge:
         with state.cache.lock:
             plan = planned()
         knowledge = plan[KnowledgeSection]
         if plan.inputs.query and knowledge.overflows and knowledge.passages:
-            with _logging_failure("The embedder failed, so excerpts are chosen by words alone"):
+            with logging_failure("The embedder failed, so excerpts are chosen by words alone"):
                 await embed_sentences(io, plan.inputs, [chunk.content for chunk in knowledge.passages.candidates])
     if request.options.summarizer is not None:
         with state.cache.lock:  # planned after embedding, which can change what is recalled and so the window
             renewing = renewal(io, planned())
         if renewing:
-            with _logging_failure("The summarizer failed, so the summary stays as it was"):
+            with logging_failure("The summarizer failed, so the summary stays as it was"):
                 apply(StoreSummary(summary_key(request.lens), await renewing))
-
-
-@contextmanager
-def _logging_failure(consequence: str) -> Iterator[None]:
-    """Log any error as a warning that names its `consequence`, and go on."""
-    try:
-        yield
-    except Exception as error:
-        _logger.warning("%s: %s: %s", consequence, type(error).__name__, error)

@@ -328,3 +328,14 @@ def test_a_chat_of_the_same_minute_is_marked_as_older_where_its_number_is_higher
             context.add_message("user", words, timestamp=START + timedelta(seconds=second))
     sent = text(asked(store, "What is the locker code?"))
     assert "[Chat 2, Sun 2026-03-01 00:00, before Chat 1]\n#0 user: The locker code: 417." in sent
+
+
+def test_a_search_goes_on_by_words_if_the_embedder_fails(caplog):
+    def down(texts):
+        raise ConnectionError("no route")
+
+    fact = "Sesame gave the boy a rash."
+    store = with_chats(fact, prose(1, 30))
+    assert fact in HistoryTools(store.load("new", user="ana"), recall="user", embed=down).search("rash of the boy")
+    assert [hit.text for hit in store.search("sesame", user="ana", embed=down)] == [fact]
+    assert "ConnectionError: no route" in caplog.text
