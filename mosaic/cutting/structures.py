@@ -3,10 +3,10 @@
 from __future__ import annotations
 
 import json
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from contextlib import suppress
 from functools import lru_cache
-from itertools import chain
+from itertools import chain, islice
 from typing import Any, NamedTuple
 
 from mosaic import tuning
@@ -105,11 +105,11 @@ class JsonCutter:
             all_named = identifiers.grouped(self._named(data, key, members))
             spared = min(int(size * share), _MARKER_CHARACTERS + len(all_named))
             chosen = self._chosen(data, members, size - spared)
-        left_out = [member for number, member in enumerate(members) if number not in chosen]
-        omitted = sum([member.size + member.framing for member in left_out])
         kept = [members[number] for number in sorted(chosen)]
+        # The brackets take two characters, and the last member has no comma.
+        omitted = len(self._text(data)) - 1 - sum([member.size + member.framing for member in kept])
         if omitted < tuning.SHORTEST_CUT:
-            kept, left_out = members, []
+            kept = members
 
         room = size - spared - sum([member.framing for member in kept])
         shares = fair_shares([member.size for member in kept], room)
@@ -117,14 +117,15 @@ class JsonCutter:
             (member.key, self._shrunk(member.value, share, gap, member.key))
             for member, share in zip(kept, shares, strict=True)
         ]
-        if left_out:
+        if len(kept) < len(members):
+            left_out = (member for number, member in enumerate(members) if number not in chosen)
             pairs.append(("...", gap(omitted, identifiers.listed(self._named(data, key, left_out), spared))))
         return dict(pairs) if isinstance(data, dict) else [value for _, value in pairs]
 
-    def _named(self, data: Any, key: str, members: list[_Member]) -> list[Identifier]:
+    def _named(self, data: Any, key: str, members: Iterable[_Member]) -> list[Identifier]:
         """The identifiers in some members of a container. Each member is searched once, for all sizes."""
         named: dict[str, Identifier] = {}
-        for member in members[:_SEARCHED_MEMBERS]:
+        for member in islice(members, _SEARCHED_MEMBERS):
             if id(member) not in self._identifiers:
                 value = {member.key: member.value} if isinstance(data, dict) else member.value
                 self._identifiers[id(member)] = identifiers.in_data(value, key)
@@ -170,6 +171,8 @@ class JsonCutter:
         return self._orders[id(data)]
 
     def _text(self, data: Any) -> str:
+        if type(data) in (int, float):  # several times faster, for an array of figures
+            return str(data)
         if id(data) not in self._texts:
             self._texts[id(data)] = compact(data)
         return self._texts[id(data)]
