@@ -48,9 +48,13 @@ class VectorTable:
 
     def cosines(self, rows: Numbers, vector: Vector) -> Scores:
         """The cosine of each of these rows with a unit vector."""
+        whole_numbers = np.rint(vector * _SCALE)  # their sums are exact, so no order of the rows can break a tie
         if 2 * len(rows) < len(self):
-            return _products(self._matrix().take(rows, axis=0), vector / _SCALE)
-        return _products(self._matrix(), vector / _SCALE).take(rows)  # which is quicker than gathering most rows
+            products = _products(self._matrix().take(rows, axis=0), whole_numbers)
+        else:  # this is quicker than gathering most of the rows
+            products = _products(self._matrix(), whole_numbers).take(rows)
+        products *= 1 / _SCALE**2
+        return products
 
     def _matrix(self) -> NDArray[np.int8]:
         return np.frombuffer(self._items, np.int8).reshape(-1, DIMENSIONS)

@@ -49,11 +49,8 @@ def is_current(key: str) -> bool:
 def dump_transcript(transcript: Transcript, first: int, stop: int) -> Dump:
     """The counts, earlier lines, rules and index of the entries from `first` up to `stop`."""
     lines = EarlierLines.of(transcript, stop)
-    return (
-        transcript_dumps.dump(transcript, first, stop)
-        | lines.dump(first, stop)
-        | search_index_of(transcript).dump(first, stop)
-    )
+    counts = transcript_dumps.dump(transcript, first, stop)
+    return counts | lines.dump(first, stop) | search_index_of(transcript).dump(first, stop)
 
 
 def load_transcript(meter: Meter, zone: Zone, history: History, segments: Sequence[Segment]) -> Transcript:
