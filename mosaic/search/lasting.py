@@ -26,8 +26,6 @@ _LANGUAGES = """english spanish french german italian portuguese dutch russian p
     anglais deutsch englisch französisch italiano inglese nederlands engels русском английском"""
 # The words of each kind count as one subject, since a rule about one is taken back by naming another.
 _KINDS = (_LANGUAGES, "vegan vegetarian pescatarian meat", "short long longer brief concise")
-_FRAMING = """always never answer reply respond use keep want like prefer give make need time know really think
-    actually anymore ignore scrap forget mind back changed instead enough stop go let fine switch every rest chat"""
 
 
 class Sentence(NamedTuple):
@@ -132,14 +130,13 @@ def may_revise_a_rule(text: str) -> bool:
 def subject_of(text: str) -> frozenset[str]:
     """The terms that a rule and its revision are likely to share."""
     subjects = _subjects()
-    return frozenset([subjects.get(term, term) for term in terms(text)]) - {""}
+    return frozenset([subjects.get(term, term) for term in terms(text)])
 
 
 @cache
 def _subjects() -> dict[str, str]:
-    """For a term, the name of its kind; or nothing, if it only frames a rule."""
-    named = {term: kind.split()[0] for kind in _KINDS for term in terms(kind)}
-    return named | dict.fromkeys(terms(_FRAMING), "")
+    """For a term, the name of its kind."""
+    return {term: kind.split()[0] for kind in _KINDS for term in terms(kind)}
 
 
 def _merged(spans: Iterable[Span]) -> list[Span]:

@@ -13,7 +13,6 @@ from mosaic.chat.segments import Dump
 from mosaic.compiler.history.rule_notes import Note, Notes
 from mosaic.search import lasting, lasting_cues
 
-LONG_RULE_CHARACTERS = 160  # a longer one would take the place of several
 REPEATS_OF_A_RULE = 2  # "He is allergic to nuts" may be said of two people; more is a template's wording
 REVISING_SHARE = 0.3  # of a sentence's terms or of a rule's, that both must have for one to revise the other
 MOST_REVISIONS = 8  # that are sent with one message of rules
@@ -72,7 +71,7 @@ class Rulebook:
         self._rules: list[_Rule] = []
         self._numbers: dict[tuple[str | None, str], int] = {}
         self._by_term: defaultdict[str, list[int]] = defaultdict(list)
-        self._by_worth: defaultdict[tuple[bool, bool], list[_Rule]] = defaultdict(list)
+        self._by_has_a_fact: defaultdict[bool, list[_Rule]] = defaultdict(list)
         self._latest = 0
         for note in self._notes.stating_a_rule():
             self._add_rule(note)
@@ -121,9 +120,8 @@ class Rulebook:
                 self._add_rule(note)
 
     def in_order_of_worth(self, start: int, end: int) -> Iterator[Statement]:
-        """The rules between two entries: short ones first, among those the facts, and among those the newest."""
-        for worth in sorted(self._by_worth):
-            rules = self._by_worth[worth]
+        """The rules between two entries: the facts first, and of each kind the newest first."""
+        for rules in (self._by_has_a_fact[True], self._by_has_a_fact[False]):
             for place in reversed(range(bisect_left(rules, end, key=lambda rule: rule.stated[0].entry))):
                 rule = rules[place]
                 for note in reversed(_last(rule.stated, REPEATS_OF_A_RULE, start, end)):
@@ -155,7 +153,7 @@ class Rulebook:
         if number == len(self._rules):
             rule = _Rule(number, frozenset(note.subject))
             self._rules.append(rule)
-            self._by_worth[len(note.rule) > LONG_RULE_CHARACTERS, not note.has_a_fact].append(rule)
+            self._by_has_a_fact[note.has_a_fact].append(rule)
             for term in note.subject:
                 self._by_term[term].append(number)
         self._rules[number].stated.append(note)
