@@ -34,6 +34,14 @@ class Selection:
     def __len__(self) -> int:
         return len(self.numbers)
 
+    def places_of(self, numbers: Numbers) -> Numbers:
+        """Where these passages stand in the selection. Those that it lacks are left out."""
+        if self.is_all:
+            return numbers
+        places = self.numbers.searchsorted(numbers)
+        found: Numbers = places[np.append(self.numbers, -1)[places] == numbers]
+        return found
+
     def pick(self, values: array[Any] | Column) -> NDArray[Any]:
         """The selected passages' items of one of the index's arrays."""
         if self.is_all:

@@ -6,6 +6,7 @@ import math
 import re
 from collections.abc import Callable
 from dataclasses import dataclass
+from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
@@ -116,8 +117,8 @@ class Updates:
             among = self.ranking.passages
         else:
             among = shortlist.best_statements(index, rare, start, changes[-tuning.FOLLOWERS :])
-            changes = np.isin(among.numbers, changes).nonzero()[0]
         scores = index.match(rare, among)
+        changes = among.places_of(changes)
         # A short correction need not name its subject: "Actually, make that Friday."
         is_short = picked(index.sizes, among.numbers[changes]) <= STATEMENT_TOKENS
         scores[changes] = 2 * scores[changes] + CHANGE_WEIGHT * is_short
@@ -144,17 +145,21 @@ def corrections_of(index: Index, passages: list[int]) -> dict[int, list[int]]:
     compared = np.concatenate([statements, changes])
     vectors = index.vectors(compared)
     cosines = vectors[: len(statements)] @ vectors[len(statements) :].T
-    if cosines.max() < CORRECTING_COSINE:
+    rows, columns = np.divmod(np.flatnonzero(cosines >= CORRECTING_COSINE), len(changes))
+    if not len(rows):
         return {}
-    times = _times(index, compared)
-    change_times = times[len(statements) :]
-    cosines *= (cosines >= CORRECTING_COSINE) & (change_times > times[: len(statements), None])
-    corrected = np.flatnonzero(cosines.max(axis=1))
-    cosines = cosines[corrected]
-    closest = changes[cosines.argmax(axis=1)].tolist()
-    latest = changes[((cosines > 0) * change_times).argmax(axis=1)].tolist()
-    pairs = zip(corrected.tolist(), closest, latest, strict=True)
-    return {statements[row]: list(dict.fromkeys(corrections)) for row, *corrections in pairs}
+    old, new = compared[rows], changes[columns]
+    times = _times(index, new)
+    is_later = times > _times(index, old)
+    old, new = old[is_later], new[is_later]
+
+    def greatest_by(values: NDArray[Any]) -> dict[int, int]:
+        ascending = values[is_later].argsort(kind="stable")  # so that the dict keeps each statement's greatest
+        return dict(zip(old[ascending].tolist(), new[ascending].tolist(), strict=True))
+
+    closest = greatest_by(cosines[rows, columns])
+    latest = greatest_by(times)
+    return {number: list(dict.fromkeys([closest[number], latest[number]])) for number in closest}
 
 
 def _times(index: Index, passages: Numbers) -> NDArray[np.int64]:
