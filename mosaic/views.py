@@ -83,6 +83,8 @@ class View(Drawable):
     Get one from `ContextManager.through`. `view[slot]` is a slot's value with its type, or `None` if it is unset.
     Reading a slot that the lens does not select works, and logs a warning. No read clears a consume-once slot.
 
+    `slots` is a mapping, so read a slot named `items`, `keys`, `values` or `get` by key.
+
     Attributes:
         lens: The lens that made the selection.
         slots: The selected slots' values by alias, as `view.slots["name"]` or `view.slots.name`.

@@ -66,6 +66,10 @@ def feed_knowledge(
 ) -> Runnable[Any, Any]:
     """Make a step that retrieves into the running turn, in the middle of a chain.
 
+    A document's score is in `metadata["score"]`, unless it had its own. Higher is better, so a vector store's distances
+    are converted. Other retrievers' scores are read from `relevance_score`, `score`, `similarity` or `distance` in the
+    metadata. Scores serve a lens's `min_score`, and do not change the order.
+
     Args:
         retriever: A retriever, a vector store or a function; or a list of them; or a dict that names each.
         source: The name under which lenses and reports know the documents, unless `retriever` is a dict.

@@ -32,6 +32,9 @@ DEFAULT_SOURCE = "retriever"
 class KnowledgeFeed(BaseNodePostprocessor):
     """A postprocessor that puts each query's nodes into a chat, in place of the last query's, and passes on the best.
 
+    A chunk has its node's id, score and metadata. Its text is what a model would see, so excluded metadata stays out of
+    prompts. An engine does not send the nodes of an earlier query. To send those, use a `MosaicRetriever`.
+
     Args:
         context: The chat to feed. By default, the running turn's.
         lens: Which nodes are passed on. By default, all.

@@ -47,6 +47,13 @@ class Session:
     does both, since its own chat would then be shared by every caller whose turn was out of sight. Inside an agent's
     tool, which may be serving any user, it has a new chat for each call of the tool.
 
+    A call that names no chat raises `TransactionError` wherever its chat would be a guess:
+
+    - Turns of two chats are open on its thread, or the turn of its task or thread has ended.
+    - The session has a chat of its own, and the call is made inside a turn.
+    - No turn is visible, but the session has served turns, or a turn was opened since it was made. Once it has a chat
+      of its own, only turns that are still open count.
+
     Args:
         home: A store of many chats, a context that holds one, or `None`.
         chat_id: The chat of every call that names none.

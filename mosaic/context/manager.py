@@ -222,6 +222,9 @@ class ContextManager(MessageMethods, RequestMethods, SlotAccess, Drawable):
     def through(self, lens: LensLike) -> View:
         """Look at the chat through a lens, with no token limit.
 
+        The view is the same object until the chat changes. If a `filter` depends on something else that has changed,
+        define a new lens.
+
         Args:
             lens: A `Lens`, or a dict with the keys of `define_lens`.
 
@@ -263,6 +266,9 @@ class ContextManager(MessageMethods, RequestMethods, SlotAccess, Drawable):
 
     def restore(self, snapshot: Mapping[str, Any]) -> None:
         """Replace the chat with a snapshot's. If any of the snapshot is faulty, nothing changes.
+
+        In a snapshot that you have edited, a lens's `turns` does not select a message that has no `turn`. The summaries
+        and vectors of a message that you changed or removed are dropped.
 
         Args:
             snapshot: A dict that `snapshot` returned, in this release or an earlier one.

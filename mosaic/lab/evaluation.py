@@ -42,6 +42,11 @@ def evaluate(
     The chats are replayed as they were sent, and then at each limit: with each combination of the `grid`'s options, and
     with plain trimming. They do not change.
 
+    Plain trimming sends the system text, the tools, the lens's slots and the question, then the best chunks that fit
+    whole, and then the newest messages. It knows no pins, and no lens on messages. Where tool calls that quote text
+    score lower than all calls, theirs is the score, so that easy calls cannot hide failed edits. Of probes that the
+    `answerer` wrote, only those count that it answers rightly from the whole chat.
+
     Args:
         chats: One context, or several.
         probes: Questions to ask at a chat's end: `{question: text}`, or a list of `Probe` objects. A probe is

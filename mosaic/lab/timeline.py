@@ -42,6 +42,9 @@ def replay(
 
     No model is called but `embed` and `summarizer`.
 
+    Lasting slots and pins are stated from the start, and the chat's knowledge only in the last turn. With
+    `recall="user"`, the user's other chats are searched as they are now.
+
     Args:
         context: The chat to play. It does not change.
         lens: What the requests may see. The default is everything but internal slots.

@@ -42,6 +42,17 @@ def load_transcript(
 
     Whatever cannot be read is named in a warning on the `mosaic.loading` logger.
 
+    Of a chat with branches, the current one is read. Where an agent compacted its context and its log still has the
+    original messages, you get those. What an agent wrote in the user's name, and ChatGPT's custom instructions, are
+    system text. A request's `tools` are not read, so pass them to `compile` yourself.
+
+    A message's date comes from a key such as `timestamp` or `created_at`, or else from its chat's. Its other keys
+    become its `metadata`, where an export keeps only ids, the title, the model and usage. Reasoning that no provider
+    would take back is in `metadata["reasoning"]`. Where calls have no ids, results are matched by tool and order.
+
+    In a trace, a call that was sent no earlier reply starts a chat of its own. Of two calls that continue the same
+    reply, the later one counts.
+
     Args:
         path: A file of JSON, JSON Lines or CSV in UTF-8, the zip of an export, or a pandas DataFrame.
         chat: Which chat to read, counting from 0. It is needed only if the file holds several.

@@ -17,7 +17,42 @@ SchemaStyle = Literal["typescript", "json", "inlined-json"]
 
 @dataclass(frozen=True, slots=True)
 class TokenCosts:
-    """Costs in tokens, unless named otherwise. The defaults are gpt-4o's, and docs/counting.md explains each."""
+    """Costs in tokens, unless named otherwise. The defaults are gpt-4o's.
+
+    Attributes:
+        vocabulary: The tiktoken vocabulary that counts text.
+        single_digits: Whether each digit is a token.
+        margin: What the whole count is multiplied by. It is 1 or more.
+        per_request: The framing of a request.
+        per_message: The framing of a message.
+        per_call: The framing of a call with its result.
+        per_argument: The framing of each argument.
+        per_parallel_call: The framing of each call that has siblings.
+        signature_character: For each character of encrypted reasoning.
+        unseen_reasoning: The allowance for a message with calls and no signature.
+        keeps_thinking: Whether signed thinking stays in finished turns, whatever is cut before it.
+        schema_style: How tools are shown to the model.
+        trims_descriptions: Whether the TypeScript form drops indentation and blank lines.
+        tool_prompt: The provider's hidden text for tools. The margin adds nothing to it.
+        per_tool: The framing of each function.
+        builtin_tool: The hidden text for each of the provider's own tools, also without the margin.
+        format_prompt: The hidden text for a response format, also without the margin.
+        image_base: What an image costs beside its cells.
+        image_cell_pixels: The side of an image's square cells.
+        image_cell_tokens: What each cell costs.
+        image_max_cells: The most cells in an image.
+        image_low_cells: The most cells with `detail="low"`, where that differs.
+        image_high_cells: The most cells with `detail="high"`, where that differs.
+        image_fit_pixels: The size that an image's long side is first scaled down to.
+        image_tiled: Whether an image is first scaled to fit 2,048 pixels, with a short side of at most 768.
+        image_cropped: Whether an image larger than one cell has cells of two thirds of its short side, as on Gemini 2.
+        audio_second: For each second of audio.
+        video_second: For each second of video.
+        file_page: For each page of a PDF.
+        unknown_audio: For audio of unknown length.
+        unknown_video: For video of unknown length.
+        unknown_file: For a file of unknown length.
+    """
 
     vocabulary: Vocabulary = "o200k_base"
     single_digits: bool = False

@@ -43,6 +43,8 @@ class Store(SidebarMethods, ErasingMethods):
     or a user's id is any string that is not blank. Every method raises `InputError` for another id, and `StoreError`
     if the database cannot be used or the store is closed. As a `with` block, the store closes at the end.
 
+    An engine of your own keeps its settings, except that SQLite's `secure_delete` is turned on.
+
     Args:
         database: A URL such as "sqlite:///chats.db" or "postgresql://user:password@host/db", or a synchronous
             SQLAlchemy engine. With `None`, chats live in this process's memory.
@@ -107,6 +109,10 @@ class Store(SidebarMethods, ErasingMethods):
 
     def turn(self, chat_id: str, *, user: str | None = None, advance: bool = True, again: bool | str = False) -> Turn:
         """Make the chat's next turn, for `with` or `async with`. All its changes are stored together, at its end.
+
+        If another chat writes one of the user's slots meanwhile, a turn whose tools have run is still stored: its `set`
+        wins, and its `update` is applied again. A process keeps the functions of its last 1,000 such updates, so a
+        paused run that is resumed in another process gets `ConflictError`.
 
         Args:
             chat_id: The chat. An unknown id starts a chat, at turn 0.

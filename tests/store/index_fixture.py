@@ -2,6 +2,9 @@
 
 `python -m tests.store.index_fixture` renews the fixture, and with `--print` only prints what it would hold. It needs a
 process of its own, since it replaces the stemmer and watches which constants are read.
+
+When a stored value changes, first raise `INDEX_VERSION` in mosaic/compiler/history/stored.py. Do the same after
+changing a word list or a pattern of search terms or rules, which the test notices only if its chat uses the word.
 """
 
 import hashlib

@@ -82,6 +82,29 @@ class MosaicMiddleware(AgentMiddleware[MosaicState, Any, Any]):
     The checkpoint keeps the whole chat, and tools read and write slots through `current_context()`. Put it last in
     the list, where it costs least. One object serves any number of threads.
 
+    Room is left for what later middleware added to the thread's last request. If it adds more than fits, the request is
+    fitted again, so its hook runs twice. On Bedrock, its cache markers are not counted among the four that a request
+    may have. `current_context()` works in the `wrap_` hooks of later middleware. In other hooks, use
+    `context_of(request.state, staged=True)`.
+
+    A run's slot writes are saved when it ends. Those of a failed or interrupted run are saved when it is resumed or the
+    next one starts. Parallel tools may write one slot: the last `set` wins, and every `update` is applied, so its
+    function may run twice. If an interrupt and a restart come between two updates of one step, the run gets
+    `ConflictError`. With no checkpointer and no store, an agent inside `with_memory` or `store.turn` uses that turn's
+    slots.
+
+    With a `store`:
+
+    - The config names the chat by `thread_id` or `session_id`, which must agree. A sub-agent that a tool calls under
+      the same id does not see the chat, and is not stored in it.
+    - Requests also have the messages and pins that your own code adds to the store. These do not enter the state.
+    - If you go back to one of the thread's checkpoints, the store follows. A run whose own question was undone in the
+      store raises `ConflictError`. To ask again, give the question a new id.
+    - What is removed from the thread during a run, or by a graph around the agent, is taken for trimming and stays
+      stored.
+    - With no checkpointer, a run that fails straight after a tool stores that step too. If any middleware has a
+      `before_model` hook, which might have redacted the result, a note that the tool ran takes the result's place.
+
     Args:
         limit: The most tokens in a request. By default it comes from the model's profile.
         lens: What the model sees of the chat. The default is everything. A `lens` in a call's config overrides it.

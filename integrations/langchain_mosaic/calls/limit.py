@@ -37,6 +37,10 @@ def with_limit(
     response format are counted. A request that the provider refuses as too long is sent once more, smaller.
     Of tools that would take over half of the limit, the likely ones are sent, and the model can load the others.
 
+    A question is never cut, except the text that summarization middleware sends, which loses its middle if it is over
+    the limit. A direct `stream_events(version="v3")` is fitted, but gets no second try, no `find_tools`, and teaches no
+    usage.
+
     Args:
         llm: A chat model. It may have tools, structured output, retries, fallbacks or configurable fields already.
         limit: The tokens that a request may use. By default, the model's window, less room for its reply.

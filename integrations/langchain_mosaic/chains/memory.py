@@ -59,6 +59,37 @@ def with_memory(
     The config of each call names the chat: `{"configurable": {"session_id": "alice"}}`, where `thread_id` works too.
     It may also have a `user_id`, and a `lens` for that call.
 
+    Two different ids are an error, unless the `thread_id` is a graph's: then `session_id` names the chat. Mosaic does
+    not add the chat to the config or to a trace's metadata, though LangChain itself shows the chat's id to LangSmith.
+
+    A copy of the chain runs, in which Mosaic finds the prompt and the model. It sees through `|`, dicts, `assign`,
+    `RunnableBranch`, `bind_tools`, `with_structured_output`, `with_config`, `with_retry`, `with_fallbacks` and
+    configurable fields, but not into a function or a graph. What the limit covers follows from that:
+
+    - With a chat model first, or a prompt and later a model, it covers the whole request. A text variable named
+      `history` or `chat_history` gets the history as a transcript.
+    - With a prompt and a function that calls a model, it covers the prompt's messages. Use `reserve` for the rest.
+    - A function or a graph that takes a string or messages gets the fitted messages, with the question last.
+    - One that takes a dict gets the history under `history_messages_key`; or else with the question, under
+      `input_messages_key` or `messages`; or else under `history`. With no `limit` and no key options, it reads the chat
+      through `current_context()` or a `MosaicPromptTemplate`.
+    - Of several ordinary prompts, those with a place for history get the chat, or else those that take the input. The
+      others have no limit, and neither has a request that a step rebuilds after the prompt.
+
+    The input may be a string, a message, a list of messages or blocks, or a dict with the question under `input` or the
+    prompt's only other variable. It is stored without the template's own text. The output is stored as the model's own
+    message if it says the same, and otherwise as text or JSON. In a dict, it is under a usual key such as `output` or
+    `answer`.
+
+    A call is stored when it returns, and a cancelled `ainvoke` counts as failed. A failed try of `with_retry` or
+    `with_fallbacks` leaves no slot writes. There are these exceptions:
+
+    - A sequence that starts with this Runnable, or has it as any step and is inside `with_retry`, stores the turn once
+      the later steps have succeeded. A later step reads a stopped stream to its end, so the whole reply is stored.
+    - Inside another call or a tool of the same chat, a call sees the chat and its slots, and only the outer call stores
+      messages. A `lens` in the config is not passed on to it.
+    - A wrapped agent is one call, so a failure stores none of its steps. `MosaicMiddleware(store=...)` keeps them.
+
     Args:
         runnable: The whole chain, with its output parser; or a chat model, a function or a graph.
         store: Where the chats are kept. The default is a new store in this process's memory.

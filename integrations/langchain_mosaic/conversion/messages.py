@@ -65,6 +65,9 @@ _logger = logging.getLogger("mosaic.langchain")
 def from_langchain(messages: Iterable[MessageLikeRepresentation]) -> list[Message]:
     """Convert LangChain's messages to Mosaic's. `to_langchain` gives the same messages back.
 
+    Artifacts and metadata may hold JSON data, tuples, sets, bytes, dates, Documents, dataclasses and pydantic models.
+    Any other object in metadata is stored as plain data or text with a logged warning, so that the reply is not lost.
+
     Args:
         messages: A list of anything that LangChain takes as a message: objects, (role, text) pairs, dicts or strings.
 

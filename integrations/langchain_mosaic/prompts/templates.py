@@ -137,6 +137,10 @@ class MosaicPromptTemplate(_Compiling, ChatPromptTemplate):
     History fills its placeholder, knowledge its `{context}`, and the lens's slots the variables of their names. It
     stores no messages. `partial`, `+` and slices keep the lens and the limit.
 
+    Outside `with_memory`, messages that you pass for its history placeholder replace the chat's, and it counts a
+    model's tools only if it is piped straight into that model. Nested in an ordinary template, it limits only its own
+    part.
+
     Args:
         messages: The template's messages, as `ChatPromptTemplate` takes them.
         lens: What this prompt sees of the chat. By default it is the chain's lens.

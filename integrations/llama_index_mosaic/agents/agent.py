@@ -64,6 +64,11 @@ class MosaicAgent(FunctionAgent):
     A run is stored when it ends. One that fails stores nothing, unless a tool has run: then it keeps its steps. Its
     tools reach the run's turn by `current_context()`.
 
+    A cancelled run keeps its question and the reply so far, unless `keep_stopped` is false. If parallel tools `update`
+    one slot, every update is applied. A saved run gets `ConflictError` when it is resumed if another turn wrote one of
+    its chat's slots, or anything of its chat was erased. In an `AgentWorkflow`, or with another class of memory, the
+    question is stored when the run starts, and each agent's work when it hands off, answers or fails.
+
     Args:
         *args: The arguments of `FunctionAgent`.
         context: The chat of every run that is given no memory.

@@ -49,6 +49,11 @@ class MosaicPromptTemplate(BasePromptTemplate):
 
     A variable that is named after one of the lens's slots gets that slot's value. It adds no messages to the chat.
 
+    To use it in a query engine, call `update_prompts({"response_synthesizer:text_qa_template": template})`.
+    LlamaIndex's own synthesizers still split nodes that pass the model's window over several calls, and their
+    `source_nodes` list every node. A template formats synchronously, so its `embed` and `summarizer` block an event
+    loop.
+
     Args:
         template: The text or the LlamaIndex template to wrap. Its question is `{query_str}`.
         context: The chat to read. By default, the running turn's, or else an empty one.

@@ -56,6 +56,12 @@ _CITING_TEMPLATE = ChatPromptTemplate.from_messages([("system", f"{GROUNDING} {C
 class MosaicSynthesizer(BaseSynthesizer):
     """A synthesizer that fits the template, slots, history and nodes into one request. It adds nothing to the chat.
 
+    `as_chat_engine` ignores a synthesizer, so use `MosaicChatEngine` for chat. With no nodes, the model is still asked.
+    A sub-question, or a query in an agent's tool, gets none of the chat unless there is a `lens`. In a
+    `CitationQueryEngine` it asks for citations, and after several calls the reply cites the partial answers, which come
+    first in `source_nodes`. A shortened node there is a copy with the whole node's id, `start_char_idx` and
+    `end_char_idx`.
+
     Args:
         llm: The model. By default, `Settings.llm`.
         context: The chat to read. By default, the running turn's, or else an empty one.

@@ -35,6 +35,9 @@ def with_limit(
     and an output class are counted. A request that the provider refuses as too long is sent once more, smaller.
     Of tools that would take over half of the limit, the likely ones are sent, and the model can load the others.
 
+    A text for `complete` is cut only where it has a chat written into it, and gets no second try. `predict` and
+    `complete` teach no usage. A tool that `find_tools` loaded stays for later calls only if the model then calls it.
+
     Args:
         llm: Any of LlamaIndex's LLMs.
         limit: The tokens that a request may use. By default, the model's window, less room for its reply.

@@ -51,6 +51,15 @@ class MosaicMemory(BaseMemory):
     The chat is `session_id` in `store`, or `context`, or else the memory's own. A memory that was given none of
     these, and no history, serves running turns instead if it is first used in one.
 
+    The limit covers `SimpleChatEngine`'s system prompt, but not other engines' nodes or an agent's system prompt, tools
+    and steps. When a `ReActAgent` cannot parse a reply it repeats the question, so that request has two user messages
+    in a row. LlamaIndex's own agents drop an empty `chat_history` before any memory sees it, so give each user a
+    memory. The system text of a list that is given to `set` is sent until the next `set`.
+
+    Without a store, a second workflow `Context` from the same JSON, or one from an older JSON, is a separate chat. In
+    another process, a lens that had a function raises an error until `configure` restores it, and a missing `embed`,
+    `summarizer` or `counter` logs a warning.
+
     Args:
         token_limit: The tokens that history and the question may use. By default, the window of `llm`, or 30,000.
         lens: What a request may hold. By default, everything.
