@@ -136,6 +136,7 @@ class Model(NamedTuple):
         return window, self._reply_tokens(window, profile)
 
     def _reply_tokens(self, window: int, profile: Profile) -> int:
+        """The room for the reply: the client's setting, the model's longest reply, or else a share of the window."""
         greatest = self.greatest_output
         if not greatest and not self.window:
             greatest = profile.output
