@@ -56,10 +56,12 @@ class _TokensOfWords(dict[str, bytes]):
         self._encoding = encoding
 
     def __missing__(self, word: str) -> bytes:
+        if word.lower() == word.upper():  # it has no Latin letter, and numbers would crowd out the words
+            return b""
         tokens = array("H", self._encoding.encode_ordinary(" " + word)).tobytes()
         if len(self) >= _CACHED_WORDS:
             self.clear()
-        if tokens and len(word) <= _LONGEST_CACHED_WORD:
+        if len(word) <= _LONGEST_CACHED_WORD:
             self[word] = tokens
         return tokens
 
