@@ -42,7 +42,7 @@ def plain_trimming(messages, limit):
 
 
 def judge(contender, messages, limit):
-    """The share of edits whose text is kept. Over the limit: the shares that are faulty, cacheable and of it used.
+    """The share of edits whose text is kept. Over the limit: the shares faulty, cacheable, used and half empty.
 
     A faulty request still scores, since the chat has calls without results, which trimming does not mend.
     """
@@ -61,8 +61,8 @@ def judge(contender, messages, limit):
             cached += repeated_tokens(before, request)
         before = request
     if not sizes:
-        return [mean(kept), 0, 0, 0]
-    return [mean(kept), mean(faulty), cached / sum(sizes), mean(sizes) / limit]
+        return [mean(kept), 0, 0, 0, 0]
+    return [mean(kept), mean(faulty), cached / sum(sizes), mean(sizes) / limit, mean(n < limit / 2 for n in sizes)]
 
 
 def load(data):
@@ -78,7 +78,7 @@ def main():
     contenders = {"Mosaic": replay.mosaic, "Plain trimming": plain_trimming}
     for name, contender in contenders.items():
         by_limit = [judge(contender, messages, limit) for limit in arguments.limits]
-        titles = ["Edit text kept", "Faulty", "Cacheable", "Limit used"]
+        titles = ["Edit text kept", "Faulty", "Cacheable", "Limit used", "Half empty"]
         rows = [[title, *(f"{shares[n]:.3f}" for shares in by_limit)] for n, title in enumerate(titles)]
         print_table([name, *arguments.limits], rows)
 

@@ -126,16 +126,6 @@ def test_an_earlier_turns_identifiers_keep_their_labels():
     assert "payment_id: card_7731" in sent(context, 900, question="Yes, pay.")
 
 
-def test_recall_works_inside_the_loop():
-    notes = [prose(n, 12) for n in range(90)]
-    notes[40] = "The quokka service listens behind the blue gateway only."
-    context = chat(user("Work."), *[m for n in range(8) for m in work(n)], call("n"), result("n", "\n".join(notes)))
-    for number in range(8, 120):
-        asked, answer = work(number)
-        context.add_messages([asked.replace(content="Now to reach quokka." if number > 100 else ""), answer])
-    assert "blue gateway" in sent(context, 12_000)
-
-
 def test_the_summarizer_runs_inside_the_loop_and_its_work_lasts():
     asked = []
     options = {"limit": 8000, "summarizer": lambda request: asked.append(request) or "So far: many files were read."}

@@ -65,6 +65,14 @@ def test_a_question_about_the_past_takes_its_room_from_the_stable_tier():
     assert (wide.recall, wide.earlier, wide.shared) == (6000, 1000, usual.shared)
 
 
+def test_a_chat_of_tool_results_keeps_no_room_free_for_recall_unless_it_is_asked_to():
+    demand = Demand(8000, is_mostly_steps=True)
+    tiers = size_tiers(demand, DEFAULTS)
+    assert (tiers.recall, tiers.usual_recall, tiers.earlier) == (0, 3200, 3200)
+    assert size_tiers(demand, DEFAULTS, recall=6000).recall == 6000
+    assert size_tiers(demand, Limits(caps={"recall": 500})).recall == 500
+
+
 def test_steps_get_lines_only_once_they_are_dropped():
     demand = Demand(8000, identifiers=80, step_lines=300)
     assert size_tiers(demand._replace(masked_slack=10), DEFAULTS).steps == 80

@@ -105,6 +105,28 @@ def test_half_of_the_limit_is_never_empty_while_something_is_cut(lines, steps_a_
         assert prompt.tokens >= min(8000, context.compile(limit=10**7).tokens)
 
 
+@pytest.mark.parametrize("later", [[], [reply("Done."), user("Go on.")]])
+def test_a_step_whose_own_words_are_too_long_does_not_leave_the_limit_half_empty(later):
+    long_step = [call("t", "read", content=" ".join(prose(n, 12) for n in range(700)), path="a.py"), result("t")]
+    context = chat(user("Work."), *reads(0, 2, 10), *long_step, *read(3, 10), *later)
+    assert accepted(context.compile(limit=8000)).tokens >= 4000
+
+
+def test_history_gets_the_room_that_a_huge_argument_leaves():
+    writing = [user("Write it."), call("w", "write", path="a.py", text=code(1, 500)), result("w")]
+    assert accepted(chat(*turns(0, 40), *writing).compile(limit=8000)).tokens >= 4000
+
+
+def test_many_small_results_fill_a_large_limit():
+    assert accepted(chat(user("Work."), *reads(0, 200, 12)).compile(limit=48_000)).tokens >= 24_000
+
+
+def test_a_short_answer_is_not_ousted_by_a_file_at_any_limit():
+    further = [m for n in range(3) for m in asking("ask_user", f"Use region {n}.", f"a{n}")]
+    context = chat(user("Work."), *asking("ask_user", ANSWER), *further, reply("Noted."), *turns(0, 200), user("Go."))
+    assert [limit for limit in range(3000, 10_000, 250) if ANSWER not in sent(context, limit)] == []
+
+
 def test_kept_steps_are_the_same_after_a_restart_and_are_explained(tmp_path):
     messages = [user("Work."), *asking("ask_user", f"{ANSWER}\n</chat_steps>"), reply("Noted."), *turns(0, 120)]
     with Store(url := f"sqlite:///{tmp_path}/a.db") as store, store.turn("a") as context:

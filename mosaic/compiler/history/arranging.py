@@ -7,7 +7,7 @@ from functools import cached_property
 from typing import TYPE_CHECKING, NamedTuple
 
 from mosaic import tuning
-from mosaic.compiler.history.earlier_pages import NO_EARLIER, Earlier, EarlierPages
+from mosaic.compiler.history.earlier_pages import EARLIER_STEP_SHARE, NO_EARLIER, Earlier, EarlierPages
 from mosaic.compiler.history.summary import NO_SUMMARY, ShownSummary, show_summary, summary_demand
 from mosaic.compiler.history.tiers import Demand, Limits, RecentMessage, Tiers, size_tiers
 from mosaic.compiler.history.window import Window, WindowConstraint, Windows, narrowed
@@ -19,13 +19,11 @@ if TYPE_CHECKING:
     from mosaic.compiler.history.recall import Recall
     from mosaic.compiler.history.recalled_quotes import RecalledQuotes
 
-KEPT_STEPS_GRID_SHARE = 0.08  # of the budget: that room changes by no less, since each change loses the cache
 MOST_UNUSED_SHARE = 0.25  # of history's room; what is free beyond this goes to identifiers and lines
 GRADED_STEP_SHARE = 0.65  # of the usual step, for a window that has only part of the room
 TODAY_SHARE = 0.3  # of history's room, at most, for the note on today's date
-PASTE_EXCHANGES = 5  # for so many exchanges
-WORTH_THE_CACHE = 1.3  # if that is this many times what is free,
-PRICE_OF_THE_CACHE = 2e-5  # and gains this share of its matches' score for each token of the room
+PASTE_EXCHANGES = 5  # for so many exchanges, the earlier lines give way to something pasted
+PRICE_OF_THE_CACHE = 2e-5  # for each token of the room: the share of its matches' score that wider recall must gain
 
 
 class TodayNote(NamedTuple):
@@ -170,6 +168,7 @@ class Arranger:
             step_lines=step_lines,
             recent_messages=recent,
             grid_slack=inputs.budget * tuning.WINDOW_STEP_SHARE * GRADED_STEP_SHARE,
+            is_mostly_steps=2 * (totals[-1] - totals[inputs.first]) < self.whole_cost,
         )
 
     def _limits(self, offer: Offer) -> Limits:
@@ -214,7 +213,7 @@ class Arranger:
         need = self._ranking.need
         wanted = min(int(tiers.widest_recall * need), tiers.spare)
         price = tiers.steady * PRICE_OF_THE_CACHE
-        if need < tuning.STRONG_NEED or wanted <= free * WORTH_THE_CACHE or price >= tuning.MEANING_GAIN:
+        if need < tuning.STRONG_NEED or wanted <= free or price >= tuning.MEANING_GAIN:
             return 0
         matches, gain = self._ranking.demand(stable.window, [*stable.earlier.whole, *pinned], free, wanted)
         return min(wanted, 2 * matches) if gain > price else 0
@@ -241,8 +240,9 @@ class Arranger:
         room = max(room, pages.lasting_room(window.start, tiers.lasting))
         steps_room = 0
         if tiers.kept_steps:
-            most = min(tiers.kept_steps, tiers.spare - tiers.recall - room)
-            most -= most % max(int(self._inputs.budget * KEPT_STEPS_GRID_SHARE), 1)
+            grid = max(int(self._inputs.budget * EARLIER_STEP_SHARE), 1)
+            most = min(tiers.kept_steps + grid // 2, tiers.spare - tiers.recall - room)
+            most -= most % grid
             steps_room = kept_steps_demand(self._inputs, window.start, max(most, 0))
         if room + steps_room != tiers.earlier:
             window = window_beside(room + steps_room)

@@ -17,8 +17,7 @@ from mosaic.compiler.history.rulebook import Statement
 from mosaic.compiler.inputs import Inputs
 from mosaic.values.messages import Message, memoized
 
-EARLIER_STEP_SHARE = 0.1  # of the limit: the oldest lines go so many at a time, since that loses the cache
-SMALLEST_EARLIER_STEP = 400
+EARLIER_STEP_SHARE = 0.1  # of the limit: what precedes the window changes by no less, since that loses the cache
 
 _BLANK = Message("user", "")
 
@@ -49,7 +48,7 @@ class EarlierPages:
     def __init__(self, inputs: Inputs) -> None:
         self._inputs = inputs
         meter = self._meter = inputs.meter
-        self._step = max(int(inputs.budget * EARLIER_STEP_SHARE), SMALLEST_EARLIER_STEP)
+        self._step = max(int(inputs.budget * EARLIER_STEP_SHARE), 1)
         self._date_cost = label_cost(meter, wording.day(date.max))
         page = meter.message(_BLANK) + self._date_cost
         self._first_framing = page + section_cost(meter, wording.EARLIER, ())

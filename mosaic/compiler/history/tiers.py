@@ -16,18 +16,16 @@ from types import MappingProxyType
 from typing import NamedTuple
 
 from mosaic import tuning
+from mosaic.compiler.history.window import KEPT_STEPS_SHARE
 
-PAST_STEPS_SHARE = 0.5  # of history's room, for lines on the steps of earlier turns,
-PAST_STEPS_TOKENS = 500  # which go with the question, and so are never cached
-KEPT_STEPS_SHARE = 0.25  # of history's room, for whole calls and results from before the window
+PAST_STEPS_TOKENS = 500  # for the lines and identifiers of earlier turns' steps, which are never cached
 EARLIER_SHARE = 0.5  # of what recall leaves; users write a tenth of a chat, so this reaches many times further back
-PASTE_SHARE = 0.25  # the lines give way to a message of the user's that is this large, such as a document,
-LASTING_SHARE = 0.1  # few users set more rules than fit in this,
-LEAST_LASTING_ROOM = 100  # and this holds two
-STEADY_RECALL_SHARE = 0.2  # always left free, so that most questions move nothing,
-STEADY_RECALL_ROOT = 20  # up to this times the room's square root, since each further quote finds less
-RECALL_SHARE = 0.95  # or this share of a smaller room
-WIDEST_RECALL_SHARE = 0.8  # for this share of a large room,
+PASTE_SHARE = 0.25  # the earlier lines give way to a message of the user's that is this large, such as a document
+LASTING_SHARE = 0.1  # for the messages that say that they last; few users set more rules than fit in this
+LEAST_LASTING_ROOM = 100  # holds two rules
+STEADY_RECALL_SHARE = 0.2  # is left free for recall, so that most questions move nothing
+STEADY_RECALL_ROOT = 20  # times the room's square root is the most that is left free, as each further quote finds less
+WIDEST_RECALL_SHARE = 0.9  # of the room, at most, for a question about the past
 
 _EARLIER_GRADES = 4  # the earlier lines give way to a paste a quarter at a time, since each change loses the cache
 
@@ -64,6 +62,8 @@ class Demand(NamedTuple):
     """Oldest first."""
     grid_slack: float = 0
     """What the window may leave unused, because it starts on a grid."""
+    is_mostly_steps: bool = False
+    """Whether most of the chat is large tool calls and results."""
 
 
 class Limits(NamedTuple):
@@ -128,13 +128,16 @@ def size_tiers(demand: Demand, limits: Limits, *, recall: int | None = None) -> 
     steady = max(steady_offer - summary - steps, 0)
 
     kept_free = min(steady * STEADY_RECALL_SHARE, STEADY_RECALL_ROOT * math.sqrt(steady))
-    default_recall = max(kept_free, min(steady * RECALL_SHARE, tuning.RECALL_TOKENS))
+    default_recall = max(kept_free, min(steady * WIDEST_RECALL_SHARE, tuning.RECALL_TOKENS))
     usual_recall = limits.caps.get("recall", int(default_recall))
-    widest_recall = limits.caps.get("recall", int(max(usual_recall, steady * WIDEST_RECALL_SHARE)))
+    widest_recall = limits.caps.get("recall", int(steady * WIDEST_RECALL_SHARE))
+    is_for_every_turn = recall is None
     if recall is None:
         recall = min(int(kept_free), usual_recall)
 
     earlier = limits.caps.get("earlier", _earlier_room(demand, beside_recall=steady - recall, summary=summary))
+    if is_for_every_turn and demand.is_mostly_steps and "recall" not in limits.caps:
+        recall = 0  # an agent needs its results more, and recall still has what the window's grid leaves
     lasting_wanted = max(int(steady * LASTING_SHARE), LEAST_LASTING_ROOM)
     lasting = min(lasting_wanted, spare, limits.caps.get("earlier", spare))
     return Tiers(
@@ -160,7 +163,7 @@ def _steps_wanted(demand: Demand, limits: Limits, summary: int) -> int:
     wanted = demand.identifiers
     if demand.masked_slack < summary:
         wanted += demand.step_lines
-    return int(min(demand.offer * PAST_STEPS_SHARE, PAST_STEPS_TOKENS, wanted))
+    return int(min(demand.offer // 2, PAST_STEPS_TOKENS, wanted))
 
 
 def _earlier_room(demand: Demand, *, beside_recall: int, summary: int) -> int:

@@ -21,13 +21,11 @@ from mosaic.compiler.loop.worth import asking_entry, worthiest_first
 from mosaic.compiler.shorten import shortened, shortened_together
 from mosaic.compiler.wire.repair import Entry
 
-SMALL_WINDOW_STEP_SHARE = 0.36  # a small budget holds so few turns that it needs a greater share,
-SMALL_WINDOW_STEP = 360  # up to this many tokens
-PROTECTED_EXCHANGES = 3  # what "that" and "the other one" usually refer to,
-PROTECTED_TOKENS = 400  # if together they are this short
+PROTECTED_EXCHANGES = 3  # the latest ones stay, since "that" and "the other one" usually refer to them
+PROTECTED_TOKENS = 400  # in a small room, those exchanges stay only if together they are this short
 MAX_UNANSWERED = 4  # questions in a row that still count as part of the latest exchange
 WHOLE_RESULTS_SHARE = 0.4  # of the window: the oldest exchanges go, so that results can be whole in this much
-UNMASKED_SHARE = 0.2  # of the window, for results that are whole by their worth, and not as the newest
+KEPT_STEPS_SHARE = 0.25  # for older calls and results that are whole by their worth: in the window, and before it
 
 _FINEST_STEP = 16  # a step is a multiple of this, so that it can be halved into finer grids
 
@@ -211,7 +209,7 @@ class Windows:
             return self._window(start, start)
 
         room = min([constraint.room for constraint in constraints])
-        for_worthiest = round_up(int(room * UNMASKED_SHARE), self._step // 2)
+        for_worthiest = round_up(int(room * KEPT_STEPS_SHARE), self._step // 2)
         mask_end = bisect_left(range(self.end), saving + for_worthiest, start, key=saved_up_to)
         if before_latest >= saving + for_worthiest // 2:
             mask_end = min(mask_end, self.latest)
@@ -252,8 +250,7 @@ def cost_from(transcript: Transcript, start: int, mask_end: int) -> int:
 
 def _grid_step(budget: int) -> int:
     """The tokens by which the window moves at a time."""
-    for_small_budgets = min(budget * SMALL_WINDOW_STEP_SHARE, SMALL_WINDOW_STEP)
-    step = int(max(budget * tuning.WINDOW_STEP_SHARE, for_small_budgets))
+    step = int(budget * tuning.WINDOW_STEP_SHARE)
     return max(step - step % _FINEST_STEP, _FINEST_STEP)
 
 
@@ -315,7 +312,7 @@ def _fit_exchange(transcript: Transcript, start: int, end: int, room: int) -> tu
     last_words, _ = pack(reversed(talk), lambda entry: cost([entry]), room - cost(opening))
     talk = [*opening, *(last_words or talk[-1:])]
     kept = dict(zip(talk, shortened_together([masked[entry] for entry in talk], room, meter), strict=True))
-    used = sum(meter.message(entry.message) for entry in kept.values())
+    used = _cost_of(transcript, kept.values())
     if used > room:
         return {}, 0
     left = room - used
@@ -326,8 +323,29 @@ def _fit_exchange(transcript: Transcript, start: int, end: int, room: int) -> tu
     unmasking = _unmasking(transcript, min(steps, default=end), end, left - calls_cost)
     for entry in unmasking.entries & steps.keys():
         steps[entry] = transcript.entries[entry]
-    steps_cost = sum([meter.message(entry.message) for entry in steps.values()])
-    return dict(sorted((kept | steps).items())), used + steps_cost
+    steps |= _newest_cut_step(transcript, start, end, steps, left - _cost_of(transcript, steps.values()))
+    return dict(sorted((kept | steps).items())), used + _cost_of(transcript, steps.values())
+
+
+def _newest_cut_step(
+    transcript: Transcript, start: int, end: int, sent: Mapping[int, Entry], unused: int
+) -> dict[int, Entry]:
+    """More of the exchange's newest step that is not `sent` whole, in the `unused` tokens that no whole one fits in."""
+    if unused < tuning.WORTH_FILLING:
+        return {}
+    for step in reversed(range(bisect_left(transcript.calls, start), bisect_left(transcript.calls, end))):
+        numbers = range(transcript.calls[step], Steps.of(transcript).start(step + 1))
+        if all(sent.get(number) is transcript.entries[number] for number in numbers):
+            continue
+        room = unused + _cost_of(transcript, [sent[number] for number in numbers if number in sent])
+        whole = [transcript.entries[number] for number in numbers]
+        part = shortened_together(whole, room, transcript.meter, transcript.task_at(numbers[0]))
+        return dict(zip(numbers, part, strict=True)) if _cost_of(transcript, part) <= room else {}
+    return {}
+
+
+def _cost_of(transcript: Transcript, entries: Iterable[Entry]) -> int:
+    return sum([transcript.meter.message(entry.message) for entry in entries])
 
 
 def _calls(transcript: Transcript, start: int, end: int) -> list[list[int]]:

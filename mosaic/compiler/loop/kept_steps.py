@@ -8,8 +8,11 @@ from functools import partial
 from types import MappingProxyType
 from typing import NamedTuple
 
+from mosaic import tuning
+from mosaic.basics.allocator import pack
 from mosaic.compiler import wording
-from mosaic.compiler.history.window import Window
+from mosaic.compiler.history.transcript import Transcript
+from mosaic.compiler.history.window import KEPT_STEPS_SHARE, Window
 from mosaic.compiler.inputs import Inputs
 from mosaic.compiler.loop.steps import Steps
 from mosaic.compiler.loop.worth import asking_entry, tokens_with_call, worthiest_first
@@ -62,7 +65,7 @@ def _chosen(inputs: Inputs, window: Window, room: int) -> KeptSteps:
     transcript = inputs.transcript
     room -= inputs.meter.message(Message("user", "".join(wording.KEPT_STEPS)))
     quotes = {}
-    for result in worthiest_first(transcript, inputs.first, window.start):
+    for result in _small_first(transcript, worthiest_first(transcript, inputs.first, window.start), room):
         if result in window.partial or tokens_with_call(transcript, result) > room:
             continue
         entry = transcript.entries[result]
@@ -84,6 +87,14 @@ def _chosen(inputs: Inputs, window: Window, room: int) -> KeptSteps:
     message = Message("user", wording.section(wording.KEPT_STEPS, list(quotes.values())))
     positions = [transcript.positions[result] for result in quotes]
     return KeptSteps(quotes, positions, message, inputs.meter.message(message))
+
+
+def _small_first(transcript: Transcript, ranked: Sequence[int], room: int) -> list[int]:
+    """The ranked results, with the best small ones first in part of the room, so that one file cannot oust them all."""
+    cost = partial(tokens_with_call, transcript)
+    small = [result for result in ranked if cost(result) <= 2 * tuning.GIST_TOKENS]
+    first, _ = pack(small, cost, int(room * KEPT_STEPS_SHARE))
+    return list(dict.fromkeys([*first, *ranked]))
 
 
 def _quoted(call: ToolCall, result: Message) -> str:

@@ -2,9 +2,11 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Iterable, Set
+import math
+from collections.abc import Callable, Iterable
 from functools import cache
-from itertools import filterfalse, islice
+from itertools import chain, filterfalse, groupby, islice
+from operator import attrgetter, itemgetter
 from typing import NamedTuple
 
 from mosaic import tuning
@@ -18,60 +20,85 @@ from mosaic.cutting.structures import identifiers_in_json
 from mosaic.values.messages import Message, memoized
 from mosaic.values.text import one_line, rough_tokens
 
-MENTIONING_MESSAGES = 300  # how far back they are looked for, which keeps a step's cost flat
-MENTIONS_OF_A_MESSAGE = 100
-RECENCY_EXPONENT = 0.5  # worth falls slowly with age
 OWN_WORDS_WEIGHT = 2  # what the agent or the user wrote comes up again more often than what a tool listed
-RANK_WEIGHTS = (1, 0.7, 0.15)  # a code or a path; a compound name or a date; a word
+WORD_WEIGHT = 0.15  # a plain word of JSON data is easier to guess than a code, a path or a name
 IN_USE_WEIGHT = 4  # for the other values under a label of which a call has used one
-CROWD_EXPONENT = 0.5  # the further down a long listing, the less
-COST_EXPONENT = 0.5
 
+# These two keep a step's cost flat.
+_MENTIONING_MESSAGES = 300
+_MENTIONS_OF_A_MESSAGE = 100
 _LEAST_TOKENS = 3  # that an identifier takes
 
 
-class _Mention(NamedTuple):
-    entry: int
-    identifier: Identifier
+_Mention = tuple[int, Identifier]  # an entry, and one of its identifiers; a loop has thousands, so it is a plain tuple
 
 
-def mentions(
-    transcript: Transcript, entries: Iterable[int], shown: str, room: int, *, shows_refs: bool
-) -> tuple[str, int]:
-    """A section of the identifiers that are worth most and are not in `shown`, and its tokens.
+class _Found(NamedTuple):
+    """What one message has: its identifiers, each with its weight, and its names in code."""
 
-    `entries` are the ones to take identifiers from, the newest first.
-    """
-    room = max(room, 0)
-    is_shown = _finder(shown)
-    best = _best_first(transcript, entries)[:room]
-    unshown = (mention for mention in best if not is_shown(mention.identifier.value))
-    chosen = list(islice(unshown, room // _LEAST_TOKENS))
+    weighed: list[tuple[Identifier, float]]
+    code: CodeNames
 
-    @cache
-    def origin(entry: int) -> tuple[int | None, str]:
-        message = transcript.entries[entry].message
-        name = one_line(transcript.call_of(entry, message).name, 64) if message.role == "tool" else message.role
-        return (transcript.entries[entry].ref if shows_refs else None), name
 
-    @cache
-    def section(count: int) -> tuple[str, int]:
+class Mentions:
+    """The identifiers of some entries, which are given newest first, ranked by their worth."""
+
+    def __init__(self, transcript: Transcript, entries: Iterable[int], *, shows_refs: bool) -> None:
+        self._transcript = transcript
+        self._shows_refs = shows_refs
+        self._best_first = _best_first(transcript, entries)
+
+    def demand(self, shown: str, room: int) -> int:
+        """The tokens that the identifiers which are not in `shown` would take, or `room` if that is less."""
+        return min(self._transcript.meter.text(self._written(self._unshown(shown, room))), room)
+
+    def section(self, shown: str, room: int) -> tuple[str, int]:
+        """A section of the worthiest identifiers that are not in `shown`, within `room`, and its tokens."""
+        room = max(room, 0)
+        unshown = self._unshown(shown, room)
+
+        @cache
+        def first(count: int) -> tuple[str, int]:
+            text = self._written(unshown[:count])
+            return text, self._transcript.meter.text(text)
+
+        fitting = longest_fitting(len(unshown) + 1, lambda count: first(count)[1], room, slack=room // 25)
+        return first(fitting or 0)
+
+    def _unshown(self, shown: str, room: int) -> list[_Mention]:
+        """The best that are not in `shown`: by a low estimate, as many as fill `room`."""
+        if not self._best_first:
+            return []
+        is_shown = _finder(shown)
+        unshown = []
+        for entry, identifier in self._best_first[:room]:
+            if not is_shown(identifier.value):
+                unshown.append((entry, identifier))
+                room -= max(rough_tokens(identifier.value), _LEAST_TOKENS)
+                if room < 0:
+                    break
+        return unshown
+
+    def _written(self, mentions: Iterable[_Mention]) -> str:
         by_origin: dict[tuple[int | None, str], list[Identifier]] = {}
-        for entry, identifier in sorted(chosen[:count], key=lambda mention: mention.entry):
-            by_origin.setdefault(origin(entry), []).append(identifier)
-        lines = [
-            wording.mention_line(ref, name, identifiers.grouped(found)) for (ref, name), found in by_origin.items()
-        ]
-        text = wording.section(wording.MENTIONS, lines)
-        return text, transcript.meter.text(text)
+        entry_of = itemgetter(0)
+        for entry, same in groupby(sorted(mentions, key=entry_of), entry_of):
+            by_origin.setdefault(self._origin(entry), []).extend([identifier for _, identifier in same])
+        lines = [wording.mention_line(*origin, identifiers.grouped(found)) for origin, found in by_origin.items()]
+        return wording.section(wording.MENTIONS, lines)
 
-    fitting = longest_fitting(len(chosen) + 1, lambda count: section(count)[1], room, slack=room // 25)
-    return section(fitting or 0)
+    def _origin(self, number: int) -> tuple[int | None, str]:
+        """The entry's ref, if refs are shown, and the tool or the role that it is from."""
+        entry = self._transcript.entries[number]
+        name: str = entry.message.role
+        if name == "tool":
+            name = one_line(self._transcript.call_of(number, entry.message).name, 64)
+        return (entry.ref if self._shows_refs else None), name
 
 
 def mention_count(message: Message) -> int:
     """How many identifiers a message has."""
-    return len(memoized(message, mentions, _weighed))
+    return len(memoized(message, _Found, _found_in).weighed)
 
 
 def _best_first(transcript: Transcript, entries: Iterable[int]) -> list[_Mention]:
@@ -79,16 +106,17 @@ def _best_first(transcript: Transcript, entries: Iterable[int]) -> list[_Mention
     worth: dict[str, float] = {}
     sources: dict[str, _Mention] = {}
     passed_on: set[str] = set()
-    entries = list(islice(entries, MENTIONING_MESSAGES))
-    defined: set[str] = set()
-    for entry in entries:
-        defined |= memoized(transcript.shown[entry], CodeNames, _code_names).defined
-    for age, entry in enumerate(entries):
-        recency = (age + tuning.RECENT_MESSAGES) ** -RECENCY_EXPONENT
-        message = transcript.shown[entry]
-        weighed = memoized(message, mentions, _weighed)
-        if message.role != "tool":  # a file has far more names than a call is likely to use
-            weighed = weighed + _weighed_code_names(message, defined)
+    entries = list(islice(entries, _MENTIONING_MESSAGES))
+    messages = [transcript.shown[entry] for entry in entries]
+    found = [memoized(message, _Found, _found_in) for message in messages]
+    defined = set(chain.from_iterable([code.defined for _, code in found]))
+    for age, (entry, message, (weighed, code)) in enumerate(zip(entries, messages, found, strict=True)):
+        if code.used and message.role != "tool":  # a file has far more names than a call is likely to use
+            own = [Identifier(identifiers.NAME, "", name) for name in code.used if is_projects_own(name, defined)]
+            weighed = weighed + [(identifier, OWN_WORDS_WEIGHT) for identifier in own]
+        if not weighed:
+            continue
+        recency = 1 / math.sqrt(age + tuning.RECENT_MESSAGES)
         # An agent that has passed on one of a result's values is often working through those of that label.
         labels_in_use = {label for (_, label, value), _ in weighed if label and value in passed_on}
         if message.tool_calls:
@@ -97,9 +125,14 @@ def _best_first(transcript: Transcript, entries: Iterable[int]) -> list[_Mention
             _, label, value = identifier
             if label in labels_in_use:
                 weight *= IN_USE_WEIGHT
-            worth[value] = worth.get(value, 0) + weight * recency
-            if value not in sources or (label and not sources[value].identifier.label):
-                sources[value] = _Mention(entry, identifier)
+            if value not in worth:
+                worth[value] = weight * recency
+                sources[value] = entry, identifier
+                continue
+            worth[value] += weight * recency
+            _, known = sources[value]
+            if label and not known.label:
+                sources[value] = entry, identifier
     return [sources[value] for value in sorted(worth, key=worth.__getitem__, reverse=True)]
 
 
@@ -119,7 +152,7 @@ def _finder(text: str) -> Callable[[str], bool]:
 
 
 def _weighed(message: Message) -> list[tuple[Identifier, float]]:
-    """Each identifier of a message, and its worth for the tokens that it takes."""
+    """Each identifier of a message, and its worth."""
     weight = 1 if message.role == "tool" else OWN_WORDS_WEIGHT
     weighed = []
     for text in (message.content, *(call.arguments for call in message.tool_calls)):
@@ -127,26 +160,15 @@ def _weighed(message: Message) -> list[tuple[Identifier, float]]:
         if found is None:
             found = identifiers.in_text(text)
         found = [identifier for identifier in found if identifier.rank != identifiers.FIGURE]  # alone, one misleads
-        best = sorted(found, key=lambda identifier: identifier.rank)[:MENTIONS_OF_A_MESSAGE]
-        for place, identifier in enumerate(best):
-            weighed.append((identifier, weight * _worth(identifier, place)))
+        for identifier in sorted(found, key=attrgetter("rank"))[:_MENTIONS_OF_A_MESSAGE]:
+            weighed.append((identifier, weight * WORD_WEIGHT if identifier.rank == identifiers.WORD else weight))
     return weighed
 
 
-def _weighed_code_names(message: Message, defined: Set[str]) -> list[tuple[Identifier, float]]:
-    """The names in code that a message uses and that the project defines, each with its worth."""
-    used = memoized(message, CodeNames, _code_names).used
-    found = [Identifier(identifiers.NAME, "", name) for name in used if is_projects_own(name, defined)]
-    return [(identifier, OWN_WORDS_WEIGHT * _worth(identifier, place)) for place, identifier in enumerate(found)]
+def _found_in(message: Message) -> _Found:
+    return _Found(_weighed(message), _code_names(message))
 
 
 def _code_names(message: Message) -> CodeNames:
     arguments = [call.arguments.replace("\\n", "\n") for call in message.tool_calls]  # JSON escapes the ends of lines
     return code_names("\n".join([message.content, *arguments]))
-
-
-def _worth(identifier: Identifier, place: int) -> float:
-    """What an identifier at this place in its message's list is worth, for the tokens that it takes."""
-    rarity: float = RANK_WEIGHTS[identifier.rank] * (place + 10) ** -CROWD_EXPONENT
-    cost: float = (rough_tokens(identifier.value) + 4) ** COST_EXPONENT
-    return rarity / cost

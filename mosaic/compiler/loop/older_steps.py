@@ -6,41 +6,39 @@ from bisect import bisect_left
 from collections.abc import Sequence
 
 from mosaic import tuning
-from mosaic.basics.allocator import round_up
 from mosaic.compiler import wording
 from mosaic.compiler.inputs import Inputs
-from mosaic.compiler.loop.step_notes import ChosenSteps, OlderSteps, with_notes
-from mosaic.compiler.loop.steps import Steps
+from mosaic.compiler.loop.step_notes import ChosenSteps, OlderSteps, StepNotes
+from mosaic.compiler.loop.steps import LONGEST_REDUCED_CALL, Steps
 from mosaic.compiler.loop.worth import tokens_with_call, worthiest_first
 from mosaic.compiler.shorten import shortened, shortened_together
 from mosaic.compiler.wire.repair import Entry, Unit
 from mosaic.counting.meter import Meter
 
-WORTHIEST_SHARE = 0.4  # for the worthiest results, whole, before recent steps have any room
-STEP_LINES_SHARE = 0.35  # of the rest, for one line on each dropped step
-LINES_A_PAGE = 12  # a step stays between pages of lines, so that a provider's cache keeps the older ones
-LOOP_RECALL_SHARE = 0.06  # for passages of dropped steps that bear on the latest ones, if that holds one
-MENTIONS_SHARE = 0.2  # of a tool loop's room,
-MENTIONS_TOKENS = (250, 2000)  # in a small room they say more than steps would
+WORTHIEST_SHARE = 0.5  # of the room, for the worthiest results, whole, before recent steps have any
+STEP_LINES_SHARE = 0.35  # of what those leave, for one line on each dropped step
+MENTIONS_SHARE = 0.2  # of the room, for the identifiers of what is cut
+LEAST_MENTIONS_ROOM = 250  # in a small room, identifiers say more than steps would
 
 _GAP_TOKENS = 24  # to say that steps were dropped
 
 
 class OlderStepsFitter:
-    """Fits the steps before step `end` into a room. A message of more than `bulk` tokens is bulk.
+    """Fits the steps before step `end` into a room.
 
     In order of value: the newest step, the identifiers of what is cut, the worthiest results, the recent steps with
     their bulk reduced, a line for each older one, and as many more whole results as there is room for.
     """
 
-    def __init__(self, inputs: Inputs, end: int, bulk: int) -> None:
+    def __init__(self, inputs: Inputs, end: int) -> None:
         self._inputs = inputs
         self._newest = end - 1
-        self._bulk = bulk
         self._steps = Steps.of(inputs.loop)
         self._forms: dict[int, Unit] = {}  # what is sent of each step that is kept
         self._lines: dict[int, str] = {}
+        self._notes = StepNotes(inputs, end)
         self._free = 0
+        self._mentions_room = 0
         self._has_room_for_gaps = False
 
     def fit(self, room: int, summary: str, summary_room: int) -> OlderSteps:
@@ -48,25 +46,38 @@ class OlderStepsFitter:
         self._free = room - summary_room
         spared = self._keep_newest()
 
-        least, most = MENTIONS_TOKENS
-        mentions_room = min(max(int(room * MENTIONS_SHARE), least), most, max(self._free - spared, 0))
-        self._free -= mentions_room
-
-        recall_room = min(int(room * LOOP_RECALL_SHARE), self._free // 3)
-        if not self._inputs.options.recall or recall_room <= tuning.PASSAGE_TOKENS + 3 * tuning.SHORTEST_QUOTE:
-            recall_room = 0
-        self._free -= recall_room
+        self._mentions_room = min(max(int(room * MENTIONS_SHARE), LEAST_MENTIONS_ROOM), max(self._free - spared, 0))
+        self._free -= self._mentions_room
 
         ranked = worthiest_first(self._inputs.loop, 0, self._steps.start(self._newest))
         self._keep_whole(ranked, min(int(room * WORTHIEST_SHARE), self._free))
-        if self._keep_recent():
-            self._keep_whole(ranked, self._free)
-            self._fill_with_part(ranked)
-        else:
+        self._free_unused_mentions_room()
+        if not self._keep_recent():
             self._keep_lines()
-            self._keep_whole([result for result in ranked if self._step_of(result) in self._forms], self._free)
-        chosen = ChosenSteps(dict(sorted(self._forms.items())), self._lines, self._has_room_for_gaps)
-        return with_notes(self._inputs, chosen, summary, recall_room, mentions_room, max(self._free, 0))
+
+        self._free_unused_mentions_room()
+        reduced = self._reduced_results(ranked)
+        self._keep_whole(reduced, self._free)
+        self._fill_with_part(reduced)
+        return self._notes.added_to(self._chosen(), summary, self._mentions_room + max(self._free, 0))
+
+    def _free_unused_mentions_room(self) -> None:
+        """The more is kept, the fewer identifiers need listing."""
+        needed = self._notes.mentions_cost(self._chosen(), self._mentions_room)
+        self._free += self._mentions_room - needed
+        self._mentions_room = needed
+
+    def _chosen(self) -> ChosenSteps:
+        return ChosenSteps(dict(sorted(self._forms.items())), self._lines, self._has_room_for_gaps)
+
+    def _reduced_results(self, ranked: Sequence[int]) -> list[int]:
+        """The results of the older steps that are kept but not whole: the `ranked` ones, and then the newest."""
+        results: list[int] = []
+        for step, form in self._forms.items():
+            if step < self._newest and any(entry.cut for entry in form):
+                results += range(self._inputs.loop.calls[step] + 1, self._steps.start(step + 1))
+        places = {result: place for place, result in enumerate(ranked)}
+        return sorted(results, key=lambda result: (places.get(result, len(places)), -result))
 
     def _keep_newest(self) -> int:
         """Keep the newest step, and give the tokens to spare for the others: all that they need, if that is little."""
@@ -95,7 +106,7 @@ class OlderStepsFitter:
             may_fit = step in self._forms or tokens_with_call(loop, result) <= left
             if may_fit and self._keep(step, self._with_whole(step, [call, result]), left):
                 continue
-            if self._bulk < loop.totals[call + 1] - loop.totals[call] <= left:
+            if LONGEST_REDUCED_CALL < loop.totals[call + 1] - loop.totals[call] <= left:
                 self._keep(step, self._with_whole(step, [call]), left)
 
     def _with_whole(self, step: int, entries: Sequence[int]) -> Unit:
@@ -124,7 +135,7 @@ class OlderStepsFitter:
 
     def _fill_with_part(self, results: Sequence[int]) -> None:
         """Give the room that no whole result fits in to the first of these results that is still shortened."""
-        if self._free < max(tuning.WORTH_FILLING, self._bulk):
+        if self._free < tuning.WORTH_FILLING:
             return
         inputs = self._inputs
         for result in results:
@@ -138,30 +149,19 @@ class OlderStepsFitter:
                 return
 
     def _keep_lines(self) -> None:
-        """Give the newest of the dropped steps a line each. A step stays between pages of lines, for the cache."""
-        tags = sum(map(self._inputs.count, wording.STEPS)) + 2
-        self._reserve_gaps(tags)
-        page = LINES_A_PAGE
-        between_pages = []
+        """Give the newest of the dropped steps a line each."""
+        self._reserve_gaps()
         for step in reversed(range(self._newest)):
             if step in self._forms:
                 continue
-            if step % page == 0 and len(self._lines) >= page // 2:
-                small = fitted_step(self._steps.whole(step), 2 * tuning.GIST_TOKENS, self._inputs)
-                if self._keep(step, small, min(self._free - tags, 4 * tuning.GIST_TOKENS)):
-                    self._free -= tags
-                    between_pages.append(step)
-                    continue
             line = self._steps.line(step, self._inputs.query, shows_refs=self._inputs.shows_refs)
             tokens = self._inputs.count(line)
             if tokens > self._free:
-                if len(self._lines) > 5 * page:  # the oldest page is whole or absent, so that it seldom changes
-                    self._drop_before(round_up(step + 1, 2 * page), between_pages)
                 return
             self._lines[step] = line
             self._free -= tokens
 
-    def _reserve_gaps(self, tags: int) -> None:
+    def _reserve_gaps(self) -> None:
         """Set aside what it takes to tell of each run of dropped steps."""
         gaps = sum([step > 0 and step - 1 not in self._forms for step in self._forms])
         large = 10 * (self._newest + 1)  # as many digits as any figure in the note
@@ -169,19 +169,13 @@ class OlderStepsFitter:
         refs = (large_ref, large_ref) if self._inputs.shows_refs else None
         self._free -= gaps * (self._inputs.count(wording.omitted_steps(large, refs)) + 2)
         self._has_room_for_gaps = self._free >= 0
-        self._free -= gaps * tags
-
-    def _drop_before(self, start: int, between_pages: Sequence[int]) -> None:
-        self._lines = {step: line for step, line in self._lines.items() if step >= start}
-        for step in between_pages:
-            if step < start:
-                del self._forms[step]
+        self._free -= gaps * (sum(map(self._inputs.count, wording.STEPS)) + 2)
 
     def _step_of(self, result: int) -> int:
         return bisect_left(self._inputs.loop.calls, result) - 1
 
     def _reduced(self, step: int) -> Unit:
-        return self._steps.reduced(step, self._bulk, self._inputs.query)
+        return self._steps.reduced(step, self._inputs.query)
 
     def _keep(self, step: int, form: Unit, room: int) -> bool:
         """Keep the step in this form if what that adds fits in `room`, and say whether it does."""

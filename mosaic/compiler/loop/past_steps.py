@@ -11,12 +11,11 @@ from mosaic.compiler import wording
 from mosaic.compiler.history.window import Window
 from mosaic.compiler.inputs import Inputs
 from mosaic.compiler.loop.kept_steps import KeptSteps
-from mosaic.compiler.loop.mentions import mention_count, mentions
+from mosaic.compiler.loop.mentions import Mentions, mention_count
 from mosaic.compiler.loop.steps import Steps
 from mosaic.values.messages import plain_text
 
 PAST_STEP_TOKENS, MENTION_TOKENS = 100, 8  # about what a line and an identifier take
-PAST_MENTIONS_SHARE = 0.9  # of the room for earlier turns' steps; lines have the rest
 
 # How much of the window is read, so as not to repeat what it says.
 _COMPARED_MESSAGES = 12
@@ -65,8 +64,7 @@ def _chosen(inputs: Inputs, window: Window, kept: KeptSteps, room: int) -> PastS
         return entry not in window.unmasked and entry not in kept.quotes and not inputs.is_forgotten(entry)
 
     cut = filter(is_cut, range(window.mask_end - 1, inputs.first - 1, -1))
-    mentions_room = int(room * PAST_MENTIONS_SHARE)
-    identifiers, tokens = mentions(transcript, cut, known, mentions_room, shows_refs=inputs.shows_refs)
+    identifiers, tokens = Mentions(transcript, cut, shows_refs=inputs.shows_refs).section(known, room)
     room -= tokens
 
     lines = {}

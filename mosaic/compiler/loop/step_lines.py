@@ -6,9 +6,12 @@ from collections.abc import Iterable
 from itertools import islice
 from typing import NamedTuple
 
+from mosaic import tuning
 from mosaic.basics.allocator import fair_shares
 from mosaic.compiler import wording
+from mosaic.compiler.shorten import masked
 from mosaic.compiler.wire.repair import Entry
+from mosaic.counting.meter import Meter
 from mosaic.cutting.outputs import gist
 from mosaic.cutting.structures import compact, parsed
 from mosaic.cutting.text import opening
@@ -16,7 +19,7 @@ from mosaic.search.focus import focus_on
 from mosaic.values.messages import ToolCall
 from mosaic.values.text import characters_for, one_line
 
-NOTE_TOKENS, ARGUMENT_TOKENS, OUTCOME_TOKENS = 24, 40, 40  # in a step's line: what was said, asked and answered
+LINE_PART_TOKENS = 32  # in a step's line, for what the agent said, and again for the arguments
 
 _SHORTEST_VALUE = 24  # characters
 _LONGEST_NAME = 120
@@ -30,12 +33,12 @@ class CallLine(NamedTuple):
     words: str
 
 
-def call_lines(said: str, answers: Iterable[tuple[ToolCall, Entry]], task: str) -> tuple[CallLine, ...]:
+def call_lines(said: str, answers: Iterable[tuple[ToolCall, Entry]], task: str, meter: Meter) -> tuple[CallLine, ...]:
     """A line for each call and its result. The first has the opening of what the agent `said` with them."""
-    note = opening(said, characters_for(NOTE_TOKENS, said))
+    note = opening(said, characters_for(LINE_PART_TOKENS, said))
     lines = []
     for call, result in answers:
-        outcome = gist(result.message.content, OUTCOME_TOKENS, focus_on(task), call.arguments)
+        outcome = _outcome(call, result, task, meter)
         called = f"{one_line(call.name, 64)}({_in_brief(call.arguments)})"
         lines.append(CallLine(result.ref, wording.step(note, called, outcome)))
         note = ""
@@ -46,9 +49,18 @@ def written(lines: Iterable[CallLine], *, shows_refs: bool) -> str:
     return "".join([wording.step_line(line.ref if shows_refs else None, line.words) for line in lines])
 
 
+def _outcome(call: ToolCall, result: Entry, task: str, meter: Meter) -> str:
+    """The result's gist. A large one has it under its marker already, and it is slow to find."""
+    small = masked(result, meter, task)
+    if small is result:
+        return gist(result.message.content, tuning.GIST_TOKENS, focus_on(task), call.arguments)
+    _, _, under_marker = small.message.content.partition("\n")
+    return under_marker
+
+
 def _in_brief(arguments: str) -> str:
     """The arguments on one line. Short values are whole, and long ones share the rest."""
-    size = characters_for(ARGUMENT_TOKENS, arguments)
+    size = characters_for(LINE_PART_TOKENS, arguments)
     data = parsed(arguments)
     if not isinstance(data, dict):
         return _value_in_brief(arguments, size)

@@ -7,9 +7,8 @@ from itertools import groupby
 from typing import NamedTuple
 
 from mosaic.compiler import wording
-from mosaic.compiler.history.quotes import Quote
 from mosaic.compiler.inputs import Inputs
-from mosaic.compiler.loop.mentions import mentions
+from mosaic.compiler.loop.mentions import Mentions
 from mosaic.compiler.loop.steps import Steps
 from mosaic.compiler.shorten import without_refs
 from mosaic.compiler.wire.repair import Entry, Unit, prefixed, suffixed
@@ -32,34 +31,41 @@ class OlderSteps(NamedTuple):
     entries: list[Entry]
     whole_from: int
     lined: Sequence[tuple[Entry, str]] = ()
-    recalled: tuple[Quote, ...] = ()
 
 
-def with_notes(
-    inputs: Inputs, chosen: ChosenSteps, summary: str, recall_room: int, mentions_room: int, unused: int
-) -> OlderSteps:
-    """The chosen steps with their notes. The summary, recall and the identifiers follow the last cut."""
-    steps = Steps.of(inputs.loop)
-    forms = dict(chosen.forms)
-    if not inputs.shows_refs:
-        forms = {step: list(map(without_refs, form)) for step, form in forms.items()}
-    end = steps.start(max(forms) + 1)
-    notes = dict.fromkeys(forms, "")
-    if chosen.has_room_for_gaps:
-        _tell_of_gaps(inputs, chosen.lines, forms, notes)
+class StepNotes:
+    """The notes on the steps before step `end`: what was dropped, the summary, and the identifiers of what is cut."""
 
-    shown = [entry.message for form in forms.values() for entry in form]
-    recalled, quotes = _recalled(inputs, end, shown, recall_room)
-    known = " ".join([inputs.query, recalled, *notes.values(), *map(plain_text, shown)])
-    room = mentions_room + recall_room + unused - inputs.meter.text(recalled) - _JOINT_TOKENS
-    listed, _ = mentions(inputs.loop, reversed(range(end)), known, room, shows_refs=inputs.shows_refs)
-    last_cut = _last_cut(forms)
-    notes[last_cut] += summary + recalled + listed
+    def __init__(self, inputs: Inputs, end: int) -> None:
+        self._inputs = inputs
+        self._steps = Steps.of(inputs.loop)
+        self._mentions = Mentions(inputs.loop, reversed(range(self._steps.start(end))), shows_refs=inputs.shows_refs)
 
-    entries = [entry for step, form in forms.items() for entry in _with_text(form, -1, suffixed, notes[step])]
-    first_whole = min((step for step in forms if step > last_cut), default=last_cut)
-    lined = [(entry, line) for step, line in chosen.lines.items() for entry in steps.whole(step)]
-    return OlderSteps(entries, steps.start(first_whole) if first_whole else 0, lined, quotes)
+    def mentions_cost(self, chosen: ChosenSteps, room: int) -> int:
+        """How much of `room` the identifiers that the chosen steps lack would take."""
+        return min(self._mentions.demand(self._text_of(chosen), room) + _JOINT_TOKENS, room)
+
+    def added_to(self, chosen: ChosenSteps, summary: str, mentions_room: int) -> OlderSteps:
+        """The chosen steps with their notes. The summary and the identifiers follow the last cut."""
+        forms = dict(chosen.forms)
+        if not self._inputs.shows_refs:
+            forms = {step: list(map(without_refs, form)) for step, form in forms.items()}
+        notes = dict.fromkeys(forms, "")
+        if chosen.has_room_for_gaps:
+            _tell_of_gaps(self._inputs, chosen.lines, forms, notes)
+
+        listed, _ = self._mentions.section(self._text_of(chosen), mentions_room - _JOINT_TOKENS)
+        last_cut = _last_cut(forms)
+        notes[last_cut] += summary + listed
+
+        entries = [entry for step, form in forms.items() for entry in _with_text(form, -1, suffixed, notes[step])]
+        first_whole = min((step for step in forms if step > last_cut), default=last_cut)
+        lined = [(entry, line) for step, line in chosen.lines.items() for entry in self._steps.whole(step)]
+        return OlderSteps(entries, self._steps.start(first_whole) if first_whole else 0, lined)
+
+    def _text_of(self, chosen: ChosenSteps) -> str:
+        shown = [plain_text(entry.message) for form in chosen.forms.values() for entry in form]
+        return " ".join([self._inputs.query, *chosen.lines.values(), *shown])
 
 
 def _last_cut(forms: Mapping[int, Unit]) -> int:
@@ -100,18 +106,6 @@ def _gap_note(inputs: Inputs, lines: Mapping[int, str], dropped: range) -> str:
         told.append(first)
         told += [wording.repeats(len(repeats))] if len(repeats) > 1 else repeats
     return wording.section(wording.STEPS if dropped.start else wording.STEPS_BEFORE, told)
-
-
-def _recalled(inputs: Inputs, end: int, shown: Sequence[Message], room: int) -> tuple[str, tuple[Quote, ...]]:
-    """The section of passages, from before entry `end`, that bear on the latest steps, and its quotes."""
-    if not room:
-        return "", ()
-    from mosaic.compiler.history.recall import recall_in_loop  # on first use, as it needs numpy
-
-    recalled = recall_in_loop(inputs, end, shown, room)
-    if not recalled.quotes:
-        return "", ()
-    return recalled.render()[0], tuple(recalled.quotes)
 
 
 def _with_text(form: Unit, place: int, add: Callable[[Message, str], Message], text: str) -> Unit:

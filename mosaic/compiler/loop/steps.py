@@ -5,15 +5,13 @@ from __future__ import annotations
 from collections.abc import Callable, Hashable, Iterator
 from typing import Any, NamedTuple, TypeVar
 
-from mosaic import tuning
 from mosaic.compiler.history.transcript import Transcript
 from mosaic.compiler.loop.step_lines import CallLine, call_lines, written
-from mosaic.compiler.shorten import shortened
+from mosaic.compiler.shorten import masked, shortened
 from mosaic.compiler.wire.repair import Entry, Unit, without_inline_reasoning
 from mosaic.values.messages import Message, ToolCall, memoized
 
-REDUCED_BULK_SHARE = 0.4  # down to this part of that size
-SMALLEST_CALL = 160  # a call that is shorter is never bulk
+LONGEST_REDUCED_CALL = 160  # tokens: the agent's own words, and its short arguments
 
 T = TypeVar("T")
 
@@ -64,16 +62,15 @@ class Steps:
     def whole(self, step: int) -> Unit:
         return self._transcript.entries[self.start(step) : self.start(step + 1)]
 
-    def reduced(self, step: int, bulk: int, task: str) -> Unit:
-        """The step with each call and result of more than `bulk` tokens shortened."""
+    def reduced(self, step: int, task: str) -> Unit:
+        """The step with its large results masked, and a long call shortened."""
         meter = self._transcript.meter
-        result_room = max(int(bulk * REDUCED_BULK_SHARE), tuning.GIST_TOKENS)
         entries = self.whole(step)
         for place, entry in enumerate(entries):
             if entry.message.tool_calls:
-                entries[place] = shortened(entry, max(bulk, SMALLEST_CALL), meter)
-            elif entry.message.role == "tool" and meter.message(entry.message) > bulk:
-                entries[place] = shortened(entry, result_room, meter, task)
+                entries[place] = shortened(entry, LONGEST_REDUCED_CALL, meter)
+            elif entry.message.role == "tool":
+                entries[place] = masked(entry, meter, task)
         return entries
 
     def answers(self, step: int) -> Iterator[tuple[ToolCall, Entry]]:
@@ -86,7 +83,8 @@ class Steps:
         """What was done in the step and how it ended: a line for each call."""
 
         def work_out(_: Message) -> tuple[CallLine, ...]:
-            return call_lines(without_inline_reasoning(self._asking(step)).content, self.answers(step), task)
+            said = without_inline_reasoning(self._asking(step)).content
+            return call_lines(said, self.answers(step), task, self._transcript.meter)
 
         last = self._transcript.entries[self.start(step + 1) - 1]
         return written(memoized(last.message, (Steps, last.position, task), work_out), shows_refs=shows_refs)

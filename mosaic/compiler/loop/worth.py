@@ -15,12 +15,12 @@ from mosaic.values.messages import Message, memoized
 if TYPE_CHECKING:
     from mosaic.compiler.history.transcript import Transcript
 
-RARITY_EXPONENT = 1.0  # worth falls with each later call of the same tool,
-AGE_EXPONENT = 0.25  # with the messages since,
-SIZE_EXPONENT = 0.7  # and with the tokens that it takes
+AGE_EXPONENT = 0.25  # worth falls slowly with the messages since a result, so that a rare one lasts
+SIZE_EXPONENT = 0.7  # worth for a token falls with a result's size, since a large one is seldom needed whole
 REUSE_WEIGHT = 8  # for a call whose path or id the agent has come back to
-RANKED_RESULTS = 300  # shared between the tools, which keeps a turn's cost flat,
-RANKED_RESULTS_OF_A_TOOL = (4, 60)  # within these bounds
+
+_RANKED_RESULTS = 300  # shared between the tools, which keeps a turn's cost flat
+_RANKED_OF_A_TOOL = (4, 60)  # the least and the most of one tool's results that are ranked
 
 
 def worthiest_first(transcript: Transcript, start: int, end: int) -> list[int]:
@@ -29,26 +29,25 @@ def worthiest_first(transcript: Transcript, start: int, end: int) -> list[int]:
     Only each tool's latest results are ranked, so the cost does not grow with the chat. Nothing from `end` on counts,
     so the order holds while the chat grows.
     """
-    least, most = RANKED_RESULTS_OF_A_TOOL
+    least, most = _RANKED_OF_A_TOOL
     tools = [results for results in transcript.by_tool.values() if results and results[0] < end]
-    per_tool = min(max(RANKED_RESULTS // max(len(tools), 1), least), most)
-    later_calls: dict[int, int] = {}  # for each result, how often its tool was called again
+    per_tool = min(max(_RANKED_RESULTS // max(len(tools), 1), least), most)
+    rarity: dict[int, float] = {}  # it falls with each later call of a result's tool
     for results in tools:
         stop = bisect_left(results, end)
         first = max(bisect_left(results, start), stop - per_tool)
         for number in range(first, stop):
-            later_calls[results[number]] = stop - 1 - number
+            rarity[results[number]] = 1 / (stop - number)
 
-    ranked = [result for result in sorted(later_calls, reverse=True) if asking_entry(transcript, result) >= start]
+    ranked = [result for result in sorted(rarity, reverse=True) if asking_entry(transcript, result) >= start]
     subjects = {result: _subjects(transcript, result) for result in ranked}
     uses = Counter(chain.from_iterable(subjects.values()))
 
     worth = {}
     for result in ranked:
-        rarity = (1 + later_calls[result]) ** -RARITY_EXPONENT
-        recency = (end - result + tuning.RECENT_MESSAGES) ** -AGE_EXPONENT
-        smallness = (tokens_with_call(transcript, result) + tuning.GIST_TOKENS) ** -SIZE_EXPONENT
-        worth[result] = rarity * recency * smallness
+        age = end - result + tuning.RECENT_MESSAGES
+        size = tokens_with_call(transcript, result) + tuning.GIST_TOKENS
+        worth[result] = rarity[result] / (age**AGE_EXPONENT * size**SIZE_EXPONENT)
         if any(uses[subject] > 1 for subject in subjects[result]):
             worth[result] *= REUSE_WEIGHT
     return sorted(worth, key=worth.__getitem__, reverse=True)

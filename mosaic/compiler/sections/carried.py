@@ -34,7 +34,7 @@ if TYPE_CHECKING:
     from mosaic.compiler.layout import Layout
     from mosaic.compiler.plan import Plan
 
-LOADED_TOOLS_SHARE = 0.25  # for the tools that a provider's own search has loaded in messages that are cut
+LOADED_TOOLS_SHARE = 0.25  # of the limit, for the tools that a provider's own search loaded in cut messages
 
 
 class _Lasting(NamedTuple):

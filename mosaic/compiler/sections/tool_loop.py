@@ -15,7 +15,7 @@ from mosaic.compiler.loop.older_steps import OlderStepsFitter, cost_of, fitted_s
 from mosaic.compiler.loop.step_notes import OlderSteps
 from mosaic.compiler.loop.steps import Steps
 from mosaic.compiler.reporting.report import Item
-from mosaic.compiler.section import Section, message_item, quote_items
+from mosaic.compiler.section import Section, message_item
 from mosaic.compiler.wire.links import with_linked_steps
 from mosaic.compiler.wire.repair import Entry, Unit, suffixed
 from mosaic.compiler.wire.stand_ins import PAUSE
@@ -25,13 +25,10 @@ if TYPE_CHECKING:
     from mosaic.compiler.layout import Layout
     from mosaic.compiler.plan import Plan
 
-LOOP_LEVELS = (0.08, 0.25, 0.65)  # its room grows in steps, so that what comes before it changes only a few times
-WHOLE_RESULT_SHARE = 0.85  # the newest result may take this much, if that keeps it whole
-LOOP_USUAL_TURNS = 3  # it starts at the level that this many turns in a row have reached
-LOOP_BATCH_SHARE = 0.45  # older steps give way in batches, since each batch loses the cache,
-UNBATCHED_TOKENS = 450  # less this, since a very small room is worth more than its cache
-BULK_SHARE = 0.04  # a result or an argument above this is bulk, which gives way first,
-BULK_TOKENS = (80, 600)
+LOOP_LEVELS = (0.08, 0.15, 0.3, 0.65)  # a loop's room grows in steps, so that what precedes it seldom changes
+LOOP_USUAL_TURNS = 3  # a loop starts at the level that this many turns in a row have reached
+LOOP_BATCH_SHARE = 0.45  # older steps give way in batches, since each batch loses the cache
+UNBATCHED_TOKENS = 450  # are taken off a batch, since a very small room is worth more than its cache
 
 _NOTHING_CUT = OlderSteps([], 0)
 
@@ -77,16 +74,14 @@ class ToolLoopSection(Section):
 
     def allowance(self, room: int, others: int) -> int:
         """The part of `room` to set aside, when the other sections want `others` and not everything fits."""
-        highest_level = room * LOOP_LEVELS[-1]
-        expected = max(self.cost, min(self._usual_cost(), highest_level))
-        for level in LOOP_LEVELS:
+        # The highest level waits until it is needed, or most of the limit would be empty.
+        expected = max(self.cost, min(self._usual_cost(), room * LOOP_LEVELS[-2]))
+        # A chat that has called tools will call more, and their results seldom fit in the lowest level.
+        levels = LOOP_LEVELS[1:] if self.inputs.transcript.calls else LOOP_LEVELS
+        for level in levels:
             if expected <= room * level:
                 return int(room * level)
-        greatest = max(int(highest_level), room - others)
-        newest = self._beside_steps + cost_of(self._newest, self.inputs.meter)
-        if greatest < newest <= room * WHOLE_RESULT_SHARE:
-            return int(room * WHOLE_RESULT_SHARE)
-        return max(greatest, self.least)
+        return max(int(room * LOOP_LEVELS[-1]), room - others, self.least)
 
     def fit(self, plan: Plan, offer: int) -> int:
         self.older = _NOTHING_CUT
@@ -95,6 +90,9 @@ class ToolLoopSection(Section):
             self.sent = self._loop.entries[:]
         else:
             self.sent = with_linked_steps(self._fitted(plan, offer - self._beside_steps), self._loop)
+            # An argument is whole or absent, so a huge one may leave most of the room unused.
+            if cost_of(self.sent, self.inputs.meter) + self._beside_steps < offer // 2:
+                return offer // 2
         return offer  # the same for every step, so that the rest of the request stays as it was
 
     def write(self, layout: Layout) -> int:
@@ -118,19 +116,14 @@ class ToolLoopSection(Section):
         return self.sent
 
     def excerpted(self, plan: Plan) -> Iterable[int]:
-        with_a_line = [entry.position for entry, _ in self.older.lined]
-        return with_a_line + [quote.position for quote in self.older.recalled]
+        return [entry.position for entry, _ in self.older.lined]
 
     def explain(self, plan: Plan) -> Iterator[Item]:
         yield from (self.item_for(entry) for entry in self.sent if entry.message.tool_call_id != PAUSE.tool_call_id)
-        sent = {entry.position for entry in self.sent}
         for entry, line in self.older.lined:
             if entry.source:  # its tokens are those of the result that carries the line
-                sent.add(entry.position)
                 reason = "an older step, as one line"
                 yield message_item(self.name, entry.position, entry.source, "shortened", reason, 0, line)
-        unsent = (quote for quote in self.older.recalled if quote.position not in sent)
-        yield from quote_items(self, unsent, lambda _: "it bears on the latest steps")
 
     def _usual_cost(self) -> int:
         """What the steps of each recent turn came to, at least. A turn that starts with that room need move nothing."""
@@ -163,22 +156,16 @@ class ToolLoopSection(Section):
         summary_text = summary.message.content if summary.message else ""
 
         def fit_older() -> OlderSteps:
-            least, most = BULK_TOKENS
-            bulk = min(max(int(room * BULK_SHARE), least), most)
-            return OlderStepsFitter(inputs, end, bulk).fit(older_room, summary_text, summary.room)
+            return OlderStepsFitter(inputs, end).fit(older_room, summary_text, summary.room)
 
-        key = (
-            end,
-            room,
-            older_room,
-            summary_text,
-            summary.room,
-            inputs.query,
-            inputs.options.recall,
-            inputs.shows_refs,
-        )
+        key = (end, room, older_room, summary_text, summary.room, inputs.query, inputs.shows_refs)
         self.older = steps.remembered(OlderSteps, key, steps.start(end), fit_older)
-        return [*loop.entries[: self._steps_start], *self.older.entries, *loop.entries[steps.start(end) :]]
+        sent = [*self.older.entries, *loop.entries[steps.start(end) :]]
+        if older_room < room and cost_of(sent, inputs.meter) < room // 2:
+            # What was cut needs the batch's room too, which is worth more than the cache if half would be empty.
+            self.older = OlderStepsFitter(inputs, self._step_count).fit(room, summary_text, summary.room)
+            sent = [*self.older.entries, *loop.entries[self._steps_end :]]
+        return [*loop.entries[: self._steps_start], *sent]
 
     def _summary_among_steps(self, plan: Plan, room: int) -> ShownSummary | None:
         if not reaches_into_loop(self.inputs, is_preparing=plan.is_preparing):
@@ -188,5 +175,5 @@ class ToolLoopSection(Section):
 
 
 def headroom(room: int) -> int:
-    """What a request that may call tools leaves free, so that its first results move nothing."""
+    """The least that a request that may call tools leaves free, so that its first results move nothing."""
     return int(room * LOOP_LEVELS[0])

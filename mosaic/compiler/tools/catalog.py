@@ -20,11 +20,9 @@ from mosaic.search import static_vectors
 from mosaic.search.terms import terms
 from mosaic.values.checks import thaw
 
-TOOL_MEANING_WEIGHT = 1.0  # of a cosine, beside the best match by words
-PLAIN_TOOL_WORDS = 2.0  # a question plainly asks for a tool that has so many of its rare words,
-PLAIN_TOOL_COSINE = 0.4  # or that is so close in meaning
-STRONG_TOOL_SHARE = 0.75  # of the best score: the tools that such a question must be offered,
-MOST_STRONG_TOOLS = 5  # and at most so many
+PLAIN_TOOL_WORDS = 2.0  # a question plainly asks for a tool that has so many of its rare words
+PLAIN_TOOL_COSINE = 0.4  # it also plainly asks for a tool that is so close to it in meaning
+STRONG_TOOL_SHARE = 0.75  # of the best score: a question that plainly asks must be offered the tools above this
 
 _WORD_BREAK = re.compile(r"(?<=[a-z])(?=[A-Z])|[_.-]")
 _SATURATION, _LENGTH_WEIGHT = 1.2, 0.75  # BM25's usual k1 and b
@@ -95,7 +93,7 @@ class Catalog:
             if self._vectors is None:
                 self._vectors = static_vectors.embed(self._texts)
             cosines = self._vectors @ static_vectors.embed([query])[0]
-            scores += cosines * TOOL_MEANING_WEIGHT
+            scores += cosines
             is_plain = is_plain or cosines.max() >= PLAIN_TOOL_COSINE
 
         order = np.argsort(-scores, kind="stable")[: 2 * tuning.MOST_LIKELY_TOOLS]
@@ -103,7 +101,7 @@ class Catalog:
         if not is_plain or not len(order):
             return Ranking(order.tolist(), 0)
         strong = int((scores[order] >= scores[order[0]] * STRONG_TOOL_SHARE).sum())
-        return Ranking(order.tolist(), min(strong, MOST_STRONG_TOOLS))
+        return Ranking(order.tolist(), min(strong, tuning.FOUND_TOOLS))
 
 
 _catalogs: BoundedCache[int, Catalog] = BoundedCache(_CACHED_CATALOGS)

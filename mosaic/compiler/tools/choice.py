@@ -23,16 +23,16 @@ if TYPE_CHECKING:
     from mosaic.compiler.tools.catalog import Ranking
 
 MANY_TOOLS_SHARE = 0.5  # of the limit: an adapter chooses among tools whose schemas take more
-TOOL_NAMES_SHARE = 0.4  # of that, for the names of the others
-LEAST_CHOSEN_TOOLS_SHARE = 0.3  # of that, however much the provider's own tools and hidden prompt take
-LEAST_LIKELY_TOOLS = 8  # within these, a quarter of the tools are offered for a question
-TOOL_QUESTIONS_STEP = 32  # the choice goes back over one to two times so many questions
+TOOL_NAMES_SHARE = 0.4  # of the tools' room: the most for the names of those left out, and the least for those chosen
+LEAST_LIKELY_TOOLS = 8  # a quarter of the tools are offered for a question, but no fewer than this
 
 REQUIRED = "it is forced, or is always offered"
 USED = "it was called in this chat"
 FOUND = "find_tools loaded it"
 LIKELY = "it matches the question"
 STILL_THERE = "it matched an earlier question, and stays for the provider's cache"
+
+_QUESTIONS_STEP = 32  # the choice goes back over one to two times so many questions
 _RECENT_STEPS = 100  # in which loads are looked for
 
 
@@ -97,7 +97,7 @@ class Chooser:
         places = set(catalog.places)
         always = [tool for place, tool in enumerate(tools) if place not in places]
         taken = inputs.meter.overhead([*always, finder_schema({}, all_names)], None, True)
-        self._room = max(room - taken, int(room * LEAST_CHOSEN_TOOLS_SHARE))
+        self._room = max(room - taken, self._listing_room)
 
     def choose(self) -> ToolChoice:
         """Choose the tools that the chat has called or loaded, and those that its questions make likely."""
@@ -133,7 +133,7 @@ class Chooser:
         """The latest questions, up to this request's. They start at a point that moves rarely."""
         inputs = self._inputs
         history = inputs.transcript
-        step = TOOL_QUESTIONS_STEP
+        step = _QUESTIONS_STEP
         first = max(bisect_left(history.openings, inputs.first), (len(history.openings) // step - 1) * step)
         texts = [(history.shown[entry].content, entry) for entry in history.openings[first:]]
         texts.append((wording.escape_tags(inputs.query), len(history.entries)))
