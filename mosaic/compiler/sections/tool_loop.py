@@ -74,8 +74,10 @@ class ToolLoopSection(Section):
 
     def allowance(self, room: int, others: int) -> int:
         """The part of `room` to set aside, when the other sections want `others` and not everything fits."""
-        # The highest level waits until it is needed, or most of the limit would be empty.
-        expected = max(self.cost, min(self._usual_cost(), room * LOOP_LEVELS[-2]))
+        # At the highest level, a turn's first requests are over half empty. Only turns that fill half start there.
+        usual = self._usual_cost()
+        highest_start = LOOP_LEVELS[-1] if usual >= room // 2 else LOOP_LEVELS[-2]
+        expected = max(self.cost, min(usual, room * highest_start))
         # A chat that has called tools will call more, and their results seldom fit in the lowest level.
         levels = LOOP_LEVELS[1:] if self.inputs.transcript.calls else LOOP_LEVELS
         for level in levels:
