@@ -23,6 +23,7 @@ from llama_index_mosaic.conversion.messages import all_to_send, to_llama
 from llama_index_mosaic.tracing import trace
 from mosaic import Message, Prompt
 from mosaic.adapters import Marker, Model, ModelCall, Options
+from mosaic.calls.lists.limited import Limited
 from mosaic.calls.model import THINKING_BINDING_BETA, name_in_mode
 from mosaic.compiler.request import Request
 from mosaic.providers.rules import ORIGIN
@@ -44,7 +45,7 @@ def model_of(llm: LLM, tools: Sequence[Any] = (), response_format: Any = None) -
     window = max(metadata.context_window, 0)
     if api == "ollama" and keywords.get("num_ctx"):
         window = keywords["num_ctx"]
-    return Model(
+    described = Model(
         name_in_mode(metadata.model_name.strip() or "unknown", getattr(llm, "reasoning_options", None)),
         window=window,
         output=metadata.num_output if metadata.num_output > 0 else None,
@@ -55,6 +56,10 @@ def model_of(llm: LLM, tools: Sequence[Any] = (), response_format: Any = None) -
         fetches_media=True,
         is_in_a_cloud=api in ("anthropic", "gemini") and is_in_a_cloud(llm),
     )
+    if isinstance(llm, Limited) and (own := llm.mosaic_settings.options).limit:
+        # It would cut a larger request as a list, and drop the first message, which has the memories and the pins.
+        return described._replace(window=described.complete(own).usable, output=0, greatest_output=None)
+    return described
 
 
 def with_default_limit(options: Options, limit: int | None) -> Options:

@@ -18,6 +18,7 @@ from langchain_mosaic.conversion.messages import write_message
 from mosaic import Prompt
 from mosaic.adapters import Api, Model, ModelCall
 from mosaic.basics.caching import BoundedCache
+from mosaic.calls.lists.limited import Limited
 from mosaic.calls.model import LEAST_OUTPUT, MOST_OUTPUT, THINKING_BINDING_BETA, name_in_mode
 from mosaic.calls.templating import TextTemplate
 from mosaic.compiler.request import Request
@@ -135,7 +136,7 @@ def model_of(model: BaseLanguageModel[Any], keywords: Mapping[str, Any]) -> Mode
     tools = [*(settings.get("tools") or ()), *(settings.get("functions") or ())]
     output_config = settings.get("output_config") or {}
     name = _first(keywords, ("model",), str) or _first(settings, _NAMES, str)
-    return Model(
+    described = Model(
         name_in_mode(name, settings.get("reasoning")),
         tokenizer if hasattr(tokenizer, "apply_chat_template") else None,
         _window_in(settings, api),
@@ -150,6 +151,10 @@ def model_of(model: BaseLanguageModel[Any], keywords: Mapping[str, Any]) -> Mode
         is_in_a_cloud=api == "anthropic" and is_in_a_cloud(model),
         tool_choice=[settings.get("tool_choice"), settings.get("tool_config")],
     )
+    if isinstance(model, Limited) and (own := model.mosaic_settings.options).limit:
+        # It would cut a larger request as a list, and drop the first message, which has the memories and the pins.
+        return described._replace(window=described.complete(own).usable, output=0, greatest_output=None)
+    return described
 
 
 def _window_in(settings: Mapping[str, Any], api: Api | None) -> Any:

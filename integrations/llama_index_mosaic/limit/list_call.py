@@ -6,17 +6,17 @@ from collections.abc import Callable, Mapping, Sequence
 from dataclasses import replace
 from typing import Any, Self
 
-from llama_index.core.base.llms.types import ChatMessage, ChatResponse, MessageRole
+from llama_index.core.base.llms.types import ChatMessage, ChatResponse
 from llama_index.core.llms import LLM
 from llama_index.core.tools import BaseTool
 
 from llama_index_mosaic.agents.tools import finder_tool, schema_of
-from llama_index_mosaic.conversion.messages import from_llama, from_llama_index, reply_of
+from llama_index_mosaic.conversion.messages import reply_of
 from llama_index_mosaic.limit.react import has_only_steps, steps_as_calls, steps_as_text
+from llama_index_mosaic.limit.sources import Source, fitted_call
 from llama_index_mosaic.models import LlamaIndexCall, Rendering, as_text_messages, model_of
 from mosaic import Message
-from mosaic.adapters import Frame, Io, Model, Options, Settings
-from mosaic.calls.lists.chats import ListedChat, ListFormat, open_list
+from mosaic.adapters import Io, Model, Settings
 from mosaic.calls.lists.finding import FindingCall
 from mosaic.calls.templating import counted_as_text
 from mosaic.compiler.request import Request
@@ -28,11 +28,12 @@ Send = Callable[[Any, list[ChatMessage], list[Any]], Any]
 class ListCall(FindingCall, LlamaIndexCall):
     """One call of an LLM with a list of messages."""
 
-    def __init__(self, chat: ListedChat[ChatMessage], llm: LLM, settings: Settings, options: Options) -> None:
-        super().__init__(chat.context, settings.lens, options, frame=Frame(from_llama_index(chat.system)))
+    def __init__(self, source: Source, llm: LLM, given: Sequence[ChatMessage], tools: Sequence[Any]) -> None:
+        context, settings, frame, question = source
+        super().__init__(context, settings.lens, settings.options, frame=frame, question=question)
         self._llm = llm
-        self._given = chat.given
-        self._tools: Sequence[Any] = ()
+        self._given = given
+        self._tools = tools
 
     @classmethod
     async def fitted(
@@ -49,14 +50,17 @@ class ListCall(FindingCall, LlamaIndexCall):
         schemas = [schema_of(tool.metadata) for tool in tools] if are_objects else tools
         model = model_of(llm, schemas, keywords.get("response_format"))
         model = model._replace(tool_choice=[keywords.get("tool_choice"), "handoff"])  # a workflow's own tool
-        options = settings.options
         if not llm.metadata.is_chat_model:
-            options = counted_as_text(model.complete(options), Rendering(llm.messages_to_prompt))
-        chat = await open_messages(io, steps_as_calls(messages), options)
-        call = cls(chat, llm, settings, options)
-        call.can_select_tools = are_objects
-        call._tools = tools
-        return await call.fit(io, model)
+            options = counted_as_text(model.complete(settings.options), Rendering(llm.messages_to_prompt))
+            settings = replace(settings, options=options)
+        given = steps_as_calls(messages)
+
+        async def fit(source: Source) -> Self:
+            call = cls(source, llm, given, tools)
+            call.can_select_tools = are_objects
+            return await call.fit(io, model)
+
+        return await fitted_call(io, given, settings, fit)
 
     def goes_on_after(self, response: ChatResponse) -> bool:
         """Learn from a response, and return whether it called `find_tools`, so that the request must be sent again."""
@@ -84,36 +88,3 @@ class ListCall(FindingCall, LlamaIndexCall):
         if request.rules.refuses_calls and has_only_steps(self._given):  # they will be text again when they are sent
             return request._replace(route=replace(request.rules, refuses_calls=False))
         return request
-
-
-async def open_messages(io: Io, messages: Sequence[ChatMessage], options: Options) -> ListedChat[ChatMessage]:
-    """Make a chat of a list of LlamaIndex's messages."""
-    if not all(issubclass(kind, ChatMessage) for kind in set(map(type, messages))):
-        from_llama_index(messages)  # it raises the error that says what is wrong
-    return await open_list(io, list(messages), _LLAMA_INDEX, options)
-
-
-def _read(message: ChatMessage, position: int) -> Message:
-    return from_llama(message)
-
-
-def _fields(message: ChatMessage) -> list[Any]:
-    return [message.role, message.additional_kwargs, *map(_block_fields, message.blocks)]
-
-
-def _block_fields(block: Any) -> Any:
-    fields = vars(block)
-    if fields.get("block_type") in ("citable", "citation"):  # these hold blocks of their own
-        return block.model_dump()
-    return fields
-
-
-def _text(message: ChatMessage) -> str:
-    return "".join([vars(block).get("text") or "" for block in message.blocks])
-
-
-def _is_system(message: ChatMessage) -> bool:
-    return message.role in (MessageRole.SYSTEM, MessageRole.DEVELOPER)
-
-
-_LLAMA_INDEX = ListFormat(_read, _fields, _text, _is_system)

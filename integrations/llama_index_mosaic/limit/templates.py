@@ -10,14 +10,14 @@ from llama_index.core.base.llms.types import ChatMessage
 from llama_index.core.llms import LLM
 from llama_index.core.prompts import BasePromptTemplate
 
-from llama_index_mosaic.conversion.messages import from_llama, from_llama_index
+from llama_index_mosaic.conversion.messages import from_llama
 from llama_index_mosaic.engines.prompts import KNOWLEDGE_VARIABLES, QUESTION_VARIABLE
 from llama_index_mosaic.engines.query_call import QueryCall
 from llama_index_mosaic.knowledge import DEFAULT_SOURCE
-from llama_index_mosaic.limit.list_call import open_messages
+from llama_index_mosaic.limit.sources import Source, fitted_call
 from llama_index_mosaic.limit.transcripts import with_shorter_chat
 from mosaic import BudgetError, Message
-from mosaic.adapters import KNOWLEDGE_MARK, Frame, Io, Settings
+from mosaic.adapters import KNOWLEDGE_MARK, Io, Settings
 from mosaic.lenses import EVERYTHING
 
 
@@ -32,14 +32,16 @@ async def fitted_template(
             worded = from_llama(messages[-1])
             question = Message("user", _question_of(template, variables, worded))
             messages = messages[:-1]
-        chat = await open_messages(io, messages, settings.options)
-        lens = settings.lens
-        if retrieved:
-            chat.context.add_knowledge(DEFAULT_SOURCE, [retrieved])
-            lens = replace(lens, knowledge=EVERYTHING.knowledge)
-        frame = Frame(from_llama_index(chat.system), worded)
-        call = QueryCall(chat.context, replace(settings, lens=lens), llm, template, frame, question, output_cls)
-        return await call.fit(io, call.profile)
+
+        async def fit(source: Source) -> QueryCall:
+            if retrieved:
+                source = _with_knowledge(source, retrieved)
+            frame = replace(source.frame, question=worded or source.frame.question)
+            asked = question or source.question
+            call = QueryCall(source.context, source.settings, llm, template, frame, asked, output_cls)
+            return await call.fit(io, call.profile)
+
+        return await fitted_call(io, messages, settings, fit)
 
     whole = template.format_messages(llm=llm, **variables)
     try:
@@ -53,6 +55,16 @@ async def fitted_template(
         if shorter is None:
             raise
         return await fitted([ChatMessage(shorter)])
+
+
+def _with_knowledge(source: Source, retrieved: str) -> Source:
+    """Add the retrieved text to the chat, and select it. Knowledge that the lens hides is dropped first."""
+    context, settings = source.context, source.settings
+    shown = context.through(settings.lens).knowledge
+    for name in {chunk.source for chunk in context.get_knowledge()}:
+        context.add_knowledge(name, [chunk for chunk in shown if chunk.source == name], replace=True)
+    context.add_knowledge(DEFAULT_SOURCE, [retrieved])
+    return source._replace(settings=replace(settings, lens=replace(settings.lens, knowledge=EVERYTHING.knowledge)))
 
 
 def _question_of(template: BasePromptTemplate, variables: Mapping[str, Any], worded: Message) -> str:

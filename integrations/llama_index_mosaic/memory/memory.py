@@ -2,22 +2,23 @@
 
 from __future__ import annotations
 
+import copy
 import uuid
 from collections.abc import Callable, Sequence, Sized
 from dataclasses import replace
 from typing import Any, Self, Unpack
 
-from llama_index.core.base.llms.types import ChatMessage, TextBlock
+from llama_index.core.base.llms.types import ChatMessage
 from llama_index.core.llms import LLM
 from llama_index.core.memory import BaseMemory, BaseMemoryBlock
-from llama_index.core.prompts.utils import get_template_vars
 from pydantic import PrivateAttr, SerializationInfo, SerializerFunctionWrapHandler, model_serializer
 
 from llama_index_mosaic.callers import memory_of_starting_run, watch_callers
-from llama_index_mosaic.conversion.messages import all_to_send, from_llama, from_llama_index, to_llama_index
+from llama_index_mosaic.conversion.messages import from_llama, from_llama_index, to_llama_index
 from llama_index_mosaic.knowledge import take_nodes
 from llama_index_mosaic.memory.binding import Binding
 from llama_index_mosaic.memory.blocks import Blocks, flush_again_from
+from llama_index_mosaic.memory.handed_out import HandedOut
 from llama_index_mosaic.memory.saving import dump, load
 from llama_index_mosaic.memory.stock_arguments import translated
 from llama_index_mosaic.models import LlamaIndexCall, model_of, with_default_limit
@@ -36,9 +37,10 @@ from mosaic.adapters import (
     finish,
 )
 from mosaic.calls.templating import tokens_of
+from mosaic.store.erasures import watch_of
 from mosaic.turns.questions import open_question
 from mosaic.turns.syncing import add_in_turns, clear_messages, split_system
-from mosaic.turns.working_copies import draft_of
+from mosaic.turns.working_copies import draft_of, with_read_only_memories
 from mosaic.values import checks
 from mosaic.values.messages import leading_system
 
@@ -55,6 +57,9 @@ class MosaicMemory(BaseMemory):
     and steps. When a `ReActAgent` cannot parse a reply it repeats the question, so that request has two user messages
     in a row. LlamaIndex's own agents drop an empty `chat_history` before any memory sees it, so give each user a
     memory. The system text of a list that is given to `set` is sent until the next `set`.
+
+    If an LLM from `with_limit` must cut the latest history from `get`, it makes its request from this chat, with this
+    lens and these options. Its limit then takes the place of `token_limit`, and it writes no summary.
 
     Without a store, a second workflow `Context` from the same JSON, or one from an older JSON, is a separate chat. In
     another process, a lens that had a function raises an error until `configure` restores it, and a missing `embed`,
@@ -386,13 +391,13 @@ class MosaicMemory(BaseMemory):
             options = with_default_limit(settings.options, self.token_limit)
             call = await LlamaIndexCall(draft, settings.lens, options, question=question, frame=frame).fit(io)
         await self._binding.blocks.flush(io, context, call, settings.lens)
+        # Copies, since the turn's own watch ends with it, and the draft would keep a turn that is served alive.
+        watch = copy.copy(watch_of(draft)) if isinstance(self._binding.session.home, Store) else None
+        history = HandedOut(with_read_only_memories(draft), settings, call.prompt.messages, watch)
         await io(turn.commit, turn.acommit)
         recent.note_handed_out(call)
-        messages = all_to_send(call.prompt.messages)
-        for source, message in zip(call.prompt.messages, messages, strict=True):
-            if frame.question_follows and "{" in source.content and get_template_vars(source.content):
-                message.blocks = [_Verbatim(text=b.text) if isinstance(b, TextBlock) else b for b in message.blocks]
-        return messages
+        recent.history = history
+        return history.messages(is_for_a_template=frame.question_follows)
 
 
 def _check_store(store: object, context: object) -> None:
@@ -402,11 +407,3 @@ def _check_store(store: object, context: object) -> None:
         )
     if store is not None and context is not None:
         raise InputError("A chat is kept in a store or in a context. Pass one of store= and context=.")
-
-
-class _Verbatim(TextBlock):
-    """Text that stays as it is when a retrieval engine formats history as a template, `{context_str}` included."""
-
-    @property
-    def templatable_attributes(self) -> list[str]:
-        return []

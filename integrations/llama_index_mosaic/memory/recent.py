@@ -8,6 +8,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass, field
 
 from llama_index_mosaic.memory.blocks import flush_again_from
+from llama_index_mosaic.memory.handed_out import HandedOut
 from mosaic import ContextManager, Message, Prompt
 from mosaic.adapters import ModelCall
 from mosaic.turns.matching import Said
@@ -38,6 +39,8 @@ class RecentCalls:
     """Checksums of the histories that `get` gave and that were not simply the chat. A client may send one back."""
     handed_out_system: str | None = None
     """The system text of the last history that `get` gave, which may have that of memory blocks in it."""
+    history: HandedOut | None = None
+    """The last history that `get` gave. It is held so that a limited LLM can find its chat."""
 
     def note_request(self, call: ModelCall) -> None:
         self.prompt = call.prompt
@@ -56,7 +59,7 @@ class RecentCalls:
 
     def forget_requests(self) -> None:
         """Forget what was made from messages that the chat no longer has."""
-        self.prompt = None
+        self.prompt = self.history = None
         self.handed_out.clear()
 
     def with_record(self, context: ContextManager, messages: Sequence[Message]) -> Sequence[Message]:

@@ -1,0 +1,158 @@
+"""A limited model does not cut away what one of Mosaic's memories, chains or agents has put at a request's start."""
+
+import gc
+import pickle
+import weakref
+
+import pytest
+from langchain.agents import create_agent
+from langchain_core.prompts import ChatPromptTemplate
+from llama_index.core.agent.workflow import FunctionAgent, ReActAgent
+from llama_index.core.chat_engine import ContextChatEngine, SimpleChatEngine
+
+import langchain_mosaic
+from llama_index_mosaic import MosaicAgent, MosaicMemory, from_llama_index, with_limit
+from mosaic import ConflictError, ContextManager, Store
+from tests.lists.test_llama_index import LIMIT, Manual, read
+from tests.llama_index_adapter.support import openai, small_talk, user, with_an_old_fact
+from tests.providers.clients import LANGCHAIN
+from tests.support.provider import Reply
+
+QUESTION = "What is my locker code, and how long does the warranty last?"
+
+
+@pytest.fixture
+def llm(provider):
+    provider.limit = LIMIT
+    yield with_limit(openai(provider), limit=LIMIT)
+    assert provider.refusals == []
+
+
+@pytest.fixture
+def store():
+    with Store() as store:
+        store.memories("ana").add("Is deaf.")
+        with store.turn("chat", user="ana") as chat:
+            chat.add_message("user", "Spend at most 900.", pinned=True)
+            chat.add_message("assistant", "Agreed.")
+            chat.add_messages(from_llama_index(with_an_old_fact(200)))
+        yield store
+
+
+@pytest.fixture(params=[LIMIT, None])
+def memory(store, request):
+    return MosaicMemory(store=store, session_id="chat", user_id="ana", token_limit=request.param)
+
+
+def check(requests):
+    assert requests
+    for request in requests:
+        assert all(part in request.text for part in ("<chat_memories>", "Is deaf.", "at most 900", "zebra-4711"))
+        assert request.text.count(QUESTION) == 1
+        assert "&lt;chat_memories" not in request.text
+
+
+def test_a_simple_engine(llm, provider, memory):
+    SimpleChatEngine.from_defaults(llm=llm, memory=memory, system_prompt="Be exact.").chat(QUESTION)
+    check(provider.requests)
+    assert provider.requests[0].turns[0].text == "Be exact."
+
+
+@pytest.mark.parametrize("pages", [5, 30])
+async def test_a_retrieval_engine(llm, provider, memory, pages):
+    response = await ContextChatEngine.from_defaults(Manual(pages), llm=llm, memory=memory).astream_chat(QUESTION)
+    [piece async for piece in response.async_response_gen()]
+    check(provider.requests)
+    assert "seven years" in provider.requests[0].text
+
+
+@pytest.mark.parametrize("state", [{}, {"plan": "gold"}])
+async def test_a_function_agent(llm, provider, memory, state):
+    provider.script = [Reply(calls=[("read", {"page": page})]) for page in range(3)]
+    await FunctionAgent(tools=[read], llm=llm, initial_state=state).run(QUESTION, memory=memory)
+    check(provider.requests)
+    assert ("'plan': 'gold'" in provider.requests[0].text) is bool(state)
+    assert "Page 2:" in provider.requests[-1].text
+
+
+async def test_a_react_agent(llm, provider, memory):
+    provider.script = ['Thought: More.\nAction: read\nAction Input: {"page": 3}', "Thought: I know.\nAnswer: Done."]
+    await ReActAgent(tools=[read], llm=llm).run(QUESTION, memory=memory)
+    check(provider.requests)
+    assert provider.requests[-1].turns[-1].text.startswith("Observation: Page 3:")
+
+
+async def test_the_memorys_lens_hides_the_chat_and_not_the_agents_steps(llm, provider, store):
+    provider.script = [Reply(calls=[("read", {"page": 3})])]
+    lens = {"messages": {"filter": lambda message: message.role != "tool" and "zebra" not in message.content}}
+    memory = MosaicMemory(store=store, session_id="chat", lens=lens)
+    await FunctionAgent(tools=[read], llm=llm).run(QUESTION, memory=memory)
+    assert "Page 3:" in provider.requests[-1].text
+    assert not any("zebra" in request.text for request in provider.requests)
+
+
+def test_knowledge_that_the_lens_hides_stays_hidden_beside_excerpts(llm, provider):
+    chat = ContextManager()
+    memory = MosaicMemory(context=chat, lens={"knowledge": {"sources": ["open"]}}, chat_history=small_talk(200))
+    with memory.turn() as turn:
+        turn.add_knowledge("open", ["The warranty needs a receipt."])
+        turn.add_knowledge("closed", ["The warranty costs us little."])
+        ContextChatEngine.from_defaults(Manual(30), llm=llm, memory=memory).chat(QUESTION)
+    assert "seven years" in provider.requests[0].text
+    assert "needs a receipt" in provider.requests[0].text
+    assert "costs us" not in provider.requests[0].text
+
+
+def test_a_history_that_fits_keeps_to_the_memorys_own_limit(llm, provider, store):
+    history = MosaicMemory(store=store, session_id="chat", token_limit=1000).get(QUESTION)
+    for model in (llm, openai(provider)):
+        model.chat([*history, user(QUESTION)])
+    assert provider.requests[0].body == provider.requests[1].body
+
+
+def test_the_same_text_from_another_caller_does_not_reach_the_chat(llm, provider, store):
+    memory = MosaicMemory(store=store, session_id="chat", token_limit=2 * LIMIT, recall=True)
+    history = memory.get("Hello")
+    retyped = [type(message)(message.content, role=message.role) for message in history]
+    assert retyped == history == pickle.loads(pickle.dumps(history))
+    assert "zebra" not in str(history)
+    llm.chat([*retyped, user(QUESTION)])
+    llm.chat([*history, user(QUESTION)])
+    assert ["zebra" in request.text for request in provider.requests] == [False, True]
+
+
+def test_a_chat_that_was_erased_meanwhile_is_not_sent(llm, provider, store):
+    memory = MosaicMemory(store=store, session_id="chat")
+    history = memory.get(QUESTION)
+    store.delete("chat")
+    with pytest.raises(ConflictError):
+        llm.chat([*history, user(QUESTION)])
+    assert provider.requests == []
+
+
+def test_a_memory_does_not_keep_a_turn_that_it_served(store):
+    memory = MosaicMemory()
+    with store.turn("chat") as chat:
+        memory.get(QUESTION)
+    served = weakref.ref(chat)
+    del chat
+    gc.collect()
+    assert served() is None
+
+
+async def test_mosaics_own_agent_takes_the_models_limit(llm, provider, store):
+    await MosaicAgent(tools=[], llm=llm).run(QUESTION, memory=MosaicMemory(store=store, session_id="chat"))
+    check(provider.requests)
+
+
+@pytest.mark.parametrize("api", ["openai", "anthropic", "ollama"])
+def test_a_chain_and_the_middleware_take_the_models_limit(provider, store, api):
+    provider.limit = LIMIT
+    model = langchain_mosaic.with_limit(LANGCHAIN[api](provider), limit=LIMIT)
+    store.fork("chat", "copy")
+    chain = langchain_mosaic.with_memory(ChatPromptTemplate([("user", "{input}")]) | model, store)
+    chain.invoke({"input": QUESTION}, {"configurable": {"session_id": "chat"}})
+    agent = create_agent(model, middleware=[langchain_mosaic.MosaicMiddleware(store=store)])
+    agent.invoke({"messages": [QUESTION]}, {"configurable": {"thread_id": "copy"}})
+    check(provider.requests)
+    assert provider.refusals == []
