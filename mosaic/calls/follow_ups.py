@@ -25,6 +25,7 @@ from mosaic.values.messages import Message
 
 SUBJECT_MESSAGES, SUBJECT_WORDS = 5, 3  # a follow-up is also searched with the commonest words of the latest messages
 SUBJECT_WEIGHT = 1.2  # of that search; the others have 1, so it wins a tie
+NEW_SUBJECT_WEIGHT = 2.5  # of a question that shares no word with the talk: above the others', so its best result stays
 FUSION_DAMPING = 5  # added to a result's rank, which its vote is divided by
 COMPLETE_QUESTION_TERMS = (3, 5)  # a question with so many stands alone: without, and with, a word such as "it"
 CONDENSING_TOKENS = 2000  # of chat, for the model that rewrites a question
@@ -166,7 +167,8 @@ def _with_subject(question: str, earlier: Sequence[Message]) -> Queries:
     if is_complete and is_all_new:
         return Queries.of(question)
 
-    queries: dict[str, float] = {question: 1}
+    is_new_subject = bool(own_terms) and is_all_new and not may_lean_on_chat
+    queries: dict[str, float] = {question: NEW_SUBJECT_WEIGHT if is_new_subject else 1}
     counts = Counter(word.lower() for text in talk for word in _telling(text, language))
     commonest = [word for word, _ in counts.most_common(SUBJECT_WORDS)]
     doubled = " ".join([question, *_telling(asked, language)])  # so that its words outweigh what is added
@@ -174,8 +176,7 @@ def _with_subject(question: str, earlier: Sequence[Message]) -> Queries:
         if words:
             addition = " ".join(words)[:_LONGEST_ADDITION]
             queries[f"{doubled} {addition}"] = weight
-    is_new_subject = bool(own_terms) and is_all_new and not may_lean_on_chat
-    for_reranking = question if is_complete or is_new_subject else max(queries, key=queries.__getitem__)
+    for_reranking = question if is_complete else max(queries, key=queries.__getitem__)
     return Queries(queries, for_reranking, new_terms, language)
 
 
