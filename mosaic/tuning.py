@@ -15,7 +15,6 @@ WORTH_A_FILLER = 800  # tokens of quotes; to keep fewer in the cache is not wort
 UNUSED_KNOWLEDGE_SHARE = 0.08  # more unused room than this is filled with part of a chunk
 EXCERPTED_CHARACTERS = 400_000  # the most text that sentences are taken from
 PARAGRAPH_REACH = 400  # characters to each side of a sentence, which covers most real paragraphs
-LEAST_MATCH = 0.1  # a part of a document that scores less is only there to fill the room
 SHORTEST_CUT = 160  # characters; a marker for fewer costs about what it saves
 SHORTENED_HEAD_SHARE = 0.7  # a text's start says what it is, and its end how it came out
 GIST_TOKENS = 60  # a sentence and a few identifiers

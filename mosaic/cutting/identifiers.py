@@ -13,6 +13,7 @@ CODE, NAME, WORD, FIGURE = range(4)
 
 _LONGEST = 100
 _MOST_FOUND = 400
+_MOST_NAMES_IN_CODE = 60
 _SEARCHED_CHARACTERS = 60_000
 _LABELLED_WORD = re.compile(
     r"""(?:(?<![\w.-])([A-Za-z_]\w{0,30})["']?(?:=|: |":)["' ]{0,2})?((?:https?://|\w|(?<!<)/|\.\w|\./)[\w./@+-]*\w)"""
@@ -26,6 +27,9 @@ _ORDINARY = re.compile(
     r"|[a-z]+-\d{1,4}s?"  # mid-1990s
     r"|(?:[A-Za-z]{1,2}\.)+[A-Za-z]{1,2}"  # U.S.A
     r"|[A-Za-z]+\.(?:[a-z]*[A-Z][A-Za-z]*|[a-z]{5,})"  # Math.floor, which unlike a file's name has no extension
+)
+_NAME_IN_CODE = re.compile(
+    r"(?<![\w./])(?:[A-Za-z_]\w{0,40}(?:\.[A-Za-z_]\w{0,40}){1,4}|[A-Za-z][a-z]{1,30}[A-Z]\w{1,40})\b"
 )
 _PLAIN_VALUE = re.compile(r"[#$@+./~-]{0,2}\w[^;{}<>|\\^`]*")
 _PLAIN_KEY = re.compile(r"[\w$@][\w .-]*")
@@ -44,6 +48,12 @@ class Identifier(NamedTuple):
 def in_text(text: str) -> list[Identifier]:
     """The codes, paths, dates and compound names near the start of a text. Ordinary prose has none."""
     return _in_start(text[:_SEARCHED_CHARACTERS])
+
+
+def in_code(code: str) -> list[Identifier]:
+    """The first dotted and mixed-case names in code, such as `models.Model` and `QuerySet`."""
+    names = dict.fromkeys(_NAME_IN_CODE.findall(code[:_SEARCHED_CHARACTERS]))
+    return [Identifier(NAME, "", name) for name in islice(names, _MOST_NAMES_IN_CODE)]
 
 
 def in_data(data: Any, label: str = "") -> list[Identifier]:

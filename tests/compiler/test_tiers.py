@@ -73,6 +73,11 @@ def test_a_chat_of_tool_results_keeps_no_room_free_for_recall_unless_it_is_asked
     assert size_tiers(demand, Limits(caps={"recall": 500})).recall == 500
 
 
+def test_recall_leaves_a_chat_of_tool_results_most_of_its_room():
+    assert size_tiers(Demand(12_000), DEFAULTS).widest_recall == 10_800
+    assert size_tiers(Demand(12_000, is_mostly_steps=True), DEFAULTS).widest_recall == 3200
+
+
 def test_steps_get_lines_only_once_they_are_dropped():
     demand = Demand(8000, identifiers=80, step_lines=300)
     assert size_tiers(demand._replace(masked_slack=10), DEFAULTS).steps == 80

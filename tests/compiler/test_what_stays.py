@@ -144,12 +144,11 @@ def test_a_lens_hides_results_from_the_kept_steps():
     assert ANSWER not in sent(context, 8000, lens={"messages": {"last": 400}})
 
 
-def test_a_name_in_code_is_listed_only_if_the_project_defines_it():
-    script = (
-        f"import sys\nshop.configure()\ncart.checkout()\nMath.floor(x)\nsys.exit(f.readlines())\n# {prose(0, 2000)}"
-    )
-    source = f"/repo/shop/cart.py\ndef checkout(self):\n{code(1)}"
-    turn = [user("Look."), call("a"), result("a", source), call("b", command=script), result("b"), reply("Done.")]
-    named = sent(chat(*turn, *small_talk(140)), 3000, question="Go on.").partition("Named in omitted text")[2]
-    assert ("shop.configure" in named, "cart.checkout" in named) == (True, True)
-    assert not any(name in named for name in ("Math.floor", "sys.exit", "f.readlines"))
+def test_a_name_in_code_is_listed_only_if_a_call_has_it():
+    script = f"import shop\nshop.configure()\nraise CartError\n# {prose(0, 2000)}"
+    source = f"cart.checkout()\n{code(1)}"
+    turn = [user("Look on YouTube."), call("a"), result("a", source), call("b", command=script), result("b")]
+    named = sent(chat(*turn, reply("Done."), *small_talk(140)), 3000, question="Go on.")
+    named = named.partition("Named in omitted text")[2]
+    assert ("shop.configure" in named, "CartError" in named) == (True, True)
+    assert ("cart.checkout" in named, "YouTube" in named) == (False, False)

@@ -131,6 +131,8 @@ def size_tiers(demand: Demand, limits: Limits, *, recall: int | None = None) -> 
     default_recall = max(kept_free, min(steady * WIDEST_RECALL_SHARE, tuning.RECALL_TOKENS))
     usual_recall = limits.caps.get("recall", int(default_recall))
     widest_recall = limits.caps.get("recall", int(steady * WIDEST_RECALL_SHARE))
+    if demand.is_mostly_steps:
+        widest_recall = usual_recall  # the next step may quote a recent result, whatever the question is about
     is_for_every_turn = recall is None
     if recall is None:
         recall = min(int(kept_free), usual_recall)

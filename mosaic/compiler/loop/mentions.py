@@ -5,16 +5,14 @@ from __future__ import annotations
 import math
 from collections.abc import Callable, Iterable
 from functools import cache
-from itertools import chain, filterfalse, groupby, islice
+from itertools import filterfalse, groupby, islice
 from operator import attrgetter, itemgetter
-from typing import NamedTuple
 
 from mosaic import tuning
 from mosaic.basics.allocator import longest_fitting
 from mosaic.compiler import wording
 from mosaic.compiler.history.transcript import Transcript
 from mosaic.cutting import identifiers
-from mosaic.cutting.code_names import CodeNames, code_names, is_projects_own
 from mosaic.cutting.identifiers import Identifier
 from mosaic.cutting.structures import identifiers_in_json
 from mosaic.values.messages import Message, memoized
@@ -31,13 +29,6 @@ _LEAST_TOKENS = 3  # that an identifier takes
 
 
 _Mention = tuple[int, Identifier]  # an entry, and one of its identifiers; a loop has thousands, so it is a plain tuple
-
-
-class _Found(NamedTuple):
-    """What one message has: its identifiers, each with its weight, and its names in code."""
-
-    weighed: list[tuple[Identifier, float]]
-    code: CodeNames
 
 
 class Mentions:
@@ -98,7 +89,7 @@ class Mentions:
 
 def mention_count(message: Message) -> int:
     """How many identifiers a message has."""
-    return len(memoized(message, _Found, _found_in).weighed)
+    return len(memoized(message, _weighed, _weighed))
 
 
 def _best_first(transcript: Transcript, entries: Iterable[int]) -> list[_Mention]:
@@ -106,14 +97,9 @@ def _best_first(transcript: Transcript, entries: Iterable[int]) -> list[_Mention
     worth: dict[str, float] = {}
     sources: dict[str, _Mention] = {}
     passed_on: set[str] = set()
-    entries = list(islice(entries, _MENTIONING_MESSAGES))
-    messages = [transcript.shown[entry] for entry in entries]
-    found = [memoized(message, _Found, _found_in) for message in messages]
-    defined = set(chain.from_iterable([code.defined for _, code in found]))
-    for age, (entry, message, (weighed, code)) in enumerate(zip(entries, messages, found, strict=True)):
-        if code.used and message.role != "tool":  # a file has far more names than a call is likely to use
-            own = [Identifier(identifiers.NAME, "", name) for name in code.used if is_projects_own(name, defined)]
-            weighed = weighed + [(identifier, OWN_WORDS_WEIGHT) for identifier in own]
+    for age, entry in enumerate(islice(entries, _MENTIONING_MESSAGES)):
+        message = transcript.shown[entry]
+        weighed = memoized(message, _weighed, _weighed)
         if not weighed:
             continue
         recency = 1 / math.sqrt(age + tuning.RECENT_MESSAGES)
@@ -162,13 +148,8 @@ def _weighed(message: Message) -> list[tuple[Identifier, float]]:
         found = [identifier for identifier in found if identifier.rank != identifiers.FIGURE]  # alone, one misleads
         for identifier in sorted(found, key=attrgetter("rank"))[:_MENTIONS_OF_A_MESSAGE]:
             weighed.append((identifier, weight * WORD_WEIGHT if identifier.rank == identifiers.WORD else weight))
+    # Only a call's names in code are listed, since a file has far more than the agent is likely to use.
+    for call in message.tool_calls:
+        code = call.arguments.replace("\\n", "\n")  # JSON escapes the ends of lines
+        weighed += [(identifier, weight) for identifier in identifiers.in_code(code)]
     return weighed
-
-
-def _found_in(message: Message) -> _Found:
-    return _Found(_weighed(message), _code_names(message))
-
-
-def _code_names(message: Message) -> CodeNames:
-    arguments = [call.arguments.replace("\\n", "\n") for call in message.tool_calls]  # JSON escapes the ends of lines
-    return code_names("\n".join([message.content, *arguments]))
