@@ -192,6 +192,15 @@ def test_a_long_task_stays_whole_through_a_run_of_continue(limit):
     assert task in text(accepted(chat(user(task), reply("Once."), *parts).compile(limit=limit, question="continue")))
 
 
+def test_a_system_note_that_sets_such_a_task_is_quoted_without_its_tags():
+    task = prose(0, 500)
+    parts = [message for n in range(80) for message in (user("continue"), reply(prose(n + 1, 110)))]
+    context = chat(*talk(1), Message("system", task), reply("Once."), *parts)
+    sent = text(context.compile(limit=8000, question="continue"))
+    assert task in sent
+    assert "chat_note" not in sent
+
+
 @pytest.mark.parametrize("request_", ["Show me the date parser.", "Add Dutch months to the date parser."])
 def test_a_request_to_rework_something_brings_it_back_whole(request_):
     written = "\n".join(f"def step_{n}(value): return value[{n}:]" for n in range(90))

@@ -49,6 +49,11 @@ class Quote(NamedTuple):
         return cls(number, passage, position, source, day, text, numbered + words, label_cost(meter, numbered) + cost)
 
 
+def whole_text(entry: Entry) -> str:
+    """All that may be searched and quoted of an entry. One that Mosaic made up, such as a missing result, has none."""
+    return "" if entry.source is None else wording.quotable(entry.source, entry.message)
+
+
 class QuotedLines(NamedTuple):
     """The lines of some quotes, among which are `labels`, such as their dates."""
 

@@ -9,7 +9,7 @@ import numpy as np
 
 from mosaic import tuning
 from mosaic.compiler import wording
-from mosaic.compiler.history.quotes import Quote
+from mosaic.compiler.history.quotes import Quote, whole_text
 from mosaic.compiler.history.recalled_quotes import RecalledQuotes, quote_best
 from mosaic.compiler.history.transcript import Transcript
 from mosaic.compiler.history.window import Window
@@ -105,7 +105,7 @@ class Recall:
         recalled = RecalledQuotes(transcript, room, tags)
         if self._task is not None and self._is_unshown(self._task, window, quoted) and self._quotable_entry(self._task):
             entry = transcript.entries[self._task]
-            recalled.offer(Quote.of(self._task, entry, 0, plain_text(entry.message), transcript, whole=True))
+            recalled.offer(Quote.of(self._task, entry, 0, whole_text(entry), transcript, whole=True))
         elif self._ranking is not None and room >= tuning.SHORTEST_QUOTE:
             ranked = self._ranked(self._ranking, window, quoted, room)
             quote_best(recalled, ranked, self._index, self._question, self._quotable_entry)
@@ -211,11 +211,11 @@ def search_index_of(transcript: Transcript, end: int | None = None) -> Index:
         transcript.index = Index()
     index = transcript.index
     index.truncate(len(transcript.entries) if end is None else end)
-    for _, source, message, _ in transcript.entries[len(index.texts) : end]:
-        if source is None:
+    for entry in transcript.entries[len(index.texts) : end]:
+        if entry.source is None:
             index.add("")
         else:
-            index.add_message(wording.quotable(source, message), source, transcript.zone)
+            index.add_message(whole_text(entry), entry.source, transcript.zone)
     return index
 
 

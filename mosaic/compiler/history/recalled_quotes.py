@@ -8,7 +8,7 @@ from datetime import date
 
 from mosaic import tuning
 from mosaic.compiler import wording
-from mosaic.compiler.history.quotes import Quote, label_cost, quoted_lines, section_cost
+from mosaic.compiler.history.quotes import Quote, label_cost, quoted_lines, section_cost, whole_text
 from mosaic.compiler.history.transcript import Transcript
 from mosaic.compiler.wire.repair import Entry
 from mosaic.search.index import Index
@@ -113,7 +113,7 @@ def quote_best(
         if entry is None:
             continue
         text = index.quotable(number)
-        whole = _whole_text(entry)
+        whole = whole_text(entry)
         if entry.message is not entry.source and text not in whole:  # it was clipped, or lost a credential
             text = whole
         if text in quoted or not text.strip():
@@ -138,7 +138,7 @@ def quote_best(
     for document, entry in partly_quoted.items():
         may_fit = recalled.free > tuning.SHORTEST_QUOTE and meter.message(entry.message) <= room
         if may_fit and document not in quoted_whole:
-            recalled.widen(quote(document, entry, index.first_passage[document], _whole_text(entry)))
+            recalled.widen(quote(document, entry, index.first_passage[document], whole_text(entry)))
 
 
 def _repeats_last(ranked: list[int], index: Index) -> Iterator[int]:
@@ -153,7 +153,3 @@ def _repeats_last(ranked: list[int], index: Index) -> Iterator[int]:
         else:
             repeats.append(number)
     yield from repeats
-
-
-def _whole_text(entry: Entry) -> str:
-    return wording.quotable(entry.source or entry.message, entry.message)

@@ -11,12 +11,11 @@ import Stemmer
 
 from mosaic.chat.history import History
 from mosaic.chat.segments import Dump, Segment, joined_dump, usable_dumps
-from mosaic.compiler import wording
 from mosaic.compiler.history import transcript_dumps
 from mosaic.compiler.history.earlier_lines import EarlierLines
+from mosaic.compiler.history.quotes import whole_text
 from mosaic.compiler.history.recall import search_index_of
 from mosaic.compiler.history.transcript import Transcript
-from mosaic.compiler.wire.repair import Entry
 from mosaic.counting.meter import Meter
 from mosaic.search.index import Index
 from mosaic.search.postings import merge_postings
@@ -62,7 +61,7 @@ def load_transcript(meter: Meter, zone: Zone, history: History, segments: Sequen
         return Transcript(meter, zone)
     transcript = transcript_dumps.load(dumps, meter, zone, history, end)
     entries = transcript.entries
-    transcript.index = Index.load(dumps, lambda entry: _indexed_text(entries[entry]))
+    transcript.index = Index.load(dumps, lambda entry: whole_text(entries[entry]))
     transcript.earlier = EarlierLines.load(dumps)
     return transcript
 
@@ -88,9 +87,3 @@ def merge_segments(segments: Sequence[Segment]) -> Segment | None:
     # Postings are sorted by term, so they alone do not join end to end.
     merged = joined_dump(dumps) | merge_postings(dumps)
     return Segment.encode(segments[0].key, segments[0].start, segments[-1].end, merged)
-
-
-def _indexed_text(entry: Entry) -> str:
-    if entry.source is None:
-        return ""
-    return wording.quotable(entry.source, entry.message)
