@@ -256,6 +256,11 @@ class Index:
         (postings,) = self._postings_of([mark])
         return (np.frombuffer(postings[-most:], np.uint32) >> COUNT_BITS).astype(np.intp)
 
+    def are_blank(self, numbers: Numbers) -> NDArray[np.bool_]:
+        """Whether each of these passages is of a message with no text."""
+        are_blank: NDArray[np.bool_] = picked(self._stops, numbers) == 0
+        return are_blank
+
     def by_day(self, numbers: Numbers) -> Numbers:
         """These passages, oldest day first. Those of one day keep their order."""
         return numbers[picked(self.days, numbers).argsort(kind="stable")]

@@ -256,11 +256,18 @@ class LibraryView:
         """The last so many documents of the chat whose last message is the newest."""
         chat_starts = self._span_starts[np.flatnonzero(np.diff(self._span_ordinals, prepend=-1))]
         chat_stops = np.append(chat_starts[1:], self._documents.size)
-        days = picked(self.index.days, picked(self.index.first_passage, chat_stops - 1).astype(np.intp))
+        lasts = chat_stops - 1
+        for _ in range(count):  # back over any system notes, which are blanks with no time
+            passages = picked(self.index.first_passage, lasts).astype(np.intp)
+            goes_back = self.index.are_blank(passages) & (lasts > chat_starts + PADDING)
+            if not goes_back.any():
+                break
+            lasts -= goes_back
+        days = picked(self.index.days, passages)
         of_latest_day = np.flatnonzero(days == days.max())[-_COMPARED_CHATS:].tolist()
 
         def written_at(chat: int) -> tuple[float, int]:
-            message = self.message(int(chat_stops[chat]) - 1)
+            message = self.message(int(lasts[chat]))
             return in_zone(message.timestamp, UTC).timestamp() if message and message.timestamp else 0, chat
 
         latest = max(of_latest_day, key=written_at)

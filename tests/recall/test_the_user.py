@@ -6,7 +6,7 @@ from datetime import UTC, datetime, timedelta
 
 import pytest
 
-from mosaic import HistoryTools, Store, ToolCall
+from mosaic import HistoryTools, Message, Store, ToolCall
 from mosaic.search.personal import Personal, said_of_self
 from mosaic.values.credentials import without_credentials
 from tests.compiler.chats import accepted, chat, prose, reply, text, user
@@ -339,3 +339,10 @@ def test_a_search_goes_on_by_words_if_the_embedder_fails(caplog):
     assert fact in HistoryTools(store.load("new", user="ana"), recall="user", embed=down).search("rash of the boy")
     assert [hit.text for hit in store.search("sesame", user="ana", embed=down)] == [fact]
     assert "ConnectionError: no route" in caplog.text
+
+
+def test_the_latest_chat_is_known_though_it_ends_in_a_system_note():
+    store = with_chats("Tell me about pianos.")
+    with store.turn("latest", user="ana") as context:
+        context.add_messages([user("Tell me about kayaks."), reply("They float."), Message("system", "Closed.")])
+    assert "They float." in text(asked(store, "Hi"))
