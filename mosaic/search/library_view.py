@@ -9,7 +9,7 @@ from __future__ import annotations
 from array import array
 from bisect import bisect_right
 from collections import Counter
-from collections.abc import Collection, Mapping
+from collections.abc import Collection, Mapping, Sequence
 from datetime import UTC
 from functools import cached_property
 from typing import Any
@@ -19,12 +19,13 @@ from numpy.typing import NDArray
 
 from mosaic.chat.extents import ChatExtent
 from mosaic.search.columns import Numbers, picked, ranges
+from mosaic.search.dates import Period
 from mosaic.search.index import Index
 from mosaic.search.library import PADDING, Library
 from mosaic.search.postings import COUNT_BITS
 from mosaic.search.terms import LANGUAGES
 from mosaic.values.messages import Message
-from mosaic.values.times import in_zone
+from mosaic.values.times import Zone, day_sent, in_zone
 
 _COMPARED_CHATS = 32  # of one day, whose last messages are read to find the latest
 
@@ -251,6 +252,16 @@ class LibraryView:
             return range(0)
         stop = self._span_starts[after] if after < len(self._spans) else self._documents.size
         return range(self._span_starts[first] + PADDING, stop)
+
+    def days_in(self, zone: Zone, periods: Sequence[Period]) -> NDArray[np.int32]:
+        """Each passage's day. The index has it in UTC, so it is read anew where a zone may move it across a bound."""
+        days = np.array(self.index.days)
+        bounds = [day for first, last in periods for day in (first - 1, first, last, last + 1)]
+        for number in np.flatnonzero(np.isin(days, bounds)).tolist():
+            message = self.message(self.index.document[number])
+            if message and (day := day_sent(message, zone)):
+                days[number] = day.toordinal()
+        return days
 
     def end_of_latest_chat(self, count: int) -> range:
         """The last so many documents of the chat whose last message is the newest."""

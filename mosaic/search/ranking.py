@@ -44,18 +44,24 @@ class Ranking(NamedTuple):
 
 
 def rank(
-    index: Index, question: Question, embedded: Scores | None = None, start: int = 0, *, uses_vectors: bool
+    index: Index,
+    question: Question,
+    embedded: Scores | None = None,
+    start: int = 0,
+    *,
+    uses_vectors: bool,
+    days: NDArray[np.int32] | None = None,
 ) -> Ranking | None:
     """Rank the index's passages for a question, or give `None` if nothing matches.
 
     `embedded` is each passage's cosine with the question by the caller's embedder, which replaces the built-in vectors.
-    Passages before number `start` score 0.
+    Passages before number `start` score 0. `days` has each passage's day, if the index's are of another time zone.
     """
     too_often = index.common
     rare = {term: weight for term, weight in question.query.items() if index.frequency(term) <= too_often}
     common = {term: weight for term, weight in question.query.items() if term not in rare}
     reply_weight = _reply_weight(index, question)
-    by_date = _date_scores(index, question)
+    by_date = _date_scores(index, question, days)
     if embedded is None and by_date is None and not is_ranked_whole(index):
         passages = shortlist.around_best_matches(index, rare, start, reply_weight)
     else:
@@ -126,13 +132,14 @@ def _reply_weight(index: Index, question: Question) -> float:
     return LONG_REPLY_WEIGHT + (1 - LONG_REPLY_WEIGHT) * share**2
 
 
-def _date_scores(index: Index, question: Question) -> Scores | None:
+def _date_scores(index: Index, question: Question, days: NDArray[np.int32] | None) -> Scores | None:
     """1 for the passages of the time that the question names, and less for the week after, which tells of them."""
     if question.asking and cues.refers_to_the_start(question.text):
         return (np.array(index.document) < _FIRST_EXCHANGE).astype(np.float32)
     if not question.periods:
         return None
-    days = np.array(index.days)
+    if days is None:
+        days = np.array(index.days)
     by_date = np.zeros(len(index), np.float32)
     for first, last in question.periods:
         by_date[(days >= first) & (days <= last)] = 1

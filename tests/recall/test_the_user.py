@@ -2,7 +2,9 @@
 
 import subprocess
 import sys
+from collections import Counter
 from datetime import UTC, datetime, timedelta
+from zoneinfo import ZoneInfo
 
 import pytest
 
@@ -346,3 +348,18 @@ def test_the_latest_chat_is_known_though_it_ends_in_a_system_note():
     with store.turn("latest", user="ana") as context:
         context.add_messages([user("Tell me about kayaks."), reply("They float."), Message("system", "Closed.")])
     assert "They float." in text(asked(store, "Hi"))
+
+
+@pytest.mark.parametrize(("zone", "hour"), [("UTC", 12), ("Asia/Tokyo", 8), ("America/Los_Angeles", 20)])
+def test_a_day_that_is_asked_about_is_the_users_own_in_other_chats_too(zone, hour):
+    store = Store()
+    for day in range(1, 20):
+        sent = datetime(2026, 1, day, hour, tzinfo=ZoneInfo(zone))
+        with store.turn(f"day {day}", user="ana") as context:
+            context.add_messages(
+                [speak(prose(f"{day} {n}"), timestamp=sent) for n, speak in enumerate([user, reply] * 8)]
+            )
+    question = user("What did we discuss on 10 January?", timestamp=START)
+    labels = [item.label for item in asked(store, question, 1500, timezone=zone, embed=False).report.items]
+    days = Counter(label.split()[2] for label in labels if label.startswith("chat day"))
+    assert days.most_common(1)[0][0] == "10"

@@ -3,9 +3,11 @@
 from __future__ import annotations
 
 from collections.abc import Mapping
+from datetime import UTC
 from typing import NamedTuple
 
 import numpy as np
+from numpy.typing import NDArray
 
 from mosaic import tuning
 from mosaic.basics.caching import BoundedCache
@@ -54,7 +56,8 @@ def _found(
     if not (inputs.query and question.need) or room < tuning.SHORTEST_QUOTE:
         return None
     uses_vectors = inputs.options.embed is not False
-    ranking = rank(index, question, _embedded(inputs, entries, question), uses_vectors=uses_vectors)
+    days = _local_days(inputs, entries, question)
+    ranking = rank(index, question, _embedded(inputs, entries, question), uses_vectors=uses_vectors, days=days)
     if ranking is None:
         return None
     share = tuning.FULL_NEED_LIFT if ranking.need >= 1 else ranking.need
@@ -76,6 +79,13 @@ def _found(
     return quotes if quotes.quotes else None
 
 
+def _local_days(inputs: Inputs, entries: OtherChatEntries, question: Question) -> NDArray[np.int32] | None:
+    """Each passage's day for a user who is not in UTC, if the question names any days."""
+    if inputs.zone is UTC or not question.periods:
+        return None
+    return entries.library.days_in(inputs.zone, question.periods)
+
+
 # The caller's embedder judges a bounded number of passages, since a user may have far more than one turn can embed.
 
 
@@ -83,7 +93,9 @@ def passages_to_embed(inputs: Inputs) -> list[str]:
     """The texts that `prepare` should have the caller's embedder compare with the question."""
     with inputs.state.other_chats.opened() as library:
         question = question_for(inputs, library.index)
-        return list(_candidates(OtherChatEntries(inputs, library), question).values()) if question.need else []
+        if not question.need:
+            return []
+        return list(_candidates(inputs, OtherChatEntries(inputs, library), question).values())
 
 
 def prepared_cosines(inputs: Inputs) -> BoundedCache[str, Mapping[int, float]]:
@@ -97,15 +109,15 @@ def _embedded(inputs: Inputs, entries: OtherChatEntries, question: Question) -> 
     if not prepared:
         return None
     cosines = np.full(len(entries.library.index), np.nan, np.float32)
-    for number, text in _candidates(entries, question).items():
+    for number, text in _candidates(inputs, entries, question).items():
         cosines[number] = prepared.get(hash(text), np.nan)
     return None if np.isnan(cosines).all() else cosines
 
 
-def _candidates(entries: OtherChatEntries, question: Question) -> dict[int, str]:
+def _candidates(inputs: Inputs, entries: OtherChatEntries, question: Question) -> dict[int, str]:
     """The best passages by words and built-in vectors, and then the newest, each with the text that may be sent."""
     index = entries.library.index
-    ranking = rank(index, question, uses_vectors=True)
+    ranking = rank(index, question, uses_vectors=True, days=_local_days(inputs, entries, question))
     promising = ranking.best_first(ranking.scores, tuning.EMBEDDED_PASSAGES) if ranking else []
     texts = {number: entries.text_of(number) for number in filled_with_newest(index, promising)}
     return {number: text for number, text in texts.items() if text.strip()}
