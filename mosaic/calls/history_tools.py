@@ -16,6 +16,7 @@ from mosaic.compiler.request import Options, Request
 from mosaic.compiler.wire.stand_ins import readable
 from mosaic.context.copies import Source, sources_line
 from mosaic.context.manager import ContextManager
+from mosaic.counting.meter import meter_for
 from mosaic.cutting.excerpt import GAP
 from mosaic.cutting.passages import with_context
 from mosaic.errors import InputError
@@ -202,7 +203,7 @@ class HistoryTools:
             if match.echoes(chosen):
                 continue
             line = match.line()
-            room -= inputs.meter.text(line)
+            room -= meter_for(None, None).text(line)  # not by that of `inputs`, which a new worker does not know
             if match.source:
                 room -= _SOURCE_TOKENS
             if chosen and (room < 0 or len(chosen) == _MOST_MATCHES):
@@ -257,9 +258,11 @@ class HistoryTools:
         return list(split(text, max(characters_for(self._page_tokens, text), 2), by_lines=True))
 
     def _inputs(self) -> Inputs:
+        """Each meter has its own transcript and index, so these are by the meter that the chat was compiled with."""
         from mosaic.compiler.inputs import Inputs
 
-        return Inputs(self._context._state, self._request)
+        state = self._context._state
+        return Inputs(state, self._request, state.cache.compiled_by)
 
 
 def _position_of(inputs: Inputs, ref: int) -> int | None:

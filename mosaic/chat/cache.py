@@ -25,6 +25,8 @@ class ChatCache(BoundedCache[Hashable, Any]):
         """How many messages the chat had when it was last compiled."""
         self.compiled_turn_from = 0
         """The position of the question of the turn that was open then."""
+        self.compiled_by: Any = None
+        """The meter that counted it then."""
         self.compile_seconds = 0.0
         """How much processor time compiling it took then."""
 

@@ -16,7 +16,7 @@ from mosaic.compiler.selection import select
 from mosaic.compiler.tools.choice import Chooser, ToolChoice, selects_tools
 from mosaic.compiler.wire.repair import CallIds, with_knowledge
 from mosaic.counting.calibration import StoredCalibration
-from mosaic.counting.meter import meter_for
+from mosaic.counting.meter import Meter, meter_for
 from mosaic.counting.schemas import read_tools
 from mosaic.values.messages import Message
 from mosaic.values.slots import Slot
@@ -35,10 +35,10 @@ _PLAIN_ENGLISH = "The pump on unit 4 stopped at noon, so please check the fuse a
 class Inputs:
     """One request's chat, selection and meter. Hold the chat's cache lock while using it.
 
-    Costs are raw counts, before the meter's margin.
+    Costs are raw counts, before the meter's margin. A `meter` that is given replaces that of the request's options.
     """
 
-    def __init__(self, state: ChatState, request: Request) -> None:
+    def __init__(self, state: ChatState, request: Request, meter: Meter | None = None) -> None:
         self.state = state
         self.request = request
         self.lens = request.lens
@@ -48,7 +48,7 @@ class Inputs:
         self.memories = state.memories.current if state.memories else NO_MEMORIES
         self.forgotten = self.memories.forgotten_messages
         """The messages, of any of the user's chats, that must not be quoted: ask `forgotten.has(message)`."""
-        self.meter = meter = meter_for(self.options.model, self.options.counter)
+        self.meter = meter = meter or meter_for(self.options.model, self.options.counter)
         self.selection = select(state, self.lens.messages, request.question)
         self.asked = self.selection.question.position if self.selection.question else state.messages.end
         """The position of the question."""

@@ -45,7 +45,9 @@ def compile_prompt(state: ChatState, request: Request) -> Prompt:
     """Build the request from the chat, or raise `BudgetError` if its required parts do not fit."""
     with state.cache.lock:
         began = time.thread_time()
-        prompt = Prompt(_fitted(Plan(Inputs(state, request))))
+        inputs = Inputs(state, request)
+        prompt = Prompt(_fitted(Plan(inputs)))
+        state.cache.compiled_by = inputs.meter
         state.cache.compiled_to = state.messages.end
         state.cache.compiled_turn_from = max(state.messages.asked, 0)
         state.cache.compile_seconds = time.thread_time() - began

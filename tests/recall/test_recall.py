@@ -6,7 +6,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from benchmarks import checker
-from mosaic import Slot, Store
+from mosaic import HistoryTools, Slot, Store
 from mosaic.search import shortlist
 from mosaic.search.index import Index
 from mosaic.search.terms import terms
@@ -187,3 +187,13 @@ def test_a_match_brings_the_answer_that_shares_no_word_with_the_question():
     talk = small_talk(60)
     talk[40:40] = [user("Which vineyard shall we visit?"), reply("Quinta do Sol.")]
     assert "Quinta do Sol." in text(chat(*talk).compile(limit=700, question="Remind me of the vineyard?"))
+
+
+@pytest.mark.parametrize("counting", [{"model": "claude-sonnet-4-5"}, {"counter": len}])
+def test_the_history_tools_search_the_index_that_compiling_made(counting, monkeypatch):
+    fact = "My kayak is red."
+    expected = HistoryTools(remembering(fact)).search("kayak boba")
+    context = remembering(fact)
+    context.compile(limit=2000, question="Which kayak?", **counting)
+    monkeypatch.delattr(Index, "add")
+    assert HistoryTools(context).search("kayak boba") == expected
