@@ -13,7 +13,7 @@ from mosaic.compiler.shorten import head_and_tail
 from mosaic.values.credentials import without_credentials
 from mosaic.values.memories import Memory, checked_text
 from mosaic.values.messages import Message
-from mosaic.values.times import day_sent
+from mosaic.values.times import Zone, day_sent, in_zone
 
 # The most notes that one request shows.
 LEARNING_NOTES = 150
@@ -51,16 +51,17 @@ class Decision(NamedTuple):
 
 
 class NoteTaking:
-    """One request: some messages, and the notes that they may change."""
+    """One request: some messages, and the notes that they may change. Its dates are those of the user's `zone`."""
 
-    def __init__(self, messages: Sequence[UnreadMessage], notes: Sequence[Memory]) -> None:
+    def __init__(self, messages: Sequence[UnreadMessage], notes: Sequence[Memory], zone: Zone) -> None:
+        self._zone = zone
         self._messages = dict(enumerate(messages, 1))
         self.notes = _notes_to_show(notes, messages)
 
     def request(self) -> str:
         """The whole text to send."""
         notes = [
-            wording.entry(f"note {number}, {note.stated_at.date()}", note.text)
+            wording.entry(f"note {number}, {in_zone(note.stated_at, self._zone).date()}", note.text)
             for number, note in enumerate(self.notes, 1)
         ]
         so_far = wording.section(wording.NOTES_SO_FAR, notes) or wording.NO_NOTES_SO_FAR
@@ -77,7 +78,7 @@ class NoteTaking:
         for number, said in self._messages.items():
             is_first_of_chat = said.chat not in chat_numbers
             chat_number = chat_numbers.setdefault(said.chat, len(chat_numbers) + 1)
-            own_label = wording.chat_label(chat_number, day_sent(said.message, UTC))
+            own_label = wording.chat_label(chat_number, day_sent(said.message, self._zone))
             if own_label != label:
                 label = own_label
                 lines.append(label)
@@ -99,12 +100,14 @@ class NoteTaking:
         if said is None:
             raise ValueError("it cites a message that it was not given")
         if action == "add":
-            return Decision(action, said, None, _note_text(item["add"]), _expiry(item))
+            return Decision(action, said, None, _note_text(item["add"]), _expiry(item, self._zone))
         number = _number(item[action])
         if not 0 < number <= len(self.notes):
             raise ValueError("it names a note that it was not given")
         if action == "replace":
-            return Decision(action, said, self.notes[number - 1], _note_text(item.get("with")), _expiry(item))
+            return Decision(
+                action, said, self.notes[number - 1], _note_text(item.get("with")), _expiry(item, self._zone)
+            )
         return Decision(action, said, self.notes[number - 1], "", None)
 
 
@@ -146,11 +149,11 @@ def _note_text(value: object) -> str:
     return checked_text(value)  # whose `InputError` is a `ValueError`
 
 
-def _expiry(item: Mapping[str, Any]) -> datetime | None:
+def _expiry(item: Mapping[str, Any], zone: Zone) -> datetime | None:
     """The end of the day that the item's "until" names."""
     if not item.get("until"):
         return None
     try:
-        return datetime.combine(date.fromisoformat(str(item["until"])), time.max, UTC)
+        return in_zone(datetime.combine(date.fromisoformat(str(item["until"])), time.max, zone), UTC)
     except ValueError:
         raise ValueError('an "until" of it is no date') from None

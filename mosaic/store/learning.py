@@ -25,6 +25,7 @@ from mosaic.store.memory_link import messages_behind
 from mosaic.store.memory_records import ALL_CHATS, Bookmark, MemoryRecords
 from mosaic.store.unread import Unread, find_unread, time_of
 from mosaic.values.memories import Memory, MemorySource, new_memory
+from mosaic.values.times import Zone
 
 # The characters of messages in one request of `learn`. They are few enough for a small model.
 LEARNING_BATCH_CHARACTERS = 16_000
@@ -103,11 +104,12 @@ class _Batch:
 class Learner:
     """One call of `Memories.learn`."""
 
-    def __init__(self, backend: Backend, user: str, llm: Any, lens: MessageFilter) -> None:
+    def __init__(self, backend: Backend, user: str, llm: Any, lens: MessageFilter, zone: Zone) -> None:
         self._backend = backend
         self._user = user
         self._llm = llm
         self._lens = lens
+        self._zone = zone
         self._learned = Learned()
 
     async def run(self, io: Io) -> Learned:
@@ -153,7 +155,8 @@ class Learner:
         if not messages:
             return await self._in_store(io, partial(self._store, batch, memories, [], []))
 
-        taking = await self._in_store(io, partial(NoteTaking, messages, memories.current(datetime.now(UTC))))
+        notes = memories.current(datetime.now(UTC))
+        taking = await self._in_store(io, partial(NoteTaking, messages, notes, self._zone))
         reply = await ask_for_text(io, self._llm, taking.request())
         try:
             decisions = taking.decisions(reply)

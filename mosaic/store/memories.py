@@ -20,7 +20,7 @@ from mosaic.store.memory_link import messages_behind
 from mosaic.store.memory_records import ChatReading, MemoryRecords
 from mosaic.values import checks
 from mosaic.values.memories import Memory, MemorySource, checked_text, comparable, new_memory
-from mosaic.values.times import in_zone
+from mosaic.values.times import Zone, in_zone, zone_named
 
 if TYPE_CHECKING:
     from mosaic.store.learning import Learned, Learner
@@ -162,7 +162,7 @@ class Memories:
         erase_outdated_copies(self._backend, self.user)
         return True
 
-    def learn(self, llm: Any, *, lens: LensLike | None = None) -> Learned:
+    def learn(self, llm: Any, *, lens: LensLike | None = None, timezone: str | Zone | None = None) -> Learned:
         """Have a model read the user's messages that it has not read yet, and add, replace or retire notes.
 
         Call it in a background task or a job queue. It holds no lock while the model works, and several workers may
@@ -173,15 +173,17 @@ class Memories:
             llm: A chat model of LangChain or LlamaIndex, or a function from a request's text to the reply's. An
                 error that it raises is passed on.
             lens: If given, only the messages that pass its `roles`, `tags` and `filter` are read.
+            timezone: The user's time zone, as a name such as "Europe/Oslo" or a `ZoneInfo`. It decides which day a
+                message's "tomorrow" is, and when a note's last day ends. The default is UTC.
 
         Returns:
             The notes that were `added`, `replaced` and `removed`, how many `messages` were read, and `is_complete`,
             which is False if some are left for another call.
 
         Raises:
-            InputError: `llm` is no model or function, or the lens is faulty.
+            InputError: `llm` is no model or function, or the lens or the time zone is faulty.
         """
-        return finish(self._learner(llm, lens).run(blocking))
+        return finish(self._learner(llm, lens, timezone).run(blocking))
 
     async def aadd(self, text: str, *, expires: Expiry = None, source: tuple[str, str] | None = None) -> Memory:
         """Keep a note, as `add` does, without blocking the event loop.
@@ -228,23 +230,26 @@ class Memories:
         """
         return await self._backend.runner.run_slow(lambda: self.forget(memory_id))
 
-    async def alearn(self, llm: Any, *, lens: LensLike | None = None) -> Learned:
+    async def alearn(self, llm: Any, *, lens: LensLike | None = None, timezone: str | Zone | None = None) -> Learned:
         """Have a model read the user's new messages, as `learn` does, without blocking the event loop.
 
         Args:
             llm: A chat model of LangChain or LlamaIndex, or a function, async or not, from text to text.
             lens: If given, only the messages that pass its `roles`, `tags` and `filter` are read.
+            timezone: The user's time zone, as a name such as "Europe/Oslo" or a `ZoneInfo`. It decides which day a
+                message's "tomorrow" is, and when a note's last day ends. The default is UTC.
 
         Returns:
             What `learn` returns.
         """
-        return await self._learner(llm, lens).run(awaiting)
+        return await self._learner(llm, lens, timezone).run(awaiting)
 
-    def _learner(self, llm: Any, lens: LensLike | None) -> Learner:
+    def _learner(self, llm: Any, lens: LensLike | None, timezone: str | Zone | None) -> Learner:
         from mosaic.store.learning import Learner
 
         checks.model("llm", llm, "invoke", "complete")
-        return Learner(self._backend, self.user, llm, as_lens(lens).messages)
+        zone = UTC if timezone is None else zone_named("timezone", timezone)
+        return Learner(self._backend, self.user, llm, as_lens(lens).messages, zone)
 
     def _read_source(self, source: tuple[str, str]) -> tuple[ChatReading, int]:
         """The source's chat as it is now, and the position after the source."""

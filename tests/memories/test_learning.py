@@ -8,7 +8,7 @@ from datetime import UTC, datetime
 
 import pytest
 
-from mosaic import Store
+from mosaic import InputError, Store
 from tests.langchain_adapter.fakes import Model as LangChainModel
 from tests.llama_index_adapter.support import Model as LlamaIndexModel
 from tests.memories.chats import NoteTaker, notes, request, talk
@@ -83,6 +83,21 @@ def test_an_older_message_does_not_undo_a_newer_note():
     store.memories("ana").add("Lives in Bergen.")
     store.memories("ana").learn(replying({"replace": 1, "with": "Lives in Oslo.", "message": 1}))
     assert notes(store) == ["Lives in Bergen."]
+
+
+def test_days_are_those_of_the_users_time_zone():
+    store, model = Store(), NoteTaker()
+    memories = store.memories("ana")
+    talk(store, "a", "I fly tomorrow.", timestamp=MAY)
+    memories.learn(model, timezone="America/Los_Angeles")
+    assert ("2025-05-04" in model.requests[0], "2025-05-05" in model.requests[0]) == (True, False)
+
+    talk(store, "a", "I am away.")
+    away = replying(*[{"add": f"Away to {day}.", "message": 1, "until": day} for day in ("2999-01-01", "9999-12-31")])
+    first, _ = memories.learn(away, timezone="America/Los_Angeles").added
+    assert first.expires == datetime(2999, 1, 2, 7, 59, 59, 999_999, UTC)
+    with pytest.raises(InputError, match="timezone must be"):
+        memories.learn(model, timezone="Mars")
 
 
 GOOD = {"add": "Has a cat.", "message": 1}
