@@ -188,18 +188,17 @@ class HistoryTools:
             inputs = self._inputs()
             exact = [self._match(inputs, *found) for found in islice(_exact(inputs, query), _MOST_MATCHES)]
             sources = [
-                self._candidates(inputs, lookup, *part)
-                for part in ((inputs.loop, 0), (inputs.transcript, inputs.first))
+                self._candidates(inputs, lookup, inputs.loop, 0),
+                self._candidates(inputs, lookup, inputs.transcript, inputs.first),
             ]
             if inputs.options.recall == "user" and state.other_chats:
                 sources.append(_in_other_chats(inputs, lookup))
-        by_turns = chain.from_iterable(
-            zip_longest(*[lookup.hits(source, passing_vectors(state)) for source in sources])
-        )
+        hits = [lookup.hits(source, passing_vectors(state)) for source in sources]
+        alternating = chain.from_iterable(zip_longest(*hits))
         chosen: list[_Match] = []
         lines = []
         room = self._page_tokens
-        for match in filter(None, chain(exact, by_turns)):
+        for match in filter(None, chain(exact, alternating)):
             if match.echoes(chosen):
                 continue
             line = match.line()
@@ -289,14 +288,14 @@ def _selected(inputs: Inputs, position: int) -> Message | None:
     selection = inputs.selection
     lens = inputs.lens.messages
     is_pinned = history.pins.get(position) and lens.accepts(history[position])
-    if is_pinned or any(position in run for run in (selection.history, selection.loop, _others(inputs))):
+    if is_pinned or any(position in run for run in (selection.history, selection.loop, _always_sent(inputs))):
         message = history[position]
         return None if inputs.forgotten.has(message) else lens.clip_once(readable(message))
     return None
 
 
-def _others(inputs: Inputs) -> list[int]:
-    """The positions of the selected messages that are in neither history nor the tool loop."""
+def _always_sent(inputs: Inputs) -> list[int]:
+    """The positions of the system text, the notes and the question, which are in neither history nor the loop."""
     selection = inputs.selection
     return [position for position, _ in (*selection.system, *selection.notes, *filter(None, [selection.question]))]
 
@@ -306,7 +305,7 @@ def _exact(inputs: Inputs, query: str) -> Iterator[tuple[int, str]]:
     pattern = re.compile(re.escape(query[: 4 * _EXCERPT_CHARACTERS]), re.IGNORECASE)
     own = _own_steps(inputs)
     selection = inputs.selection
-    for position in chain(reversed(selection.loop), _others(inputs), reversed(selection.history)):
+    for position in chain(reversed(selection.loop), _always_sent(inputs), reversed(selection.history)):
         if position in own:
             continue
         text = plain_text(inputs.lens.messages.clip_once(readable(inputs.state.messages[position])))

@@ -21,7 +21,7 @@ from mosaic.chat.segments import Dump, joined_array, joined_list
 from mosaic.cutting.passages import with_context, with_lead_in
 from mosaic.search.columns import Numbers, Scores, Selection, picked
 from mosaic.search.passages import passages
-from mosaic.search.personal import Personal, head_start, may_tell_of_a_change, said_of_self, weight_of
+from mosaic.search.personal import MATCH_WEIGHTS, Personal, head_start, may_tell_of_a_change, said_of_self
 from mosaic.search.postings import COUNT_BITS, MOST_COUNTED, LivePostings, StoredPostings, is_among
 from mosaic.search.static_vectors import DIMENSIONS, Vector, unit, vector_of
 from mosaic.search.terms import ENGLISH, LANGUAGES, language_of, terms, terms_of_speaker
@@ -39,7 +39,7 @@ FEWEST_COMMON = 6  # passages that make a term common, however short the chat is
 
 _LABEL_TOKENS = 10
 _VECTORS_AT_ONCE = 1024
-_MOST_AWAITING = 4096  # since the vectors may never be asked for
+_MOST_AWAITING = 4096  # texts that are kept for making vectors, which may never be asked for
 
 # Terms that no text has, by which some of the user's passages are listed.
 SAYS_WHAT_LASTS = "#lasts"
@@ -66,7 +66,7 @@ class Index:
         self._starts = array("I")  # in the document's text
         self._stops = array("I")
         self._lengths = array("f")  # in terms
-        self._vector_rows = array("I")  # of the first passages; the others' vectors are made when they are needed
+        self._vector_rows = array("I")  # in `_vectors`; it lags behind until `make_vectors` is called
 
         self.languages: Counter[str] = Counter()
         self.has_long_replies = False  # or ever had; without any, a search has less to do
@@ -168,7 +168,7 @@ class Index:
             novelty = (1 + min(new_terms, MOST_NEW_TERMS)) ** NEW_TERMS_EXPONENT
             self.document.append(len(self.texts))
             self.sizes.append(size)
-            self.worth.append(novelty * size**-LENGTH_PENALTY_EXPONENT * weight_of(grade))
+            self.worth.append(novelty * size**-LENGTH_PENALTY_EXPONENT * MATCH_WEIGHTS[grade])
             self.from_user.append(role == "user")
             self.in_long_reply.append(is_long_reply)
             self.personal.append(grade)

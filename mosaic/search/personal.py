@@ -24,7 +24,7 @@ class Personal(IntEnum):
     """Of what they like, avoid or always do: "I can't stand opera."."""
 
 
-WEIGHTS = (0.5, 0.8, 1, 1, 1)  # of a match, by grade: a statement outranks a question
+MATCH_WEIGHTS = (0.5, 0.8, 1, 1, 1)  # by grade: a statement outranks a question
 HEAD_STARTS = (-9, -9, 0, 0.5, 3)  # by grade, in deviations of closeness: a taste need be little like a request
 STATEMENT_TOKENS, LONG_STATEMENT_COST = 45, 3  # a longer passage loses these deviations for each such length
 
@@ -87,11 +87,6 @@ def said_of_self(text: str) -> SaidOfSelf:
         if grade == best:
             found.append(sentence)
     return SaidOfSelf(best, " ".join(found) if best > Personal.OTHER else "")
-
-
-def weight_of(grade: Personal) -> float:
-    """How much a match of this grade counts."""
-    return WEIGHTS[grade]
 
 
 def head_start(grade: Personal, tokens: float) -> float:

@@ -173,7 +173,7 @@ def _with_neighbours(index: Index, passages: Selection, scores: Scores) -> Score
 
     A long message has many chances to match, so its passages count for less.
     """
-    if len(index) == len(index.texts):
+    if len(index) == len(index.texts):  # every message is one passage
         return scores + _lift_of(scores)
     documents = passages.pick(index.document)
     is_first = np.ones(len(documents) + 1, bool)  # of its message, with one more for the end

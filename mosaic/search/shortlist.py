@@ -48,7 +48,7 @@ def around_best_matches(index: Index, query: Mapping[str, float], start: int, re
 
 
 def best_statements(index: Index, query: Mapping[str, float], start: int, others: Numbers) -> Selection:
-    """The user's passages that match best at a first look from number `start` on, and some `others`."""
+    """The user's passages that match best at a first look from number `start` on, and the passages `others`."""
     numbers, scores = index.first_look(query, start, FIRST_LOOK_MATCHES // 4)
     worth = scores * picked(index.from_user, numbers)
     return Selection(_distinct(np.append(numbers[best_places(worth, PROMISING_MESSAGES)], others)))

@@ -55,7 +55,7 @@ class Updates:
     def put_among(self, best: list[int], room: int, before: int) -> list[int]:
         """The `best` passages that may fit in `room` tokens, each beside those that may correct it.
 
-        A match `before` that passage gets its corrections even if it is not among them, as the request may have it.
+        A match that is older than passage `before` gets them even if it is not in `best`, as the request may show it.
         """
         passages, scores, need = self.ranking
         old = passages.numbers.searchsorted(before)
@@ -111,7 +111,8 @@ class Updates:
         own = set(index.terms_of(number))
         common = index.common
         rare = {term: 1.0 for term, count in index.rarest(own, tuning.QUERY_TERMS).items() if 1 < count <= common}
-        rare |= {term: ASKED_TERM_WEIGHT for term in own & self.question.terms if 1 < index.frequency(term) <= common}
+        asked = sorted(own & self.question.terms)  # a set's order, and so the sums, would differ between processes
+        rare |= {term: ASKED_TERM_WEIGHT for term in asked if 1 < index.frequency(term) <= common}
         changes = index.marked(TELLS_OF_A_CHANGE, tuning.COMPARED_CHANGES)
         if is_ranked_whole(index):
             among = self.ranking.passages

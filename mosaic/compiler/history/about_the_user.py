@@ -17,6 +17,7 @@ from mosaic.compiler.history.quotes import Quote
 from mosaic.compiler.history.rulebook import Rulebook
 from mosaic.compiler.inputs import Inputs
 from mosaic.compiler.shorten import cut_to_fit
+from mosaic.compiler.wire.repair import Entry
 from mosaic.search.columns import picked
 from mosaic.search.index import SAYS_WHAT_LASTS
 from mosaic.search.kinds import changes_of_the_same_kind
@@ -56,11 +57,12 @@ class _Chooser:
         """Quote groups of passages while they fit. A group is a statement and its corrections: all or none."""
         misses = 0
         for group in groups:
-            quotes = list(map(self._quote, group))
-            if None in quotes or self._is_sent(quotes[0]):  # so a statement whose correction is hidden is not sent
+            quotes = list(filter(None, map(self._quote, group)))
+            has_a_hidden_part = len(quotes) < len(group)  # a statement must not be sent without its correction
+            if has_a_hidden_part or self._is_sent(quotes[0]):
                 continue
-            if self._quotes.offer_together(quote for quote in quotes if quote and not self._is_sent(quote)):
-                self._said.update(quote.text for quote in quotes if quote)
+            if self._quotes.offer_together(quote for quote in quotes if not self._is_sent(quote)):
+                self._said.update(quote.text for quote in quotes)
                 continue
             misses += 1
             if misses > tuning.RECALL_MISSES:
@@ -87,7 +89,8 @@ class _Chooser:
         index = self._index
         numbers = index.marked(SAYS_WHAT_LASTS, COMPARED_STATEMENTS)[::-1]
         worth = picked(index.personal, numbers) - picked(index.sizes, numbers) / TOKENS_OF_A_GRADE
-        best = numbers[(-worth).argsort(kind="stable")][: self._quotes.free // (2 * tuning.SHORTEST_QUOTE)].tolist()
+        most = max(self._quotes.free, 0) // (2 * tuning.SHORTEST_QUOTE)
+        best = numbers[(-worth).argsort(kind="stable")][:most].tolist()
         corrections = corrections_of(index, best) if self._inputs.options.embed is not False else {}
         for number, changes in changes_of_the_same_kind(index, best).items():
             corrections.setdefault(number, []).extend(changes)
@@ -105,12 +108,10 @@ class _Chooser:
             if entry is None or entry.message.role == "tool" or (entry.source and entry.source.tool_calls):
                 continue
             if entry.message.role not in last and entry.message.content.strip():
-                last[entry.message.role] = self._within(document, room // 2)
+                last[entry.message.role] = self._cut_to(document, entry, room // 2)
         self._quotes.offer_together(quote for quote in last.values() if quote and not self._is_sent(quote))
 
-    def _within(self, document: int, room: int) -> Quote | None:
-        entry = self._entries.at(document)
-        assert entry is not None
+    def _cut_to(self, document: int, entry: Entry, room: int) -> Quote | None:
         transcript = self._inputs.transcript
         if transcript.meter.message(entry.message) <= room:
             return Quote.of(document, entry, 0, entry.message.content, transcript, whole=True)
@@ -122,7 +123,7 @@ class _Chooser:
         return Quote.of(document, entry, 1, text, transcript, whole=False) if text else None
 
     def _quote(self, number: int) -> Quote | None:
-        """The quote of a passage's message, unless that may not be shown or is too long to be one passage."""
+        """The quote of a passage's message, or of the passage alone in a long one. `None` if it may not be shown."""
         document = self._index.document[number]
         entry = self._entries.at(document)
         if entry is None:
@@ -133,10 +134,8 @@ class _Chooser:
             return None
         return Quote.of(document, entry, 1, self._index.quotable(number), self._inputs.transcript, whole=False)
 
-    def _is_sent(self, quote: Quote | None) -> bool:
-        return (
-            quote is None or quote.text in self._said or any(sent.entry == quote.entry for sent in self._quotes.quotes)
-        )
+    def _is_sent(self, quote: Quote) -> bool:
+        return quote.text in self._said or any(sent.entry == quote.entry for sent in self._quotes.quotes)
 
 
 def _rules_with_revisions(texts: Sequence[str]) -> list[list[int]]:

@@ -28,9 +28,9 @@ from mosaic.values.messages import Message, plain_text
 from mosaic.values.refs import ref_of
 from mosaic.values.times import day_sent
 
-STEPS_THAT_ASK = 2  # the latest steps whose words those passages are searched by,
-ASKING_CHARACTERS = 300  # of each, and of the task
-LONGEST_RUN = 500  # of "continue", that is followed back to its task
+LOOP_QUERY_STEPS = 2  # a tool loop's older results are searched by the task and by so many of the latest steps
+LOOP_QUERY_CHARACTERS = 300  # that are taken from each of those
+LONGEST_RUN = 500  # messages that only say "continue", over which their task is looked for
 
 
 class Recall:
@@ -53,12 +53,12 @@ class Recall:
         self.need = 1.0 if self._task is not None else (self._ranking or question).need
         self._filled_for: object = None
         self._filled: RecalledQuotes | None = None
-        self._followers: set[int] = set()
+        self._corrections: set[int] = set()  # the passages that are quoted only since they may correct a match
 
     def demand(self, window: Window, quoted: Collection[int], free: int, most: int) -> tuple[int, float]:
-        """Roughly the tokens of the matches that neither the window nor the `quoted` entries show.
+        """What more room would bring of the matches that neither the window nor the `quoted` entries show.
 
-        The second figure is the share of all the matches' score that `most` tokens of them have, and `free` ones lack.
+        It gives roughly their tokens, and the share of all matches' score that `most` tokens gain over `free` tokens.
         """
         ranking = self._ranking
         if ranking is None:
@@ -86,12 +86,10 @@ class Recall:
         """The report's reason for the quotes of one message."""
         if self._task is not None:
             return "it sets the task that the new message goes on with"
-        words = self._question.matching_words(
-            " ".join([quotes[0].source.name or "", *(quote.text for quote in quotes)])
-        )
-        if words:
+        said = " ".join([quotes[0].source.name or "", *(quote.text for quote in quotes)])
+        if words := self._question.matching_words(said):
             return f"matches {', '.join(words)}"
-        if any(quote.passage in self._followers for quote in quotes):
+        if any(quote.passage in self._corrections for quote in quotes):
             return "it may update an older statement that matches"
         if self._similarity is None:
             return "near a match, or of the day asked about"
@@ -125,7 +123,7 @@ class Recall:
         best = ranking.best_first(self._unshown(ranking, window, quoted), room // tuning.SHORTEST_QUOTE)
         updates = Updates(index, self._question, ranking, is_wanted, self._uses_vectors)
         ranked = updates.put_among(best, room, before=index.first_passage[window.start])
-        self._followers = set(ranked).difference(best)
+        self._corrections = set(ranked).difference(best)
         if not window.partial:
             return ranked
         shown = {entry: plain_text(part.message) for entry, part in window.partial.items()}
@@ -155,20 +153,13 @@ def recall_for(inputs: Inputs) -> Recall:
     """The ranking for a request. Every step of a tool loop has the same question and history, and so shares one."""
     transcript = inputs.transcript
     newest = transcript.entries[-1]
-    key = (
-        inputs.query,
-        inputs.options.embed is False,
-        inputs.first,
-        id(newest),
-        inputs.state.embeddings.end,
-        inputs.forgotten,
-    )
+    key = (inputs.query, inputs.options.embed is False, inputs.first, inputs.state.embeddings.end, inputs.forgotten)
     if transcript.recall and inputs.loop.calls and inputs.options.embedder is None:
-        known_key, _, known = transcript.recall
-        if known_key == key:
+        known_key, known_newest, known = transcript.recall
+        if known_key == key and known_newest is newest:
             return known
     ranking = Recall(inputs)
-    transcript.recall = (key, newest, ranking)  # the entry is kept so that no other object can get its id
+    transcript.recall = (key, newest, ranking)
     return ranking
 
 
@@ -187,19 +178,20 @@ def recall_in_loop(inputs: Inputs, end: int, shown: Sequence[Message], room: int
     loop = inputs.loop
     recalled = RecalledQuotes(loop, room, wording.RECALL_IN_LOOP)
     index = search_index_of(loop, end)
-    latest = [message.content or plain_text(message) for message in shown if message.role == "assistant"][
-        -STEPS_THAT_ASK:
-    ]
-    scores = index.match_any(" ".join([text[:ASKING_CHARACTERS] for text in (inputs.query, *latest)]))
-    text, misses = "\n".join(map(plain_text, shown)), 0
+    steps = [message.content or plain_text(message) for message in shown if message.role == "assistant"]
+    query = " ".join([text[:LOOP_QUERY_CHARACTERS] for text in (inputs.query, *steps[-LOOP_QUERY_STEPS:])])
+    scores = index.match_any(query)
+    sent = "\n".join(map(plain_text, shown))
+    misses = 0
     for number in best_places(scores, room // tuning.SHORTEST_QUOTE).tolist():
         entry, passage = index.document[number], index.passage(number)
-        if loop.shown[entry].role == "tool" and passage.strip() not in text:
+        if loop.shown[entry].role == "tool" and passage.strip() not in sent:
             quote = Quote.of(entry, loop.entries[entry], number, index.quotable(number), loop, whole=False)
             ref = ref_of(quote.source, quote.position)
             line = wording.entry(f"ref {ref}" if inputs.shows_refs else "An earlier result", quote.text)
-            text += passage
-            misses += not recalled.offer(quote._replace(day=None, line=line, cost=inputs.meter.text(line)))
+            sent += passage
+            if not recalled.offer(quote._replace(day=None, line=line, cost=inputs.meter.text(line))):
+                misses += 1
         if misses > tuning.RECALL_MISSES:
             break
     return recalled
@@ -236,7 +228,7 @@ def question_for(inputs: Inputs, index: Index) -> Question:
 
 
 def _days_asked(inputs: Inputs) -> list[date]:
-    """The day of the question. One that is not stored is of today, or else of the chat's last day, if that is over."""
+    """The days that the question's "today" may mean: its own or, if it has none, today and the chat's last day."""
     question = inputs.selection.question
     asked = day_sent(question.message, inputs.zone) if question else None
     if asked:

@@ -60,7 +60,7 @@ class Transcript:
         self.steps: Steps | None = None
         self.provider_entries = array("I")  # the entries that have a provider's own blocks
         self.provider_blocks: ProviderBlocks | None = None
-        self.recall: tuple[object, Entry, Recall] | None = None  # the last ranking, under what it depends on
+        self.recall: tuple[object, Entry, Recall] | None = None  # the last ranking, after its key and newest entry
         self.entries: list[Entry] = []
         self.positions = array("I")
         self.shown: list[Message] = []
