@@ -20,10 +20,10 @@ from llama_index.core.llms import LLM
 
 from llama_index_mosaic._compat import api_of, default_betas, is_in_a_cloud
 from llama_index_mosaic.conversion.messages import all_to_send, to_llama
+from llama_index_mosaic.limit.own_limit import receiver, within_own_limit
 from llama_index_mosaic.tracing import trace
 from mosaic import Message, Prompt
 from mosaic.adapters import Marker, Model, ModelCall, Options
-from mosaic.calls.lists.limited import Limited
 from mosaic.calls.model import THINKING_BINDING_BETA, name_in_mode
 from mosaic.compiler.request import Request
 from mosaic.providers.rules import ORIGIN
@@ -56,10 +56,7 @@ def model_of(llm: LLM, tools: Sequence[Any] = (), response_format: Any = None) -
         fetches_media=True,
         is_in_a_cloud=api in ("anthropic", "gemini") and is_in_a_cloud(llm),
     )
-    if isinstance(llm, Limited) and (own := llm.mosaic_settings.options).limit:
-        # It would cut a larger request as a list, and drop the first message, which has the memories and the pins.
-        return described._replace(window=described.complete(own).usable, output=0, greatest_output=None)
-    return described
+    return within_own_limit(described, llm)
 
 
 def with_default_limit(options: Options, limit: int | None) -> Options:
@@ -72,6 +69,7 @@ class LlamaIndexCall(ModelCall):
 
     def request_to(self, llm: LLM) -> tuple[LLM, list[ChatMessage]]:
         """The model itself, or a copy with the settings that this request needs, and the messages to give it."""
+        llm = receiver(llm, self.model)
         messages = all_to_send(self.to_send())
         keywords = _keywords(llm)
         _mend_calls(messages, needs_objects=self.needs_object_arguments)

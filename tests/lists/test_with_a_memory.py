@@ -140,19 +140,45 @@ def test_a_memory_does_not_keep_a_turn_that_it_served(store):
     assert served() is None
 
 
-async def test_mosaics_own_agent_takes_the_models_limit(llm, provider, store):
-    await MosaicAgent(tools=[], llm=llm).run(QUESTION, memory=MosaicMemory(store=store, session_id="chat"))
+@pytest.mark.parametrize("limit", [None, 4 * LIMIT])
+async def test_mosaics_own_agent_takes_the_models_limit(llm, provider, store, limit):
+    await MosaicAgent(tools=[], llm=llm, limit=limit).run(QUESTION, memory=MosaicMemory(store=store, session_id="chat"))
     check(provider.requests)
 
 
-@pytest.mark.parametrize("api", ["openai", "anthropic", "ollama"])
-def test_a_chain_and_the_middleware_take_the_models_limit(provider, store, api):
-    provider.limit = LIMIT
-    model = langchain_mosaic.with_limit(LANGCHAIN[api](provider), limit=LIMIT)
+def ask_a_chain_and_an_agent(model, store, limit=None):
     store.fork("chat", "copy")
-    chain = langchain_mosaic.with_memory(ChatPromptTemplate([("user", "{input}")]) | model, store)
+    chain = langchain_mosaic.with_memory(ChatPromptTemplate([("user", "{input}")]) | model, store, limit=limit)
     chain.invoke({"input": QUESTION}, {"configurable": {"session_id": "chat"}})
-    agent = create_agent(model, middleware=[langchain_mosaic.MosaicMiddleware(store=store)])
+    agent = create_agent(model, middleware=[langchain_mosaic.MosaicMiddleware(store=store, limit=limit)])
     agent.invoke({"messages": [QUESTION]}, {"configurable": {"thread_id": "copy"}})
+
+
+@pytest.mark.parametrize("limit", [None, 4 * LIMIT])
+@pytest.mark.parametrize("api", ["openai", "anthropic", "ollama"])
+def test_a_chain_and_the_middleware_take_the_models_limit(provider, store, api, limit):
+    provider.limit = LIMIT
+    ask_a_chain_and_an_agent(langchain_mosaic.with_limit(LANGCHAIN[api](provider), limit=LIMIT), store, limit)
     check(provider.requests)
     assert provider.refusals == []
+    assert api != "ollama" or all(request.body["options"]["num_ctx"] > LIMIT for request in provider.requests)
+
+
+def test_a_request_is_fitted_once_since_only_the_chat_has_learned_the_models_margin(provider, store):
+    with langchain_mosaic.record_requests() as sent:
+        ask_a_chain_and_an_agent(langchain_mosaic.with_limit(LANGCHAIN["anthropic"](provider), limit=LIMIT), store)
+    assert len(sent) == len(provider.requests) == 2
+
+
+def test_the_models_own_lens_still_applies(provider, store):
+    lens = {"messages": {"last": 1}}
+    ask_a_chain_and_an_agent(langchain_mosaic.with_limit(LANGCHAIN["openai"](provider), limit=LIMIT, lens=lens), store)
+    assert [len(request.turns) for request in provider.requests] == [1, 1]
+
+
+def test_a_model_in_a_chain_still_chooses_among_tools_that_pass_its_limit(provider):
+    provider.limit = LIMIT
+    tools = [{"name": f"sensor_{n}", "description": f"Read sensor {n}.", "parameters": {}} for n in range(500)]
+    model = langchain_mosaic.with_limit(LANGCHAIN["openai"](provider), limit=LIMIT).bind_tools(tools)
+    langchain_mosaic.with_memory(model, Store()).invoke("Hello", {"configurable": {"session_id": "chat"}})
+    assert len(provider.requests[0].body["tools"]) < 100

@@ -16,6 +16,7 @@ from langchain_core.messages import AIMessage, BaseMessage, SystemMessage
 from langchain_mosaic.agent.later_middleware import Outgrown, WatchedRequest, messages_only_in
 from langchain_mosaic.agent.working_copy import WorkingCopy
 from langchain_mosaic.calls.models import LangChainCall
+from langchain_mosaic.calls.own_limit import receiver
 from langchain_mosaic.calls.runs import ActiveRun
 from langchain_mosaic.calls.tracing import traced
 from langchain_mosaic.chains.structure import model_after
@@ -115,7 +116,11 @@ class AgentCall(AgentStep, LangChainCall):
         added = [*self.offered, *filter(None, [self.finder])]
         tools = [*chosen, *(thaw(schema.get("function", schema)) for schema in added)]
         return given.override(
-            system_message=system, messages=list(messages), tools=tools, model_settings=given.model_settings | extra
+            model=receiver(given.model, self.model),
+            system_message=system,
+            messages=list(messages),
+            tools=tools,
+            model_settings=given.model_settings | extra,
         )
 
     def _written(self) -> list[BaseMessage]:

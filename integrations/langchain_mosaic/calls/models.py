@@ -12,13 +12,13 @@ from langchain_core.utils.function_calling import convert_to_openai_tool
 
 from langchain_mosaic._compat import api_of, is_in_a_cloud, ollama_options
 from langchain_mosaic.calls.markers import Markers
+from langchain_mosaic.calls.own_limit import within_own_limit
 from langchain_mosaic.calls.recording import SentRequest, record
 from langchain_mosaic.calls.runs import current_run
 from langchain_mosaic.conversion.messages import write_message
 from mosaic import Prompt
 from mosaic.adapters import Api, Model, ModelCall
 from mosaic.basics.caching import BoundedCache
-from mosaic.calls.lists.limited import Limited
 from mosaic.calls.model import LEAST_OUTPUT, MOST_OUTPUT, THINKING_BINDING_BETA, name_in_mode
 from mosaic.calls.templating import TextTemplate
 from mosaic.compiler.request import Request
@@ -151,10 +151,7 @@ def model_of(model: BaseLanguageModel[Any], keywords: Mapping[str, Any]) -> Mode
         is_in_a_cloud=api == "anthropic" and is_in_a_cloud(model),
         tool_choice=[settings.get("tool_choice"), settings.get("tool_config")],
     )
-    if isinstance(model, Limited) and (own := model.mosaic_settings.options).limit:
-        # It would cut a larger request as a list, and drop the first message, which has the memories and the pins.
-        return described._replace(window=described.complete(own).usable, output=0, greatest_output=None)
-    return described
+    return within_own_limit(described, model)
 
 
 def _window_in(settings: Mapping[str, Any], api: Api | None) -> Any:

@@ -28,6 +28,7 @@ from langchain_core.runnables.retry import RunnableRetry
 
 from langchain_mosaic._compat import DOCUMENT_STUFFING
 from langchain_mosaic.calls.models import FittedMessages, LangChainCall, model_of
+from langchain_mosaic.calls.own_limit import receiver
 from langchain_mosaic.calls.runs import current_run, entered
 from langchain_mosaic.calls.tracing import with_figures
 from langchain_mosaic.chains.structure import StandIn, Step, chosen_step, is_configurable, unwrapped
@@ -48,19 +49,19 @@ class FittedModel(StandIn):
     original: BaseLanguageModel[Any]
 
     def invoke(self, input: Any, config: RunnableConfig | None = None, **kwargs: Any) -> Any:
-        call, send = self._sending(self.original.invoke, input, config, kwargs)
+        call, send = self._sending("invoke", input, config, kwargs)
         if call is None:
             return _answered(None, send())
         return _answered(call, finish(call.send(partial(blocking, send, None))))
 
     async def ainvoke(self, input: Any, config: RunnableConfig | None = None, **kwargs: Any) -> Any:
-        call, send = self._sending(self.original.ainvoke, input, config, kwargs)
+        call, send = self._sending("ainvoke", input, config, kwargs)
         if call is None:
             return _answered(None, await send())
         return _answered(call, await call.send(send))
 
     def stream(self, input: Any, config: RunnableConfig | None = None, **kwargs: Any) -> Iterator[Any]:
-        call, send = self._sending(self.original.stream, input, config, kwargs)
+        call, send = self._sending("stream", input, config, kwargs)
         stream = call.stream(send) if call else send()
         chunks = []
         for chunk in stream:
@@ -69,7 +70,7 @@ class FittedModel(StandIn):
         _answered(call, joined(chunks))
 
     async def astream(self, input: Any, config: RunnableConfig | None = None, **kwargs: Any) -> AsyncIterator[Any]:
-        call, send = self._sending(self.original.astream, input, config, kwargs)
+        call, send = self._sending("astream", input, config, kwargs)
         stream = call.astream(send) if call else send()
         chunks = []
         async for chunk in stream:
@@ -78,17 +79,18 @@ class FittedModel(StandIn):
         _answered(call, joined(chunks))
 
     def _sending(
-        self, method: Callable[..., Any], given: Any, config: RunnableConfig | None, keywords: dict[str, Any]
+        self, name: str, given: Any, config: RunnableConfig | None, keywords: dict[str, Any]
     ) -> tuple[LangChainCall | None, Callable[[], Any]]:
-        """Return the fitted call, and a function that sends its present request through `method`.
+        """Return the fitted call, and a function that sends its present request through the method `name`.
 
         The call is None if a step after the prompt has made a request of its own, which is then sent as it is.
         """
         messages = given.messages if isinstance(given, ChatPromptValue) else given
         if not (isinstance(messages, FittedMessages) and messages == messages.original):
-            return None, partial(method, given, config, **keywords)
+            return None, partial(getattr(self.original, name), given, config, **keywords)
         call = messages.call
         call.refit(model_of(self.original, keywords))
+        method = getattr(receiver(self.original, call.model), name)
 
         def send() -> Any:
             traced = with_figures(config, call.prompt)
