@@ -1,9 +1,7 @@
 """Replay real agent runs, and measure how often a request holds the values of the call that follows it."""
 
-import io
 import json
 import lzma
-import sys
 import time
 from itertools import count, takewhile
 from statistics import mean, median
@@ -21,8 +19,6 @@ from benchmarks.cache import repeated_tokens
 from benchmarks.common import data_parser, print_table, read_lines
 from mosaic import ContextManager, HistoryTools
 from mosaic.lab.needs import values_in
-
-BUILT_IN_TYPES = (str, list, dict, set, io.TextIOBase)
 
 
 def text_of(messages):
@@ -82,14 +78,6 @@ def has_partial_argument(request, written):
     return False
 
 
-def is_standard(value):
-    """Whether a value names a part of Python's own library, such as `sys.exit` or `f.readlines`."""
-    first, *rest = value.split(".")
-    if not rest or not first.isidentifier() or rest[-1] in ("py", "txt", "json"):
-        return False
-    return first in sys.stdlib_module_names or any(hasattr(kind, rest[-1]) for kind in BUILT_IN_TYPES)
-
-
 def missing_for(call, earlier, shown):
     """The values that the call took from earlier in the run and the request lacks; or None, if it took none."""
     needed = [value for value in values_in(call["function"]["arguments"]) if value in earlier]
@@ -99,10 +87,9 @@ def missing_for(call, earlier, shown):
 def judge(contender, runs, limit):
     """Of the calls made over the limit: the shares that are supported, faulty, cacheable, and show part of an argument.
 
-    The second figure counts a call as supported if it lacks only names from Python's own library.
     A run whose task alone is over the limit is left out, since nothing can send it.
     """
-    supported, but_for_standard, faulty, partial = [], [], [], []
+    supported, faulty, partial = [], [], []
     cached = sent = 0
     for messages in runs:
         if checker.request_tokens(messages[:2]) >= limit:
@@ -120,11 +107,10 @@ def judge(contender, runs, limit):
                 for call in messages[size].get("tool_calls") or ():
                     if (missing := missing_for(call, earlier, shown)) is not None:
                         supported.append(not missing and not is_faulty)
-                        but_for_standard.append(all(map(is_standard, missing)) and not is_faulty)
                 cached += repeated_tokens(before, request)
                 sent += checker.request_tokens(request)
             before = request
-    return mean(supported), mean(but_for_standard), mean(faulty), cached / sent, mean(partial)
+    return mean(supported), mean(faulty), cached / sent, mean(partial)
 
 
 def results_not_returned(runs, limit):
@@ -183,7 +169,7 @@ def main():
         for title, runs, limit in cases
         for name, contender in contenders.items()
     ]
-    shares = ["Supported", "But for standard names", "Faulty", "Cacheable", "Part of an argument"]
+    shares = ["Supported", "Faulty", "Cacheable", "Part of an argument"]
     print_table(["Runs", "Limit", "", *shares], rows)
     print(f"Results that cannot be read back whole: {results_not_returned([*support, *coding], 2000)}\n")
     print_table(["Median / mean, ms", "Step 100", "Step 1,000", "Step 5,000"], [["A step", *step_costs()]])

@@ -11,6 +11,7 @@ from benchmarks.cache import repeated_tokens
 from benchmarks.common import data_parser, print_table
 
 LIMITS = (8000, 12_000, 16_000, 24_000, 32_000, 48_000, 64_000, 96_000, 128_000)
+TITLES = ("Edit text kept", "Kept, with the question", "Faulty", "Cacheable", "Limit used", "Half empty")
 
 
 def texts_of(messages):
@@ -42,11 +43,11 @@ def plain_trimming(messages, limit):
 
 
 def judge(contender, messages, limit):
-    """The share of edits whose text is kept. Over the limit: the shares faulty, cacheable, used and half empty.
+    """The figures of `TITLES`. The first two are of the edits, and the others of the requests over the limit.
 
     A faulty request still scores, since the chat has calls without results, which trimming does not mend.
     """
-    kept, faulty, sizes = [], [], []
+    kept, kept_with_question, faulty, sizes = [], [], [], []
     cached = 0
     before = []
     for size, request in zip(replay.model_calls(messages), contender(messages, limit), strict=True):
@@ -55,14 +56,16 @@ def judge(contender, messages, limit):
         is_faulty = not request or bool(checker.faults(request, limit, "", question))
         for quote in quoted_texts(messages, size):
             kept.append(any(quote in text for text in texts_of(request)))
+            kept_with_question.append(kept[-1] and any(question in text for text in texts_of(request)))
         if checker.request_tokens(messages[:size]) > limit:
             faulty.append(is_faulty)
             sizes.append(checker.request_tokens(request))
             cached += repeated_tokens(before, request)
         before = request
+    of_edits = [mean(kept), mean(kept_with_question)]
     if not sizes:
-        return [mean(kept), 0, 0, 0, 0]
-    return [mean(kept), mean(faulty), cached / sum(sizes), mean(sizes) / limit, mean(n < limit / 2 for n in sizes)]
+        return [*of_edits, 0, 0, 0, 0]
+    return [*of_edits, mean(faulty), cached / sum(sizes), mean(sizes) / limit, mean(n < limit / 2 for n in sizes)]
 
 
 def load(data):
@@ -78,8 +81,7 @@ def main():
     contenders = {"Mosaic": replay.mosaic, "Plain trimming": plain_trimming}
     for name, contender in contenders.items():
         by_limit = [judge(contender, messages, limit) for limit in arguments.limits]
-        titles = ["Edit text kept", "Faulty", "Cacheable", "Limit used", "Half empty"]
-        rows = [[title, *(f"{shares[n]:.3f}" for shares in by_limit)] for n, title in enumerate(titles)]
+        rows = [[title, *(f"{shares[n]:.3f}" for shares in by_limit)] for n, title in enumerate(TITLES)]
         print_table([name, *arguments.limits], rows)
 
 

@@ -44,7 +44,6 @@ OPENING_MESSAGES = 6  # of another chat, among which its first words are looked 
 
 # Recall's ranking (benchmarks.recall and benchmarks.memory)
 
-PASSAGE_TOKENS = 150
 QUERY_TERMS = 16  # the rarest; a pasted page would otherwise match everything
 EMBEDDED_PASSAGES = 256  # that the caller's embedder judges in a lookup, or among a user's other chats
 LEAST_SHARE_OF_BEST = 0.01  # weaker matches are noise

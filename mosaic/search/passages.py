@@ -4,11 +4,11 @@ from __future__ import annotations
 
 from collections.abc import Iterator
 
-from mosaic import tuning
 from mosaic.cutting.passages import passages as sentence_passages
 from mosaic.values.text import rough_tokens
 
 WHOLE_PASSAGE_TOKENS = 260  # a longer message is searched in several passages
+PASSAGE_TOKENS = 150  # of each of those
 
 
 def passages(text: str) -> Iterator[tuple[int, int]]:
@@ -20,4 +20,4 @@ def passages(text: str) -> Iterator[tuple[int, int]]:
     if tokens <= WHOLE_PASSAGE_TOKENS:
         yield 0, len(text)
     else:
-        yield from sentence_passages(text, max(len(text) * tuning.PASSAGE_TOKENS // tokens, 2))
+        yield from sentence_passages(text, max(len(text) * PASSAGE_TOKENS // tokens, 2))
