@@ -121,7 +121,9 @@ def describe(report):
 
 def parse_arguments():
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("--docs", type=Path, default=Path(__file__).parent / "manual", help="a folder of documents")
+    parser.add_argument(
+        "--docs", type=Path, default=Path(__file__).parent / "manual", help="your documents; add --interactive"
+    )
     parser.add_argument("--model", help="a real model, such as openai:gpt-4o-mini")
     parser.add_argument("--base-url", help="an OpenAI-compatible server for --model, such as http://localhost:8080/v1")
     parser.add_argument("--interactive", action="store_true", help="read your own questions")
