@@ -17,13 +17,14 @@ from llama_index.core.base.llms.types import (
     ToolCallBlock,
 )
 from llama_index.core.llms import LLM
+from llama_index.core.llms.structured_llm import StructuredLLM
 
 from llama_index_mosaic._compat import api_of, default_betas, is_in_a_cloud
 from llama_index_mosaic.conversion.messages import all_to_send, to_llama
-from llama_index_mosaic.limit.own_limit import receiver, within_own_limit
 from llama_index_mosaic.tracing import trace
 from mosaic import Message, Prompt
 from mosaic.adapters import Marker, Model, ModelCall, Options
+from mosaic.calls.lists.limited import fitting_once, own_options_of
 from mosaic.calls.model import THINKING_BINDING_BETA, name_in_mode
 from mosaic.compiler.request import Request
 from mosaic.providers.rules import ORIGIN
@@ -45,7 +46,7 @@ def model_of(llm: LLM, tools: Sequence[Any] = (), response_format: Any = None) -
     window = max(metadata.context_window, 0)
     if api == "ollama" and keywords.get("num_ctx"):
         window = keywords["num_ctx"]
-    described = Model(
+    return Model(
         name_in_mode(metadata.model_name.strip() or "unknown", getattr(llm, "reasoning_options", None)),
         window=window,
         output=metadata.num_output if metadata.num_output > 0 else None,
@@ -55,8 +56,15 @@ def model_of(llm: LLM, tools: Sequence[Any] = (), response_format: Any = None) -
         thinking=thinking if isinstance(thinking, dict) else None,
         fetches_media=True,
         is_in_a_cloud=api in ("anthropic", "gemini") and is_in_a_cloud(llm),
+        own_options=own_options_of(llm.llm if isinstance(llm, StructuredLLM) else llm),
     )
-    return within_own_limit(described, llm)
+
+
+def receiver_of(llm: LLM) -> LLM:
+    """The model to send a fitted request to: without the limit that the request was fitted to."""
+    if isinstance(llm, StructuredLLM):
+        return llm.model_copy(update={"llm": fitting_once(llm.llm)})
+    return fitting_once(llm)
 
 
 def with_default_limit(options: Options, limit: int | None) -> Options:
@@ -69,7 +77,7 @@ class LlamaIndexCall(ModelCall):
 
     def request_to(self, llm: LLM) -> tuple[LLM, list[ChatMessage]]:
         """The model itself, or a copy with the settings that this request needs, and the messages to give it."""
-        llm = receiver(llm, self.model)
+        llm = receiver_of(llm)
         messages = all_to_send(self.to_send())
         keywords = _keywords(llm)
         _mend_calls(messages, needs_objects=self.needs_object_arguments)

@@ -37,6 +37,7 @@ class Model(NamedTuple):
         fetches_media: Whether its client downloads what a URL names.
         is_in_a_cloud: Whether it is Claude or Gemini, reached through Bedrock or Vertex.
         tool_choice: Its `tool_choice` in any form, or the names of the tools that must be offered.
+        own_options: If it is from `with_limit`, the options that it was given there.
     """
 
     name: str | None = None
@@ -53,6 +54,7 @@ class Model(NamedTuple):
     fetches_media: bool = False
     is_in_a_cloud: bool = False
     tool_choice: Any = None
+    own_options: Options | None = None
 
     def profile(self, options: Options) -> Profile:
         """What Mosaic knows of the model, by its name or, if that is unknown (a deployment's), by `options.model`."""
@@ -64,6 +66,8 @@ class Model(NamedTuple):
     def complete(self, options: Options, *, within_window: bool = False) -> Options:
         """Fill in what the options leave open with the model's own name, tokenizer and window.
 
+        A model from `with_limit` also gives its way of counting and of choosing tools, and lowers a larger limit.
+
         Args:
             options: The caller's options.
             within_window: Whether to lower a limit that the model's window cannot hold.
@@ -74,6 +78,9 @@ class Model(NamedTuple):
         Raises:
             InputError: If there is no limit, and the model's window is not known.
         """
+        if self.own_options:
+            options = _under(self.own_options, options)
+            within_window = self.own_options.limit is None  # its own limit stands for its window
         if options.model is None and options.counter is None and (self.name or self.tokenizer):
             options = replace(options, model=self.name, counter=self.tokenizer)
         within_window = within_window or self.api == "ollama"  # it cuts what is too long, and says nothing
@@ -152,6 +159,19 @@ class Model(NamedTuple):
 
 
 UNKNOWN_MODEL = Model()
+
+
+def _under(own: Options, options: Options) -> Options:
+    """A caller's options, within those that its model has from `with_limit`."""
+    if options.model is None and options.counter is None:
+        options = replace(options, model=own.model, counter=own.counter)
+    if options.select_tools is None:
+        options = replace(options, select_tools=own.select_tools)
+    if options.limit is None:
+        return replace(options, limit=own.limit, reserve=max(options.reserve, own.reserve))
+    if own.limit is not None and own.usable < options.usable:
+        return replace(options, limit=own.limit, reserve=own.reserve)
+    return options
 
 
 def name_in_mode(name: str | None, reasoning: object) -> str | None:

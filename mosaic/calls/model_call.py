@@ -213,7 +213,7 @@ class ModelCall:
     @property
     def limit(self) -> int:
         """The tokens that the caller allows, with the reserve. It is the same for a second, smaller try."""
-        return self._options.limit or self.prompt.limit
+        return self.model.complete(self._options).limit or self.prompt.limit
 
     @property
     def needs_object_arguments(self) -> bool:

@@ -35,11 +35,11 @@ class TextTemplate(NamedTuple):
         from mosaic.compiler.sections.knowledge import KnowledgeSection
         from mosaic.compiler.wire.repair import with_knowledge
 
-        schemas = (request.tools, request.response_format)
         speakers = {**_SPEAKERS, **self.speakers}
         while True:
             prompt = context._compile(request)
             meter = prompt._inputs.meter
+            schemas = (prompt._inputs.request.tools, request.response_format)  # only the tools that are sent
             knowledge = prompt._plan[KnowledgeSection].rendered
             text = "\n".join(transcript_line(speakers[m.role], plain_text(m)) for m in prompt.messages)
             filled = [with_substitution(with_knowledge(m, knowledge), HISTORY_MARK, text) for m in self.worded]

@@ -7,11 +7,13 @@ import weakref
 import pytest
 from langchain.agents import create_agent
 from langchain_core.prompts import ChatPromptTemplate
+from langchain_core.tools import StructuredTool
 from llama_index.core.agent.workflow import FunctionAgent, ReActAgent
 from llama_index.core.chat_engine import ContextChatEngine, SimpleChatEngine
+from pydantic import BaseModel
 
 import langchain_mosaic
-from llama_index_mosaic import MosaicAgent, MosaicMemory, from_llama_index, with_limit
+from llama_index_mosaic import MosaicAgent, MosaicChatEngine, MosaicMemory, from_llama_index, with_limit
 from mosaic import ConflictError, ContextManager, Store
 from tests.lists.test_llama_index import LIMIT, Manual, read
 from tests.llama_index_adapter.support import openai, small_talk, user, with_an_old_fact
@@ -164,10 +166,51 @@ def test_a_chain_and_the_middleware_take_the_models_limit(provider, store, api, 
     assert api != "ollama" or all(request.body["options"]["num_ctx"] > LIMIT for request in provider.requests)
 
 
-def test_a_request_is_fitted_once_since_only_the_chat_has_learned_the_models_margin(provider, store):
+@pytest.mark.parametrize(
+    "limited",
+    [
+        lambda model: langchain_mosaic.with_limit(model, limit=LIMIT),
+        lambda model: langchain_mosaic.with_limit(model),
+        lambda model: langchain_mosaic.with_limit(model, limit=LIMIT, embed=False),
+        lambda model: langchain_mosaic.with_limit(model.bind(stop=["End"]), limit=LIMIT),
+        lambda model: langchain_mosaic.with_limit(model.with_fallbacks([model]), limit=LIMIT),
+    ],
+)
+def test_a_request_is_fitted_once_since_only_the_chat_has_learned_the_models_margin(provider, store, limited):
     with langchain_mosaic.record_requests() as sent:
-        ask_a_chain_and_an_agent(langchain_mosaic.with_limit(LANGCHAIN["anthropic"](provider), limit=LIMIT), store)
+        ask_a_chain_and_an_agent(limited(LANGCHAIN["anthropic"](provider)), store)
     assert len(sent) == len(provider.requests) == 2
+
+
+def dear_counter(text):
+    return len(text) // 2
+
+
+def test_every_adapter_counts_as_the_model_does(provider, store):
+    store.fork("chat", "another")
+    model = langchain_mosaic.with_limit(LANGCHAIN["openai"](provider), limit=LIMIT, counter=dear_counter)
+    ask_a_chain_and_an_agent(model, store)
+    llm = with_limit(openai(provider), limit=LIMIT, counter=dear_counter)
+    MosaicChatEngine.from_defaults(llm=llm, memory=MosaicMemory(store=store, session_id="another")).chat(QUESTION)
+    check(provider.requests)
+    assert all(dear_counter(request.text) <= LIMIT for request in provider.requests)
+
+
+def test_an_adapters_reserve_is_part_of_its_own_limit_and_not_of_the_models(provider, store):
+    model = langchain_mosaic.with_limit(LANGCHAIN["openai"](provider), limit=LIMIT)
+    chain = langchain_mosaic.with_memory(model, store, limit=4 * LIMIT, reserve=LIMIT)
+    chain.invoke(QUESTION, {"configurable": {"session_id": "chat"}})
+    check(provider.requests)
+    assert provider.requests[0].tokens <= LIMIT
+
+
+def test_an_engine_finds_the_limit_inside_a_structured_model(llm, provider, store):
+    class Answer(BaseModel):
+        code: str
+
+    memory = MosaicMemory(store=store, session_id="chat")
+    MosaicChatEngine.from_defaults(llm=llm.as_structured_llm(Answer), memory=memory).chat(QUESTION)
+    check(provider.requests)
 
 
 def test_the_models_own_lens_still_applies(provider, store):
@@ -176,9 +219,34 @@ def test_the_models_own_lens_still_applies(provider, store):
     assert [len(request.turns) for request in provider.requests] == [1, 1]
 
 
-def test_a_model_in_a_chain_still_chooses_among_tools_that_pass_its_limit(provider):
+SENSORS = [
+    StructuredTool.from_function(lambda: "Warm.", name=f"sensor_{n}", description=f"Read sensor {n}.")
+    for n in range(300)
+]
+
+
+@pytest.mark.parametrize("api", ["openai", "anthropic", "ollama"])
+def test_tools_that_pass_the_models_limit_cost_no_memories(provider, store, api):
     provider.limit = LIMIT
-    tools = [{"name": f"sensor_{n}", "description": f"Read sensor {n}.", "parameters": {}} for n in range(500)]
-    model = langchain_mosaic.with_limit(LANGCHAIN["openai"](provider), limit=LIMIT).bind_tools(tools)
-    langchain_mosaic.with_memory(model, Store()).invoke("Hello", {"configurable": {"session_id": "chat"}})
-    assert len(provider.requests[0].body["tools"]) < 100
+    model = langchain_mosaic.with_limit(LANGCHAIN[api](provider), limit=LIMIT)
+    store.fork("chat", "copy")
+    chain = langchain_mosaic.with_memory(model.bind_tools(SENSORS), store)
+    chain.invoke(QUESTION, {"configurable": {"session_id": "chat"}})
+    agent = create_agent(model, SENSORS, middleware=[langchain_mosaic.MosaicMiddleware(store=store)])
+    agent.invoke({"messages": [QUESTION]}, {"configurable": {"thread_id": "copy"}})
+    check(provider.requests)
+    assert provider.refusals == []
+
+
+@pytest.mark.parametrize("method", ["invoke", "stream"])
+@pytest.mark.parametrize("template", [("user", "{input}"), ("user", "{history}\n{input}")])
+def test_a_model_in_a_chain_answers_find_tools_itself(provider, store, method, template):
+    provider.limit = LIMIT
+    provider.script = [Reply(calls=[("find_tools", {"query": "sensor_299"})]), "I have it."]
+    model = langchain_mosaic.with_limit(LANGCHAIN["openai"](provider), limit=LIMIT).bind_tools(SENSORS)
+    chain = langchain_mosaic.with_memory(ChatPromptTemplate([template]) | model, store)
+    list(getattr(chain, method)({"input": QUESTION}, {"configurable": {"session_id": "chat"}}))
+    first, second = ([tool["name"] for tool in request.tools] for request in provider.requests)
+    assert "sensor_299" in set(second) - set(first)
+    assert all("Is deaf." in request.text for request in provider.requests)
+    assert [message.content for message in store.load("chat").all_messages()[-2:]] == [QUESTION, "I have it."]

@@ -12,17 +12,19 @@ from typing import Any
 from langchain.agents.middleware.types import ModelRequest, ModelResponse
 from langchain.agents.structured_output import AutoStrategy, ProviderStrategy, ToolStrategy
 from langchain_core.messages import AIMessage, BaseMessage, SystemMessage
+from langchain_core.runnables import RunnableWithFallbacks
+from langchain_core.runnables.base import RunnableBindingBase
 
 from langchain_mosaic.agent.later_middleware import Outgrown, WatchedRequest, messages_only_in
 from langchain_mosaic.agent.working_copy import WorkingCopy
 from langchain_mosaic.calls.models import LangChainCall
-from langchain_mosaic.calls.own_limit import receiver
 from langchain_mosaic.calls.runs import ActiveRun
 from langchain_mosaic.calls.tracing import traced
 from langchain_mosaic.chains.structure import model_after
 from langchain_mosaic.conversion.messages import as_given, read_wording
 from mosaic import BudgetError
 from mosaic.adapters import AgentStep, Frame, Io, Model
+from mosaic.calls.lists.limited import fitting_once
 from mosaic.compiler.tools.finder import FIND_TOOLS
 from mosaic.values.checks import thaw
 
@@ -116,7 +118,7 @@ class AgentCall(AgentStep, LangChainCall):
         added = [*self.offered, *filter(None, [self.finder])]
         tools = [*chosen, *(thaw(schema.get("function", schema)) for schema in added)]
         return given.override(
-            model=receiver(given.model, self.model),
+            model=_fitting_once(given.model),
             system_message=system,
             messages=list(messages),
             tools=tools,
@@ -152,6 +154,15 @@ def model_of_request(request: ModelRequest[Any]) -> Model:
             keywords["response_format"] = {"name": specs[0].name, "schema": specs[0].json_schema}
     model = model_after([request.model], None, keywords)
     return model._replace(tool_choice=[model.tool_choice, request.tool_choice, *(spec.name for spec in specs)])
+
+
+def _fitting_once(model: Any) -> Any:
+    """Return the model without the limit that the request was fitted to. Its fallbacks keep theirs."""
+    if isinstance(model, RunnableBindingBase):
+        return model.model_copy(update={"bound": _fitting_once(model.bound)})
+    if isinstance(model, RunnableWithFallbacks):
+        return model.model_copy(update={"runnable": _fitting_once(model.runnable)})
+    return fitting_once(model)
 
 
 def _schema_specs(strategy: Any) -> list[Any]:

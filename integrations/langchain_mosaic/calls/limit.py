@@ -15,14 +15,17 @@ from langchain_core.runnables import Runnable, RunnableConfig, RunnableParallel,
 from langchain_core.runnables.base import RunnableBindingBase
 
 from langchain_mosaic._compat import asks_for_a_summary, combined_output
+from langchain_mosaic.calls.finding import ChainCall, LimitedCall
 from langchain_mosaic.calls.list_call import ListCall
 from langchain_mosaic.calls.list_stream import ListStream
+from langchain_mosaic.calls.models import call_behind, model_of
 from langchain_mosaic.calls.tracing import with_figures
 from langchain_mosaic.chains.structure import StandIn, Step, chosen_step, is_configurable, leaves
 from mosaic import BudgetError, InputError
 from mosaic.adapters import Io, LensLike, OptionKeywords, Settings, awaiting, blocking, finish
 from mosaic.calls.lists.limited import Limited, limit_settings, limited
 from mosaic.calls.lists.long_question import shorter_question
+from mosaic.lenses import EVERYTHING
 from mosaic.values import checks
 
 R = TypeVar("R", bound=Runnable[Any, Any])
@@ -140,12 +143,22 @@ class LimitedChatModel(Limited):
         """The stock method makes a new model for each config, which would have no limit."""
         return _with_settings(self.unlimited.configurable_fields(**kwargs), self.mosaic_settings)
 
-    async def _fitted(self, io: Io, input: Any, keywords: Mapping[str, Any], *, searches: bool = True) -> ListCall:
+    async def _fitted(self, io: Io, input: Any, keywords: Mapping[str, Any], *, searches: bool = True) -> LimitedCall:
+        call = call_behind(input)
+        if searches and isinstance(call, ChainCall) and self._can_send(call, keywords):
+            return call
         return await ListCall.fitted(io, input, self.unlimited, keywords, self.mosaic_settings, searches=searches)
+
+    def _can_send(self, call: ChainCall, keywords: Mapping[str, Any]) -> bool:
+        """Whether a chain has fitted its call for this model and these tools, so that it needs no second fit."""
+        if call.text_template or self.mosaic_settings.lens is not EVERYTHING:
+            return False
+        has_all_tools = len(keywords.get("tools") or ()) == len(call.model.tools)
+        return has_all_tools and call.model == model_of(cast(BaseChatModel, self), keywords)
 
     async def _fitted_or_cut(
         self, io: Io, input: Any, config: RunnableConfig | None, keywords: Mapping[str, Any]
-    ) -> ListCall:
+    ) -> LimitedCall:
         """A summarizing middleware writes a chat into one text that is sized for the model's window, not for the limit.
 
         deepagents always has one, and an error there would end every long run. So that text loses its middle.
@@ -169,7 +182,7 @@ class LimitedChatModel(Limited):
                 return call.with_searches(reply)
 
     def _send(
-        self, call: ListCall, method: Callable[..., Any], config: RunnableConfig | None, keywords: dict[str, Any]
+        self, call: LimitedCall, method: Callable[..., Any], config: RunnableConfig | None, keywords: dict[str, Any]
     ) -> Any:
         """Send the call's present request by one of the model's methods."""
         keywords = call.keywords_for(keywords)
@@ -182,7 +195,7 @@ class LimitedChatModel(Limited):
     ) -> LLMResult:
         """Each list is a request of its own, which may need its own keywords and its own second try."""
 
-        def send(call: ListCall) -> Any:
+        def send(call: LimitedCall) -> Any:
             own = call.keywords_for(keywords)
             messages, extra = call.request_to(self.unlimited, own)
             return method([messages], *args, **own | extra)

@@ -3,34 +3,24 @@
 from __future__ import annotations
 
 from collections.abc import Mapping, Sequence
-from typing import Any, Self, TypeVar
+from typing import Any, Self
 
 from langchain_core.language_models import BaseChatModel
-from langchain_core.messages import (
-    AIMessage,
-    BaseMessage,
-    ChatMessage,
-    HumanMessage,
-    SystemMessage,
-    message_chunk_to_message,
-)
-from langchain_core.messages.ai import add_usage
+from langchain_core.messages import BaseMessage, ChatMessage, HumanMessage, SystemMessage
 from langchain_core.prompt_values import PromptValue
 
-from langchain_mosaic.calls.models import LangChainCall, model_of
+from langchain_mosaic.calls.finding import LimitedCall
+from langchain_mosaic.calls.models import model_of
 from langchain_mosaic.conversion.messages import as_given, as_messages, read_message, read_wording
 from mosaic import Message
 from mosaic.adapters import Frame, Io, Settings
 from mosaic.calls.lists.chats import ListedChat, ListFormat, open_list, text_in
-from mosaic.calls.lists.finding import FindingCall
 from mosaic.compiler.request import names_in
 from mosaic.compiler.tools.finder import FOUND_TOOLS
 from mosaic.turns.working_copies import state_of
 
-M = TypeVar("M", bound=BaseMessage)
 
-
-class ListCall(FindingCall, LangChainCall):
+class ListCall(LimitedCall):
     """One call of a model with a list of messages. Those that are sent whole are the caller's own objects."""
 
     is_part_of_run = False
@@ -39,7 +29,6 @@ class ListCall(FindingCall, LangChainCall):
         system = list(map(read_wording, chat.system))
         super().__init__(chat.context, settings.lens, settings.options, frame=Frame(system))
         self._given = chat.given
-        self._searches: list[BaseMessage] = []
 
     @classmethod
     async def fitted(
@@ -67,28 +56,6 @@ class ListCall(FindingCall, LangChainCall):
             last = described.tools[-1]
             described = described._replace(tool_choice=[described.tool_choice, last.get("function", last).get("name")])
         return await call.fit(io, described)
-
-    def keywords_for(self, keywords: Mapping[str, Any]) -> dict[str, Any]:
-        """Return the call's keywords with the tools that its present request offers."""
-        if not self.can_select_tools or not keywords.get("tools"):
-            return dict(keywords)
-        return {**keywords, "tools": [*self.chosen_tools(keywords["tools"]), *filter(None, [self.finder])]}
-
-    def goes_on_after(self, reply: BaseMessage) -> bool:
-        """Learn from a reply, and return whether it called `find_tools`, so that the request must be sent again."""
-        self.learn_from(reply)
-        if self.may_search and self.answer_search(read_message(message_chunk_to_message(reply))):
-            self._searches.append(reply)
-            return True
-        return False
-
-    def with_searches(self, reply: M) -> M:
-        """Return the last reply, with the usage of the replies that only looked for tools, and what they loaded."""
-        if self._searches and isinstance(reply, AIMessage):
-            reply.response_metadata[FOUND_TOOLS] = list(self.found)
-            for search in self._searches:
-                reply.usage_metadata = add_usage(reply.usage_metadata, getattr(search, "usage_metadata", None))
-        return reply
 
     def _written(self) -> list[BaseMessage]:
         history = state_of(self.context).messages

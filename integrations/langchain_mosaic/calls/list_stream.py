@@ -7,7 +7,7 @@ from typing import Any
 from langchain_core.messages import AIMessageChunk
 from langchain_core.messages.ai import add_ai_message_chunks
 
-from langchain_mosaic.calls.list_call import ListCall
+from langchain_mosaic.calls.finding import LimitedCall
 
 _BLOCKS_A_REPLY = 1000
 
@@ -19,7 +19,7 @@ class ListStream:
         is_finished: Whether the last reply has ended. If not, the call's request must be sent again.
     """
 
-    def __init__(self, call: ListCall) -> None:
+    def __init__(self, call: LimitedCall) -> None:
         self.is_finished = False
         self._call = call
         self._input_tokens = 0

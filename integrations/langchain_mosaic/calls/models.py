@@ -8,17 +8,18 @@ from typing import Any, NamedTuple
 
 from langchain_core.language_models import BaseLanguageModel
 from langchain_core.messages import AIMessage, BaseMessage
+from langchain_core.prompt_values import ChatPromptValue
 from langchain_core.utils.function_calling import convert_to_openai_tool
 
 from langchain_mosaic._compat import api_of, is_in_a_cloud, ollama_options
 from langchain_mosaic.calls.markers import Markers
-from langchain_mosaic.calls.own_limit import within_own_limit
 from langchain_mosaic.calls.recording import SentRequest, record
 from langchain_mosaic.calls.runs import current_run
 from langchain_mosaic.conversion.messages import write_message
 from mosaic import Prompt
 from mosaic.adapters import Api, Model, ModelCall
 from mosaic.basics.caching import BoundedCache
+from mosaic.calls.lists.limited import own_options_of
 from mosaic.calls.model import LEAST_OUTPUT, MOST_OUTPUT, THINKING_BINDING_BETA, name_in_mode
 from mosaic.calls.templating import TextTemplate
 from mosaic.compiler.request import Request
@@ -127,6 +128,14 @@ class FittedMessages(list[BaseMessage]):
         return list, (list(self),)
 
 
+def call_behind(given: object) -> LangChainCall | None:
+    """Return the call whose request a model's input is, unless a step has changed it or made its own."""
+    messages = given.messages if isinstance(given, ChatPromptValue) else given
+    if isinstance(messages, FittedMessages) and messages == messages.original:
+        return messages.call
+    return None
+
+
 def model_of(model: BaseLanguageModel[Any], keywords: Mapping[str, Any]) -> Model:
     """Return what a request needs to know about a model that is called with these keywords, such as bound tools."""
     settings = _settings_of(model, keywords)
@@ -136,7 +145,7 @@ def model_of(model: BaseLanguageModel[Any], keywords: Mapping[str, Any]) -> Mode
     tools = [*(settings.get("tools") or ()), *(settings.get("functions") or ())]
     output_config = settings.get("output_config") or {}
     name = _first(keywords, ("model",), str) or _first(settings, _NAMES, str)
-    described = Model(
+    return Model(
         name_in_mode(name, settings.get("reasoning")),
         tokenizer if hasattr(tokenizer, "apply_chat_template") else None,
         _window_in(settings, api),
@@ -150,8 +159,8 @@ def model_of(model: BaseLanguageModel[Any], keywords: Mapping[str, Any]) -> Mode
         takes_images=profile.get("image_inputs") is not False,
         is_in_a_cloud=api == "anthropic" and is_in_a_cloud(model),
         tool_choice=[settings.get("tool_choice"), settings.get("tool_config")],
+        own_options=own_options_of(model),
     )
-    return within_own_limit(described, model)
 
 
 def _window_in(settings: Mapping[str, Any], api: Api | None) -> Any:

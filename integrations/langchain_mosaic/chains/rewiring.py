@@ -27,14 +27,15 @@ from langchain_core.runnables.base import RunnableBindingBase
 from langchain_core.runnables.retry import RunnableRetry
 
 from langchain_mosaic._compat import DOCUMENT_STUFFING
-from langchain_mosaic.calls.models import FittedMessages, LangChainCall, model_of
-from langchain_mosaic.calls.own_limit import receiver
+from langchain_mosaic.calls.finding import ChainCall
+from langchain_mosaic.calls.models import LangChainCall, call_behind, model_of
 from langchain_mosaic.calls.runs import current_run, entered
 from langchain_mosaic.calls.tracing import with_figures
 from langchain_mosaic.chains.structure import StandIn, Step, chosen_step, is_configurable, unwrapped
 from langchain_mosaic.conversion.chunks import joined
 from langchain_mosaic.prompts.variables import KNOWLEDGE_KEY, has_logic
 from mosaic.adapters import blocking, finish
+from mosaic.calls.lists.limited import fitting_once
 from mosaic.turns.working_copies import parallel_step, undone_on_error
 
 Budget = Callable[[BasePromptTemplate[Any], Sequence[Step]], Step]
@@ -83,14 +84,15 @@ class FittedModel(StandIn):
     ) -> tuple[LangChainCall | None, Callable[[], Any]]:
         """Return the fitted call, and a function that sends its present request through the method `name`.
 
-        The call is None if a step after the prompt has made a request of its own, which is then sent as it is.
+        The call is None where the input is passed on as it is: if a step after the prompt has made a request of its
+        own, or if the request leaves out tools. Then the model has a limit, and answers `find_tools` itself.
         """
-        messages = given.messages if isinstance(given, ChatPromptValue) else given
-        if not (isinstance(messages, FittedMessages) and messages == messages.original):
+        call = call_behind(given)
+        if call:
+            call.refit(model_of(self.original, keywords))
+        if call is None or (isinstance(call, ChainCall) and call.leaves_out_tools):
             return None, partial(getattr(self.original, name), given, config, **keywords)
-        call = messages.call
-        call.refit(model_of(self.original, keywords))
-        method = getattr(receiver(self.original, call.model), name)
+        method = getattr(fitting_once(self.original), name)
 
         def send() -> Any:
             traced = with_figures(config, call.prompt)

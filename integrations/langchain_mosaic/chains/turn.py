@@ -11,6 +11,7 @@ from langchain_core.messages import BaseMessage
 from langchain_core.runnables import RunnableConfig
 
 from langchain_mosaic._compat import graph_thread_id
+from langchain_mosaic.calls.finding import ChainCall
 from langchain_mosaic.calls.models import FittedMessages, LangChainCall
 from langchain_mosaic.calls.running_tools import is_in_a_tool_of
 from langchain_mosaic.calls.runs import (
@@ -122,7 +123,7 @@ class ChainTurn:
         if not self._takes_chat_as_input():
             return self._own_input()
         frame = run.framed(Frame(question_follows=self._history_key() is not None))
-        call = LangChainCall(run.context, run.lens, run.options, frame=frame, question=run.question)
+        call = ChainCall(run.context, run.lens, run.options, frame=frame, question=run.question)
         return self._input_with(await call.fit(io, self._model()))
 
     def commit(self) -> None:

@@ -19,7 +19,7 @@ from langchain_core.prompts import (
 )
 
 from langchain_mosaic._compat import check_variables
-from langchain_mosaic.calls.models import LangChainCall
+from langchain_mosaic.calls.finding import ChainCall
 from langchain_mosaic.calls.runs import INPUT_KEY, ActiveRun
 from langchain_mosaic.conversion.documents import add_documents
 from langchain_mosaic.conversion.messages import as_messages, from_langchain, read_message, read_wording
@@ -68,7 +68,7 @@ class TemplateFilling:
         check_variables(template, self.values)
         self.template = self._with_divider(template) if isinstance(template, ChatPromptTemplate) else template
 
-    def call(self, formatted: PromptValue) -> LangChainCall:
+    def call(self, formatted: PromptValue) -> ChainCall:
         """Return the model call that puts the chat into the formatted template."""
         messages = formatted.to_messages()
         divide = next((index for index, message in enumerate(messages) if message is _DIVIDER), 0)
@@ -80,11 +80,11 @@ class TemplateFilling:
             return self._call_with_transcript(frame)
         return self._call_with(frame)
 
-    def _call_with(self, frame: Frame) -> LangChainCall:
+    def _call_with(self, frame: Frame) -> ChainCall:
         run = self._run
-        return LangChainCall(run.context, run.lens, run.options, frame=frame, question=self._question)
+        return ChainCall(run.context, run.lens, run.options, frame=frame, question=self._question)
 
-    def _call_with_transcript(self, frame: Frame) -> LangChainCall:
+    def _call_with_transcript(self, frame: Frame) -> ChainCall:
         """Return the call for a template that takes history as text. All its wording is counted as one message."""
         whole = list(frame.before)
         if question := frame.question or self._clipped_question:

@@ -14,7 +14,7 @@ from llama_index_mosaic.conversion.messages import as_question, from_llama_index
 from llama_index_mosaic.engines.responses import AgentChatResponse, StreamingAgentChatResponse
 from llama_index_mosaic.knowledge import node_of
 from llama_index_mosaic.memory.memory import MosaicMemory
-from llama_index_mosaic.models import LlamaIndexCall, Rendering, as_text_messages, model_of
+from llama_index_mosaic.models import LlamaIndexCall, Rendering, as_text_messages, model_of, receiver_of
 from mosaic import ContextManager, Message, Prompt
 from mosaic.adapters import (
     Frame,
@@ -67,7 +67,7 @@ class Exchange:
         """Send the request by one of the model's methods, and return what that gives."""
         self._note_request()
         if not self._takes_messages:
-            return getattr(self._llm, method)(as_text_messages(self.call.prompt.messages))
+            return getattr(receiver_of(self._llm), method)(as_text_messages(self.call.prompt.messages))
         llm, messages = self.call.request_to(self._llm)
         return getattr(llm, method)(messages)
 

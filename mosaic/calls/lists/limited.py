@@ -14,7 +14,8 @@ from typing import TYPE_CHECKING, Any, TypeVar, cast
 
 from mosaic.calls.lists.chats import check_list_options
 from mosaic.calls.settings import Settings
-from mosaic.lenses import LensLike
+from mosaic.compiler.request import Options
+from mosaic.lenses import EVERYTHING, LensLike
 
 M = TypeVar("M")
 
@@ -64,6 +65,22 @@ def limited(model: M, mixin: type, settings: Settings) -> M:
     result = _sharing_state(model, _subclass(mixin, model_class))
     object.__setattr__(result, "mosaic_settings", settings)
     return cast(M, result)
+
+
+def own_options_of(model: object) -> Options | None:
+    """The options that a model was given by `with_limit`, or `None` if it has no limit."""
+    return model.mosaic_settings.options if isinstance(model, Limited) else None
+
+
+def fitting_once(model: M) -> M:
+    """The model to send a request to that was fitted by `own_options_of(model)`: the one behind the limit.
+
+    A second fit would take the request for a list, and might drop its first message, which has the memories and the
+    pins. Only a lens of the model's own needs that fit.
+    """
+    if isinstance(model, Limited) and model.mosaic_settings.lens is EVERYTHING:
+        return cast(M, model.unlimited)
+    return model
 
 
 @lru_cache(maxsize=128)
