@@ -39,6 +39,8 @@ class OlderStepsFitter:
         self._notes = StepNotes(inputs, end)
         self._free = 0
         self._mentions_room = 0
+        self._unpaid_gaps = min(self._newest, 1)  # the runs of dropped steps whose notes must still fit in `_free`
+        self._gap_tokens = _gap_note_tokens(inputs, end)
         self._has_room_for_gaps = False
 
     def fit(self, room: int, summary: str, summary_room: int) -> OlderSteps:
@@ -52,7 +54,9 @@ class OlderStepsFitter:
         ranked = worthiest_first(self._inputs.loop, 0, self._steps.start(self._newest))
         self._keep_whole(ranked, min(int(room * WORTHIEST_SHARE), self._free))
         self._free_unused_mentions_room()
-        if not self._keep_recent():
+        self._keep_recent()
+        if self._unpaid_gaps:
+            self._pay_for_gaps()
             self._keep_lines()
 
         self._free_unused_mentions_room()
@@ -116,8 +120,8 @@ class OlderStepsFitter:
             form[entry - self._steps.start(step)] = self._inputs.loop.entries[entry]
         return form
 
-    def _keep_recent(self) -> bool:
-        """Keep the latest steps with their bulk reduced, and say whether all fit. If not, leave room for lines."""
+    def _keep_recent(self) -> None:
+        """Keep the latest steps with their bulk reduced. If not all fit, leave room for lines."""
         reduced = {}
         left = self._free
         for step in reversed(range(self._newest)):
@@ -126,12 +130,10 @@ class OlderStepsFitter:
             if step not in self._forms:
                 reduced[step] = self._reduced(step)
                 left -= self._cost(reduced[step])
-        all_fit = left >= 0
-        lines_room = 0 if all_fit else int(self._free * STEP_LINES_SHARE)
+        lines_room = 0 if left >= 0 else int(self._free * STEP_LINES_SHARE)
         for step, form in reduced.items():
             if not self._keep(step, form, self._free - lines_room):
                 break
-        return all_fit
 
     def _fill_with_part(self, results: Sequence[int]) -> None:
         """Give the room that no whole result fits in to the first of these results that is still shortened."""
@@ -150,7 +152,6 @@ class OlderStepsFitter:
 
     def _keep_lines(self) -> None:
         """Give the newest of the dropped steps a line each."""
-        self._reserve_gaps()
         for step in reversed(range(self._newest)):
             if step in self._forms:
                 continue
@@ -161,15 +162,12 @@ class OlderStepsFitter:
             self._lines[step] = line
             self._free -= tokens
 
-    def _reserve_gaps(self) -> None:
-        """Set aside what it takes to tell of each run of dropped steps."""
-        gaps = sum([step > 0 and step - 1 not in self._forms for step in self._forms])
-        large = 10 * (self._newest + 1)  # as many digits as any figure in the note
-        large_ref = max(large, self._inputs.loop.entries[0].ref)
-        refs = (large_ref, large_ref) if self._inputs.shows_refs else None
-        self._free -= gaps * (self._inputs.count(wording.omitted_steps(large, refs)) + 2)
+    def _pay_for_gaps(self) -> None:
+        """Set aside what it takes to tell of each run of dropped steps, and then the tags around its lines."""
+        self._free -= self._unpaid_gaps * self._gap_tokens
         self._has_room_for_gaps = self._free >= 0
-        self._free -= gaps * (sum(map(self._inputs.count, wording.STEPS)) + 2)
+        self._free -= self._unpaid_gaps * (sum(map(self._inputs.count, wording.STEPS)) + 2)
+        self._unpaid_gaps = 0
 
     def _step_of(self, result: int) -> int:
         return bisect_left(self._inputs.loop.calls, result) - 1
@@ -178,16 +176,33 @@ class OlderStepsFitter:
         return self._steps.reduced(step, self._inputs.query)
 
     def _keep(self, step: int, form: Unit, room: int) -> bool:
-        """Keep the step in this form if what that adds fits in `room`, and say whether it does."""
+        """Keep the step in this form if what that adds fits in `room` and the gaps can be told of, and say if so."""
         tokens = self._cost(form) - self._cost(self._forms.get(step, []))
-        if tokens > room:
+        gaps = self._unpaid_gaps + self._gaps_added_by(step)
+        if tokens > min(room, self._free - gaps * self._gap_tokens):
             return False
         self._forms[step] = form
         self._free -= tokens
+        self._unpaid_gaps = gaps
         return True
+
+    def _gaps_added_by(self, step: int) -> int:
+        """Keeping a step may split a run of dropped steps in two, shorten it, or close it."""
+        if step in self._forms:
+            return 0
+        dropped_beside = [other for other in (step - 1, step + 1) if other >= 0 and other not in self._forms]
+        return len(dropped_beside) - 1
 
     def _cost(self, form: Unit) -> int:
         return cost_of(form, self._inputs.meter)
+
+
+def _gap_note_tokens(inputs: Inputs, steps: int) -> int:
+    """The most that it takes to say that a run of a loop's so many steps was dropped."""
+    large = 10 * steps  # as many digits as any figure in the note
+    large_ref = max(large, inputs.loop.entries[0].ref)
+    refs = (large_ref, large_ref) if inputs.shows_refs else None
+    return inputs.count(wording.omitted_steps(large, refs)) + 2
 
 
 def fitted_step(step: Unit, room: int, inputs: Inputs) -> Unit:
