@@ -238,3 +238,28 @@ def test_a_step_of_the_last_turn_is_not_both_shown_and_listed(limit):
     shown, listed = (set(re.findall(form, request)) for form in (r"characters, ref (\d+)\.", r"ref (\d+): read_file"))
     assert shown
     assert shown.isdisjoint(listed)
+
+
+def test_a_steps_line_does_not_show_what_only_another_lens_saw():
+    context = chat(user("Go."))
+    for number in range(60):
+        calls = [ToolCall(f"a{number}", "salary"), ToolCall(f"b{number}", "ping")]
+        context.add_message("assistant", tool_calls=calls)
+        context.add_message("tool", f"Row {number} is public, unlike the hush money.", tool_call_id=f"a{number}")
+        context.add_message("tool", "ok", tool_call_id=f"b{number}")
+    assert "salary() -> Row" in sent(context, 1500)
+    assert "hush" not in sent(context, 1500, lens={"messages": {"max_chars": 15}})
+
+
+@pytest.mark.parametrize("limit", [1000, 2000, 4000])
+def test_each_run_of_dropped_steps_is_marked_though_small_results_could_fill_the_room(limit):
+    context = chat(user("Go."))
+    for number in range(60):
+        size = [1, 1, 20, 1, 3, 1, 1, 150][number % 8]
+        found = " ".join(f"{prose(number + n, 12)} ID-{number}{n}x." for n in range(size))
+        context.add_messages([call(f"c{number}", f"tool{number % 7}"), result(f"c{number}", found)])
+        messages = context.compile(limit=limit).messages
+        kept = [int(message.tool_call_id[1:]) for message in messages if message.role == "tool"]
+        gaps = sum([step > 0 and step - 1 not in kept for step in kept])
+        told = "".join(message.content for message in messages)
+        assert told.count("in brief:") + len(re.findall(r"(?<!brief:\n)\[\d+ steps? omitted", told)) == gaps

@@ -152,3 +152,10 @@ def test_a_name_in_code_is_listed_only_if_a_call_has_it():
     named = named.partition("Named in omitted text")[2]
     assert ("shop.configure" in named, "CartError" in named) == (True, True)
     assert ("cart.checkout" in named, "YouTube" in named) == (False, False)
+
+
+def test_a_result_that_one_request_had_to_keep_is_among_the_kept_steps_of_the_next():
+    messages = [user("Work."), *asking("ask_user", ANSWER), reply("Noted."), *turns(0, 120), user("Go.")]
+    context = chat(*messages)
+    sent(context, 8000)
+    assert sent(context, 8000, keep_results=["ask_user"]) == sent(chat(*messages), 8000, keep_results=["ask_user"])

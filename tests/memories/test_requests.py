@@ -194,3 +194,17 @@ def test_adding_to_a_note_hides_no_message_that_only_repeats_it(store):
     talk(store, "a", "My cat has a bad paw.")
     store.memories("ana").edit(note.id, "Has a cat, Miso.")
     assert "bad paw" in request(store, question="What is wrong with my cat?", recall="user")
+
+
+def test_a_steps_line_does_not_quote_a_lookup_of_a_forgotten_message():
+    store = Store()
+    said = talk(store, "a", NUMBER)
+    note = store.memories("ana").add("Phone number is 555-0199.", source=("a", said.id))
+    with store.turn("a") as ctx:
+        ctx.add_message("user", "What did I say?")
+        ctx.add_message("assistant", tool_calls=[ToolCall("1", "read_history", '{"ref": 0}')])
+        ctx.add_message("tool", HistoryTools(ctx).read(0), tool_call_id="1")
+        ctx.add_message("assistant", "You gave me a number.")
+    pad(store, "a")
+    store.memories("ana").forget(note.id)
+    assert "555-0199" not in request(store, "a", "Hello.", limit=3000)

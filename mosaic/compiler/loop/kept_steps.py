@@ -56,7 +56,7 @@ def choose_kept_steps(inputs: Inputs, window: Window, room: int) -> KeptSteps:
     """Fill `room` with the worthiest calls and results from before the window."""
     if room <= 0 or window.start == inputs.first:
         return NO_KEPT_STEPS
-    key = (inputs.first, window.start, *window.partial, room, inputs.forgotten)
+    key = (inputs.first, window.start, *window.partial, room, inputs.forgotten, inputs.options.keep_results)
     steps = Steps.of(inputs.transcript)
     return steps.remembered(KeptSteps, key, window.start, lambda: _chosen(inputs, window, room))
 

@@ -70,7 +70,9 @@ def _chosen(inputs: Inputs, window: Window, kept: KeptSteps, room: int) -> PastS
     lines = {}
     for step in reversed(range(first, end)):
         call = transcript.calls[step]
-        if call + 1 in kept.quotes or call in window.partial or inputs.is_forgotten(call):
+        if call + 1 in kept.quotes or call in window.partial:
+            continue
+        if any(map(inputs.is_forgotten, range(call, steps.start(step + 1)))):
             continue
         line = steps.line(step, transcript.task_at(call), shows_refs=inputs.shows_refs)
         room -= count(line)

@@ -2,21 +2,18 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterable
 from itertools import islice
-from typing import NamedTuple
 
 from mosaic import tuning
 from mosaic.basics.allocator import fair_shares
-from mosaic.compiler import wording
 from mosaic.compiler.shorten import masked
-from mosaic.compiler.wire.repair import Entry
+from mosaic.compiler.wire.repair import Entry, without_inline_reasoning
 from mosaic.counting.meter import Meter
 from mosaic.cutting.outputs import gist
 from mosaic.cutting.structures import compact, parsed
 from mosaic.cutting.text import opening
 from mosaic.search.focus import focus_on
-from mosaic.values.messages import ToolCall
+from mosaic.values.messages import Message, ToolCall, memoized
 from mosaic.values.text import characters_for, one_line
 
 LINE_PART_TOKENS = 32  # in a step's line, for what the agent said, and again for the arguments
@@ -26,27 +23,22 @@ _LONGEST_NAME = 120
 _MOST_VALUES = 8
 
 
-class CallLine(NamedTuple):
-    """The words on one call, and the ref of its result."""
-
-    ref: int
-    words: str
-
-
-def call_lines(said: str, answers: Iterable[tuple[ToolCall, Entry]], task: str, meter: Meter) -> tuple[CallLine, ...]:
-    """A line for each call and its result. The first has the opening of what the agent `said` with them."""
-    note = opening(said, characters_for(LINE_PART_TOKENS, said))
-    lines = []
-    for call, result in answers:
-        outcome = _outcome(call, result, task, meter)
-        called = f"{one_line(call.name, 64)}({_in_brief(call.arguments)})"
-        lines.append(CallLine(result.ref, wording.step(note, called, outcome)))
-        note = ""
-    return tuple(lines)
+def opening_words(asking: Message) -> str:
+    """The opening of what the agent said with its calls."""
+    said = without_inline_reasoning(asking).content
+    return memoized(asking, opening_words, lambda _: opening(said, characters_for(LINE_PART_TOKENS, said)))
 
 
-def written(lines: Iterable[CallLine], *, shows_refs: bool) -> str:
-    return "".join([wording.step_line(line.ref if shows_refs else None, line.words) for line in lines])
+def call_in_brief(call: ToolCall, result: Entry, task: str, meter: Meter) -> tuple[str, str]:
+    """A call with its arguments, and its outcome.
+
+    They are kept on the result, under all else that they depend on: a lens or an edit may change one message of a step.
+    """
+
+    def work_out(_: Message) -> tuple[str, str]:
+        return f"{one_line(call.name, 64)}({_in_brief(call.arguments)})", _outcome(call, result, task, meter)
+
+    return memoized(result.message, (call_in_brief, call, task, meter), work_out)
 
 
 def _outcome(call: ToolCall, result: Entry, task: str, meter: Meter) -> str:

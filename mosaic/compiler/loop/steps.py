@@ -5,11 +5,12 @@ from __future__ import annotations
 from collections.abc import Callable, Hashable, Iterator
 from typing import Any, NamedTuple, TypeVar
 
+from mosaic.compiler import wording
 from mosaic.compiler.history.transcript import Transcript
-from mosaic.compiler.loop.step_lines import CallLine, call_lines, written
+from mosaic.compiler.loop.step_lines import call_in_brief, opening_words
 from mosaic.compiler.shorten import masked, shortened
-from mosaic.compiler.wire.repair import Entry, Unit, without_inline_reasoning
-from mosaic.values.messages import Message, ToolCall, memoized
+from mosaic.compiler.wire.repair import Entry, Unit
+from mosaic.values.messages import Message, ToolCall
 
 LONGEST_REDUCED_CALL = 160  # tokens: the agent's own words, and its short arguments
 
@@ -73,21 +74,21 @@ class Steps:
                 entries[place] = masked(entry, meter, task)
         return entries
 
-    def answers(self, step: int) -> Iterator[tuple[ToolCall, Entry]]:
+    def line(self, step: int, task: str, *, shows_refs: bool) -> str:
+        """What was done in the step and how it ended: a line for each call."""
+        said = opening_words(self._asking(step))
+        lines = []
+        for call, result in self._answers(step):
+            words = wording.step(said, *call_in_brief(call, result, task, self._transcript.meter))
+            lines.append(wording.step_line(result.ref if shows_refs else None, words))
+            said = ""
+        return "".join(lines)
+
+    def _answers(self, step: int) -> Iterator[tuple[ToolCall, Entry]]:
         """Each call of the step with its result, in the order of the results."""
         calls = {call.id: call for call in self._asking(step).tool_calls}
         for result in self._transcript.entries[self._transcript.calls[step] + 1 : self.start(step + 1)]:
             yield calls[result.message.tool_call_id or ""], result
-
-    def line(self, step: int, task: str, *, shows_refs: bool) -> str:
-        """What was done in the step and how it ended: a line for each call."""
-
-        def work_out(_: Message) -> tuple[CallLine, ...]:
-            said = without_inline_reasoning(self._asking(step)).content
-            return call_lines(said, self.answers(step), task, self._transcript.meter)
-
-        last = self._transcript.entries[self.start(step + 1) - 1]
-        return written(memoized(last.message, (Steps, last.position, task), work_out), shows_refs=shows_refs)
 
     def _asking(self, step: int) -> Message:
         """The message with the step's calls."""
