@@ -21,6 +21,7 @@ from mosaic.lenses import MessageFilter
 from mosaic.preparation.calls import ask_for_text
 from mosaic.preparation.note_taking import Decision, NoteTaking, UnreadMessage
 from mosaic.store.backend import Backend
+from mosaic.store.copies import erase_outdated_copies
 from mosaic.store.memory_link import messages_behind
 from mosaic.store.memory_records import ALL_CHATS, Bookmark, MemoryRecords
 from mosaic.store.unread import Unread, find_unread, time_of
@@ -201,6 +202,8 @@ class Learner:
         outcome = self._backend.write_memories(self._user, write, erases=erases)
         if outcome is _Outcome.STORED:
             self._count(before, after)
+            if erases:
+                erase_outdated_copies(self._backend, self._user)
         return outcome
 
     def _edit_for(self, decision: Decision) -> Callable[[UserMemories], UserMemories]:

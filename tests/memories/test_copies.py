@@ -216,3 +216,14 @@ def test_searches_and_deletions_at_once_leave_no_quote(store):
     for each in work:
         each.result()
     assert "Puffin" not in exported(store)
+
+
+def test_a_note_that_learn_forgets_is_no_longer_quoted_in_another_chat(store):
+    message = talk(store, "source", KAYAK)
+    memories = store.memories("ana")
+    memories.add("Has a kayak, Puffin.", source=("source", message.id))
+    search(store)
+    memories.learn(lambda request: "[]")
+    talk(store, "later", "Forget my boat.")
+    assert memories.learn(lambda request: '[{"forget": 1, "message": 1}]').removed
+    assert "Puffin" not in request(store, "asking")
