@@ -23,6 +23,10 @@ from tests.support.provider import Reply
 QUESTION = "What is my locker code, and how long does the warranty last?"
 
 
+class Answer(BaseModel):
+    code: str
+
+
 @pytest.fixture
 def llm(provider):
     provider.limit = LIMIT
@@ -75,6 +79,17 @@ async def test_a_function_agent(llm, provider, memory, state):
     check(provider.requests)
     assert ("'plan': 'gold'" in provider.requests[0].text) is bool(state)
     assert "Page 2:" in provider.requests[-1].text
+
+
+@pytest.mark.parametrize("system", [None, "Be exact."])
+async def test_a_function_agent_gets_its_structured_output_after_a_long_chat(llm, provider, store, system):
+    provider.script = ["It is zebra-4711."]
+    agent = FunctionAgent(tools=[read], llm=llm, output_cls=Answer, system_prompt=system)
+    response = await agent.run(QUESTION, memory=MosaicMemory(store=store, session_id="chat"))
+    assert response.structured_response == {"code": "pump"}
+    asked = provider.requests[-1]
+    assert all(part in asked.text for part in ("messages omitted", QUESTION, "It is zebra-4711.", "provided schema"))
+    assert asked.tokens > LIMIT // 2
 
 
 async def test_a_react_agent(llm, provider, memory):
@@ -205,9 +220,6 @@ def test_an_adapters_reserve_is_part_of_its_own_limit_and_not_of_the_models(prov
 
 
 def test_an_engine_finds_the_limit_inside_a_structured_model(llm, provider, store):
-    class Answer(BaseModel):
-        code: str
-
     memory = MosaicMemory(store=store, session_id="chat")
     MosaicChatEngine.from_defaults(llm=llm.as_structured_llm(Answer), memory=memory).chat(QUESTION)
     check(provider.requests)

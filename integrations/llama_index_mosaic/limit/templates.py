@@ -15,7 +15,7 @@ from llama_index_mosaic.engines.prompts import KNOWLEDGE_VARIABLES, QUESTION_VAR
 from llama_index_mosaic.engines.query_call import QueryCall
 from llama_index_mosaic.knowledge import DEFAULT_SOURCE
 from llama_index_mosaic.limit.sources import Source, fitted_call
-from llama_index_mosaic.limit.transcripts import with_shorter_chat
+from llama_index_mosaic.limit.transcripts import with_newest_of_xml_chat, with_shorter_chat
 from mosaic import BudgetError, Message
 from mosaic.adapters import KNOWLEDGE_MARK, Io, Settings
 from mosaic.lenses import EVERYTHING
@@ -43,9 +43,19 @@ async def fitted_template(
 
         return await fitted_call(io, messages, settings, fit)
 
+    async def fitted_with_any_xml_chat(messages: Sequence[ChatMessage]) -> QueryCall:
+        while True:
+            try:
+                return await fitted(messages)
+            except BudgetError as error:
+                newest = with_newest_of_xml_chat(messages[-1], error)
+                if newest is None:
+                    raise
+                messages = [*messages[:-1], newest]
+
     whole = template.format_messages(llm=llm, **variables)
     try:
-        return await fitted(whole)
+        return await fitted_with_any_xml_chat(whole)
     except BudgetError:
         name = next((name for name in KNOWLEDGE_VARIABLES if variables.get(name)), None)
         if name:

@@ -5,11 +5,12 @@ from __future__ import annotations
 import re
 from dataclasses import replace
 
+from llama_index.core.base.llms.types import ChatMessage
 from llama_index.core.llms import LLM
 
 from llama_index_mosaic._compat import added_text
 from llama_index_mosaic.models import model_of
-from mosaic import ContextManager, Message, Prompt
+from mosaic import BudgetError, ContextManager, Message, Prompt
 from mosaic.adapters import Frame, Io, ModelCall, Settings
 from mosaic.calls.templating import HISTORY_MARK, TextTemplate, tokens_of
 from mosaic.compiler.request import Request
@@ -18,6 +19,12 @@ from mosaic.lenses import EVERYTHING
 # As `messages_to_history_str` starts a message. A template may indent the first.
 _SPEAKER = re.compile(r"^ *(user|assistant): ", re.MULTILINE)
 _LABELS = {"user": "user", "assistant": "assistant"}
+
+# As `messages_to_xml_format` writes a chat, when a stock agent asks for its answer as structured output.
+_XML_OPENING = "<current_conversation>"
+_XML_SPEAKER = re.compile(r"^\t<(?:system|user|assistant|tool)>$", re.MULTILINE)
+_XML_GAP = "[Earlier messages omitted.]"
+_XML_SLACK = 0.95  # the messages that stay may cost more for each character than the whole does
 
 
 class _TranscriptCall(ModelCall):
@@ -51,3 +58,20 @@ async def with_shorter_chat(io: Io, text: str, llm: LLM, settings: Settings) -> 
     call.template = TextTemplate([worded], _LABELS)
     await call.fit(io, model)
     return call.text
+
+
+def with_newest_of_xml_chat(message: ChatMessage, error: BudgetError) -> ChatMessage | None:
+    """A chat in XML that caused `error`, without enough of its oldest messages. `None` for any other message.
+
+    The answer that is to be structured comes last, so it is whole, or the result is `None` too.
+    """
+    text = message.content or ""
+    tokens = error.required.get("question")
+    if not tokens or not text.startswith(_XML_OPENING):
+        return None
+    excess = len(text) - int(len(text) * (1 - error.shortfall / tokens) * _XML_SLACK)
+    first_kept = _XML_SPEAKER.search(text, excess)
+    if first_kept is None:
+        return None
+    shorter = f"{_XML_OPENING}\n{_XML_GAP}\n{text[first_kept.start() :]}"
+    return ChatMessage(shorter) if len(shorter) < len(text) else None
