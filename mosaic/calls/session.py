@@ -145,7 +145,7 @@ class Session:
         chat_id = as_chat_id(chat_id) or self.chat_id
         user = as_chat_id(user) or self.user
         if isinstance(self.home, ContextManager):
-            self._claim(chat_id)
+            self._name_the_chat(chat_id)
         if isinstance(home, Store):
             return Turn(home._checkout(chat_id, user, again=again), advance=advance, by_user=by_user)
         if again:
@@ -234,7 +234,7 @@ class Session:
         parent = context._parent
         return parent is not None and (parent in self._tool_chats or self._commits_to_a_tool_chat(parent))
 
-    def _claim(self, chat_id: str | None) -> None:
+    def _name_the_chat(self, chat_id: str | None) -> None:
         """Give a context's one chat the first id that a call names, and refuse any other."""
         self.chat_id = self.chat_id or chat_id
         if chat_id not in (None, self.chat_id):

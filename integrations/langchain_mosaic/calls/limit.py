@@ -44,6 +44,9 @@ def with_limit(
     the limit. A direct `stream_events(version="v3")` is fitted, but gets no second try, no `find_tools`, and teaches no
     usage.
 
+    Under `with_memory` or `MosaicMiddleware`, the request is fitted once, by them, to the smaller of the two limits.
+    Where they leave `model`, `counter` and `select_tools` open, they take them from here. Other options are theirs.
+
     Args:
         llm: A chat model. It may have tools, structured output, retries, fallbacks or configurable fields already.
         limit: The tokens that a request may use. By default, the model's window, less room for its reply.

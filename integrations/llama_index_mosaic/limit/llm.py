@@ -38,6 +38,9 @@ def with_limit(
     A text for `complete` is cut only where it has a chat written into it, and gets no second try. `predict` and
     `complete` teach no usage. A tool that `find_tools` loaded stays for later calls only if the model then calls it.
 
+    Under Mosaic's own engines and agent, the request is fitted once, by them, to the smaller of the two limits.
+    Where they leave `model`, `counter` and `select_tools` open, they take them from here. Other options are theirs.
+
     Args:
         llm: Any of LlamaIndex's LLMs.
         limit: The tokens that a request may use. By default, the model's window, less room for its reply.

@@ -89,7 +89,7 @@ class Mentions:
 
 def mention_count(message: Message) -> int:
     """How many identifiers a message has."""
-    return len(memoized(message, _weighed, _weighed))
+    return len(_weighed(message))
 
 
 def _best_first(transcript: Transcript, entries: Iterable[int]) -> list[_Mention]:
@@ -99,7 +99,7 @@ def _best_first(transcript: Transcript, entries: Iterable[int]) -> list[_Mention
     passed_on: set[str] = set()
     for age, entry in enumerate(islice(entries, _MENTIONING_MESSAGES)):
         message = transcript.shown[entry]
-        weighed = memoized(message, _weighed, _weighed)
+        weighed = _weighed(message)
         if not weighed:
             continue
         recency = 1 / math.sqrt(age + tuning.RECENT_MESSAGES)
@@ -111,12 +111,8 @@ def _best_first(transcript: Transcript, entries: Iterable[int]) -> list[_Mention
             _, label, value = identifier
             if label in labels_in_use:
                 weight *= IN_USE_WEIGHT
-            if value not in worth:
-                worth[value] = weight * recency
-                sources[value] = entry, identifier
-                continue
-            worth[value] += weight * recency
-            _, known = sources[value]
+            worth[value] = worth.get(value, 0) + weight * recency
+            _, known = sources.setdefault(value, (entry, identifier))
             if label and not known.label:
                 sources[value] = entry, identifier
     return [sources[value] for value in sorted(worth, key=worth.__getitem__, reverse=True)]
@@ -139,6 +135,10 @@ def _finder(text: str) -> Callable[[str], bool]:
 
 def _weighed(message: Message) -> list[tuple[Identifier, float]]:
     """Each identifier of a message, and its worth."""
+    return memoized(message, _weigh, _weigh)
+
+
+def _weigh(message: Message) -> list[tuple[Identifier, float]]:
     weight = 1 if message.role == "tool" else OWN_WORDS_WEIGHT
     weighed = []
     for text in (message.content, *(call.arguments for call in message.tool_calls)):

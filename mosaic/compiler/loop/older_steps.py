@@ -87,17 +87,22 @@ class OlderStepsFitter:
         """Keep the newest step, and give the tokens to spare for the others: all that they need, if that is little."""
         room = self._free
         most = int(room * tuning.OLDER_CALLS_SHARE)
-        older = 0
-        for step in reversed(range(self._newest)):
-            older += self._cost(self._reduced(step))
-            if older >= most:
-                break
+        older = self._older_steps_demand(most)
         form = self._steps.whole(self._newest)
         if self._cost(form) > room - min(older, most // 2):
             form = fitted_step(form, room - min(older, most), self._inputs)
         self._forms[self._newest] = form
         self._free -= self._cost(form)
         return older if 0 < older < most else _GAP_TOKENS
+
+    def _older_steps_demand(self, most: int) -> int:
+        """The tokens of the older steps with their bulk reduced. They are counted only until they reach `most`."""
+        tokens = 0
+        for step in reversed(range(self._newest)):
+            tokens += self._cost(self._reduced(step))
+            if tokens >= most:
+                break
+        return tokens
 
     def _keep_whole(self, results: Sequence[int], room: int) -> None:
         """Keep each of these results whole with its call, or else only the call, while they fit in `room`."""

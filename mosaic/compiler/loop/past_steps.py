@@ -46,7 +46,7 @@ def choose_past_steps(inputs: Inputs, window: Window, kept: KeptSteps, room: int
     """Fill `room` with the identifiers that the window and the `kept` steps lack, and then with the newest steps."""
     steps = Steps.of(inputs.transcript)
     entries = len(inputs.transcript.entries)
-    shown = (window.start, window.mask_end, window.unmasked, *window.partial, *kept.quotes)
+    shown = (window.start, window.mask_end, window.unmasked, tuple(window.partial), tuple(kept.quotes))
     key = (shown, entries, inputs.first, room, inputs.query, inputs.shows_refs, inputs.forgotten)
     return steps.remembered(PastSteps, key, entries, lambda: _chosen(inputs, window, kept, room))
 
