@@ -2,6 +2,7 @@
 
 import gc
 import pickle
+import re
 import weakref
 
 import pytest
@@ -262,3 +263,24 @@ def test_a_model_in_a_chain_answers_find_tools_itself(provider, store, method, t
     assert "sensor_299" in set(second) - set(first)
     assert all("Is deaf." in request.text for request in provider.requests)
     assert [message.content for message in store.load("chat").all_messages()[-2:]] == [QUESTION, "I have it."]
+
+
+@pytest.mark.parametrize("limit", [None, 8 * LIMIT])
+def test_a_page_of_the_middlewares_history_tool_is_a_share_of_the_models_limit(provider, limit):
+    def respond(request):
+        if "page 1 of" in request.text:
+            return Reply("Done.")
+        if ref := re.search(r"omitted, ref (\d+)", request.text):
+            return Reply(calls=[("read_history", {"ref": int(ref[1])})])
+        return Reply(calls=[("manual", {})])
+
+    def page_with(model, limit):
+        provider.respond = respond
+        manual = StructuredTool.from_function(lambda: "A line.\n" * 9000, name="manual", description="Read it.")
+        middleware = langchain_mosaic.MosaicMiddleware(store=Store(), limit=limit)
+        agent = create_agent(model, [manual], middleware=[middleware])
+        state = agent.invoke({"messages": [QUESTION]}, {"configurable": {"thread_id": "chat"}})
+        return state["messages"][-2].text.count("A line.")
+
+    model = LANGCHAIN["openai"](provider)
+    assert page_with(langchain_mosaic.with_limit(model, limit=LIMIT), limit) == page_with(model, LIMIT) > 0

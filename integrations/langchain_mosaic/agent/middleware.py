@@ -24,7 +24,7 @@ from langchain_mosaic.agent.erasures import last_question_id
 from langchain_mosaic.agent.last_step import store_if_run_fails, watch_failures
 from langchain_mosaic.agent.ledger import Ledger
 from langchain_mosaic.agent.mirror import Mirror, Mirrors, ToolCallIds, read_whole
-from langchain_mosaic.agent.model_call import AgentCall, found_for
+from langchain_mosaic.agent.model_call import AgentCall, found_for, noted_limit
 from langchain_mosaic.agent.nesting import is_visit, ledger_of_earlier_node, note_namespace
 from langchain_mosaic.agent.stored_thread import RunStart, StoredStep, StoredThread, without_input
 from langchain_mosaic.agent.system_text import note_opening, split_system_text
@@ -301,6 +301,7 @@ class MosaicMiddleware(AgentMiddleware[MosaicState, Any, Any]):
             call.learn_from(reply)
             note_namespace(reply)
             call.answer_searches(reply)
+            call.note_limit(reply)
             reply.response_metadata.update({KEPT[key]: value for key, value in call.reply_metadata.items()})
         return response, notes
 
@@ -331,8 +332,9 @@ class MosaicMiddleware(AgentMiddleware[MosaicState, Any, Any]):
         call = request.tool_call
         lens = lens_in(request.runtime.config, self._lens)
         options = self._options
+        limit = noted_limit(request.state["messages"]) or options.limit
         tools = HistoryTools(
-            context, lens, limit=options.limit, recall=options.recall, embed=options.embed, timezone=options.timezone
+            context, lens, limit=limit, recall=options.recall, embed=options.embed, timezone=options.timezone
         )
         text = tools.run(call["name"], call["args"])
         return ToolMessage(text, tool_call_id=call["id"], name=call["name"])

@@ -22,7 +22,7 @@ from langchain_mosaic.calls.runs import ActiveRun
 from langchain_mosaic.calls.tracing import traced
 from langchain_mosaic.chains.structure import model_after
 from langchain_mosaic.conversion.messages import as_given, read_wording
-from mosaic import BudgetError
+from mosaic import BudgetError, HistoryTools
 from mosaic.adapters import AgentStep, Frame, Io, Model
 from mosaic.calls.lists.limited import fitting_once
 from mosaic.compiler.tools.finder import FIND_TOOLS
@@ -30,6 +30,7 @@ from mosaic.values.checks import thaw
 
 _ADDITIONS_STEP = 64
 _SEARCHES = "mosaic_tool_searches"
+_LIMIT = "mosaic_limit"
 
 
 class AgentCall(AgentStep, LangChainCall):
@@ -83,6 +84,12 @@ class AgentCall(AgentStep, LangChainCall):
         if results:
             reply.response_metadata[_SEARCHES] = results
 
+    def note_limit(self, reply: BaseMessage) -> None:
+        """Note a limited model's limit in a reply that calls a history tool, since the tool does not see the model."""
+        calls = reply.tool_calls if isinstance(reply, AIMessage) and self.model.own_options else ()
+        if any(call["name"] in HistoryTools.names for call in calls):
+            reply.response_metadata[_LIMIT] = self.limit
+
     async def _fit_leaving(self, io: Io, tokens: int) -> None:
         self._held_back = tokens
         self._parts["frame"] = replace(self._frame, held_back=tokens)
@@ -133,9 +140,17 @@ class AgentCall(AgentStep, LangChainCall):
 
 def found_for(messages: Sequence[BaseMessage], call_id: str | None) -> str:
     """Return the result that `AgentCall.answer_searches` has noted for a call of the latest reply."""
-    reply = next((message for message in reversed(messages) if isinstance(message, AIMessage)), None)
-    results = reply.response_metadata.get(_SEARCHES, {}) if reply else {}
+    results = _notes_in_latest_reply(messages).get(_SEARCHES, {})
     return str(results.get(call_id, "Error: there are no more tools to load."))
+
+
+def noted_limit(messages: Sequence[BaseMessage]) -> int | None:
+    """Return the limit that `AgentCall.note_limit` has noted in the latest reply, if any."""
+    return _notes_in_latest_reply(messages).get(_LIMIT)
+
+
+def _notes_in_latest_reply(messages: Sequence[BaseMessage]) -> dict[str, Any]:
+    return next((message.response_metadata for message in reversed(messages) if isinstance(message, AIMessage)), {})
 
 
 def model_of_request(request: ModelRequest[Any]) -> Model:
