@@ -2,6 +2,7 @@
 
 import hashlib
 import json
+import re
 
 import pytest
 
@@ -159,3 +160,19 @@ def test_a_result_that_one_request_had_to_keep_is_among_the_kept_steps_of_the_ne
     context = chat(*messages)
     sent(context, 8000)
     assert sent(context, 8000, keep_results=["ask_user"]) == sent(chat(*messages), 8000, keep_results=["ask_user"])
+
+
+@pytest.mark.parametrize("longer", ["ORD-48263", "WORD-4826"])
+def test_an_id_is_listed_though_a_longer_one_that_is_sent_contains_it(longer):
+    orders = "\n".join(f"{prose(n, 40)} Order ORD-{n} is late." for n in range(4800, 4830))
+    lookup = [call("o", "lookup"), result("o", orders)]
+    later = [*small_talk(300), user("What is new?"), reply(f"{longer} has shipped."), user("Thanks.")]
+    assert re.search(r"\bORD-4826\b", sent(chat(user("Work."), *lookup, reply("Noted."), *later), 2000))
+
+
+def test_a_step_has_its_line_if_only_one_of_its_results_is_kept():
+    calls = [ToolCall("a", "ask_user", "{}"), ToolCall("r", "scan_disks", "{}")]
+    step = [Message("assistant", tool_calls=calls), result("a", ANSWER), result("r", prose(3, 3000))]
+    request = sent(chat(user("Work."), *step, reply("Noted."), *small_talk(300), user("Deploy.")), 4000)
+    assert ANSWER in request
+    assert "scan_disks" in request

@@ -126,11 +126,20 @@ def _finder(text: str) -> Callable[[str], bool]:
     def is_in_text(value: str) -> bool:
         if value in words:
             return True
-        if " " in value or value.isalpha():
-            return value in text
-        return value in unusual_words
+        return _stands_in(text if " " in value or value.isalpha() else unusual_words, value)
 
     return is_in_text
+
+
+def _stands_in(text: str, value: str) -> bool:
+    """Whether the text has the value, and not only a longer code such as "ORD-123" for "ORD-12"."""
+    start = text.find(value)
+    while start >= 0:
+        end = start + len(value)
+        if not (text[start - 1 : start].isalnum() or text[end : end + 1].isalnum()):
+            return True
+        start = text.find(value, end)
+    return False
 
 
 def _weighed(message: Message) -> list[tuple[Identifier, float]]:

@@ -70,9 +70,10 @@ def _chosen(inputs: Inputs, window: Window, kept: KeptSteps, room: int) -> PastS
     lines = {}
     for step in reversed(range(first, end)):
         call = transcript.calls[step]
-        if call + 1 in kept.quotes or call in window.partial:
+        results = range(call + 1, steps.start(step + 1))
+        if call in window.partial or all(result in kept.quotes for result in results):
             continue
-        if any(map(inputs.is_forgotten, range(call, steps.start(step + 1)))):
+        if any(map(inputs.is_forgotten, [call, *results])):
             continue
         line = steps.line(step, transcript.task_at(call), shows_refs=inputs.shows_refs)
         room -= count(line)
