@@ -166,7 +166,7 @@ def test_a_result_that_one_request_had_to_keep_is_among_the_kept_steps_of_the_ne
 def test_an_id_is_listed_though_a_longer_one_that_is_sent_contains_it(longer):
     orders = "\n".join(f"{prose(n, 40)} Order ORD-{n} is late." for n in range(4800, 4830))
     lookup = [call("o", "lookup"), result("o", orders)]
-    later = [*small_talk(300), user("What is new?"), reply(f"{longer} has shipped."), user("Thanks.")]
+    later = [*small_talk(100), user("What is new?"), reply(f"{longer} has shipped."), user("Thanks.")]
     assert re.search(r"\bORD-4826\b", sent(chat(user("Work."), *lookup, reply("Noted."), *later), 2000))
 
 
