@@ -8,7 +8,7 @@ from dataclasses import replace
 from functools import partial
 from typing import TYPE_CHECKING, NamedTuple
 
-from mosaic.chat.changes import Change, Join, Restore, Rewind, WriteSlot
+from mosaic.chat.changes import Change, DeclareSlot, Join, Restore, Rewind, WriteSlot
 from mosaic.chat.memories import NO_MEMORIES, TurnMemories, UserMemories
 from mosaic.chat.state import ChatState
 from mosaic.context.manager import ContextManager, context_from
@@ -155,10 +155,19 @@ class StoreCheckout(Checkout):
             for name, entry in state.slots_of("user").items()
             if name in written
         }
+        user_slots = self._hidden_user_slots(user, commit) | user_slots
         own_state = state._replace(user=user, slots=state.slots_of("chat"), other_chats=None, memories=None)
         if state.memories and not commit.is_fork:
             commit = commit._replace(memory_edits=state.memories.edits)
         return commit._replace(state=own_state, is_upkeep=self.is_upkeep), user_slots
+
+    def _hidden_user_slots(self, user: str, commit: Commit) -> dict[str, SlotEntry]:
+        """The user's slots that the commit declares internal. Each keeps its stored value, which may be the newer."""
+        names = {change.name for change in commit.of_kind(DeclareSlot) if change.persistence == "internal"}
+        if not names:
+            return {}
+        stored = self._user_slots(user)
+        return {name: replace(stored[name], persistence="internal") for name in names if name in stored}
 
     def _owner_after(self, head: ChatState | None, commit: Commit) -> str | None:
         """Whose chat it is after the commit: empty if nobody's, and `None` if a later turn may still name a user."""

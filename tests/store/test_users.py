@@ -139,3 +139,16 @@ def test_no_worker_recalls_what_is_gone(store, connect, forget):
     forget(connect())
     for worker in (store, connect()):
         assert ("Puffin" in (sent := asked(worker, "ana")), "red" in sent) == (False, True)
+
+
+def test_a_users_slot_that_is_declared_internal_stays_hidden_in_every_chat(store, connect):
+    with store.turn("a", user="ana") as ctx:
+        ctx.set(Slot("risk", str, scope="user"), "high")
+    internal = Slot("risk", str, scope="user", persistence="internal")
+    with store.turn("a") as ctx:
+        assert ctx.get(internal) == "high"
+        with connect().turn("b", user="ana") as overlapping:
+            overlapping.set(Slot("risk", str, scope="user"), "severe")
+    for chat in ("a", "b", "new"):
+        assert "risk" not in asked(connect(), "ana", chat)
+    assert connect().load("a").get(internal) == "severe"
