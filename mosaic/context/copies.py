@@ -77,9 +77,16 @@ def history_results(messages: Iterable[Message]) -> Iterator[Message]:
 
 def with_later_copies(erasure: Erase, history: History) -> list[Erase]:
     """An erasure, after those of the results that may quote its message."""
-    start = min(history.positions_of(erasure.message_id), default=history.end)
-    copies = list(history_results(history.since(max(start + 1, history.first))))
-    return [*(Erase(str(copy.id), ERASED_COPY) for copy in reversed(copies)), erasure]
+    return [*erasures_of_copies([erasure], history), erasure]
+
+
+def erasures_of_copies(erasures: Iterable[Erase], history: History) -> list[Erase]:
+    """The further erasures that these call for, newest first: of the results that may quote their messages."""
+    erased_ids = {erasure.message_id for erasure in erasures}
+    positions = [position for message_id in erased_ids for position in history.positions_of(message_id)]
+    later = history.since(min(positions, default=history.end) + 1)
+    copies = [copy for copy in history_results(later) if copy.id not in erased_ids]
+    return [Erase(str(copy.id), ERASED_COPY) for copy in reversed(copies)]
 
 
 def outdated_copies(state: ChatState, messages: Iterable[Message], forgotten: ForgottenMessages) -> Sequence[Message]:

@@ -8,9 +8,11 @@ from dataclasses import replace
 from functools import partial
 from typing import TYPE_CHECKING, NamedTuple
 
-from mosaic.chat.changes import Change, DeclareSlot, Join, Restore, Rewind, WriteSlot
+from mosaic.chat.changes import Change, DeclareSlot, Erase, Join, Restore, Rewind, WriteSlot
 from mosaic.chat.memories import NO_MEMORIES, TurnMemories, UserMemories
+from mosaic.chat.merging import apply_changes
 from mosaic.chat.state import ChatState
+from mosaic.context.copies import erasures_of_copies
 from mosaic.context.manager import ContextManager, context_from
 from mosaic.errors import InputError
 from mosaic.store.copies import erase_outdated_copies
@@ -141,6 +143,8 @@ class StoreCheckout(Checkout):
 
     def _split_commit(self, head: ChatState | None, commit: Commit) -> tuple[Commit, Slots]:
         """The commit as the chat stores it, and the slots that are to be stored with its user."""
+        if head is not None:
+            commit = _with_copies_erased(head, commit)
         state = commit.state
         user = self._owner_after(head, commit)
         if not user:
@@ -178,6 +182,15 @@ class StoreCheckout(Checkout):
         if head is not None:
             return head.user
         return None if commit.of_kind(Restore) else ""
+
+
+def _with_copies_erased(head: ChatState, commit: Commit) -> Commit:
+    """The commit, made to erase also the quotes of its erased messages that other turns stored while it was open."""
+    erasures = commit.of_kind(Erase)
+    if not erasures:
+        return commit
+    further = erasures_of_copies(erasures, head.messages)
+    return commit._replace(state=apply_changes(commit.state, further), changes=[*commit.changes, *further])
 
 
 def check_user(chat_id: str, owner: str | None, user: str | None) -> None:

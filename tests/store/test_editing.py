@@ -6,7 +6,8 @@ from pathlib import Path
 
 import pytest
 
-from mosaic import ConflictError, InputError, Slot, Store
+from mosaic import ConflictError, InputError, Slot, Store, ToolCall
+from mosaic.context.copies import ERASED_COPY
 from tests.compiler.chats import prose, small_talk, text
 from tests.store.chats import HINT, LANGUAGE, PLAN, say, texts
 from tests.store.chats import turns as numbers
@@ -199,3 +200,17 @@ def test_imported_messages_get_turns_and_no_invented_date(store, connect):
     assert numbers(loaded) == [number // 2 for number in range(200)]
     assert len(loaded.compile({"messages": {"turns": {"last": 3}}}, limit=9000).messages) == 6
     assert "[20" not in text(loaded.compile(limit=900, question="What was question 7?"))
+
+
+@pytest.mark.parametrize("owner", [None, "ana"])
+def test_an_erasure_reaches_the_quotes_that_an_overlapping_turn_has_stored(store, connect, owner):
+    with store.turn("a", user=owner) as ctx:
+        secret = ctx.add_message("user", "My PIN is 4711.")
+    with store.turn("a", advance=False) as erasing:
+        erasing.remove_message(secret.id)
+        with connect().turn("a") as ctx:
+            ctx.add_message("user", "What is my PIN?")
+            ctx.add_message("assistant", tool_calls=[ToolCall("1", "search_history"), ToolCall("2", "clock")])
+            ctx.add_message("tool", "user: My PIN is 4711.", tool_call_id="1")
+            ctx.add_message("tool", "noon", tool_call_id="2")
+    assert texts(connect().load("a")) == ["What is my PIN?", "", ERASED_COPY, "noon"]
