@@ -18,6 +18,7 @@ from mosaic.chat.state import ChatState
 from mosaic.compiler.wording import READ_TOOL, SEARCH_TOOL
 from mosaic.context.copies import ERASED_COPY, history_results, sources_of
 from mosaic.turns.checkout import Commit
+from mosaic.values.checks import thaw
 from mosaic.values.messages import Message
 
 
@@ -102,23 +103,28 @@ def _removed_positions(erasures: Sequence[Erase], history: History) -> list[int]
     return [position for message_id in removed_ids for position in history.positions_of(message_id)]
 
 
+def _said_in(message: Message) -> tuple[str, bytes]:
+    """A message's role, and its text as a record has it. Without text, as for a picture, its blocks take that place."""
+    return message.role, dumped(message.content or thaw(list(message.blocks)))
+
+
 class _Eraser:
     """Takes erased messages out of a chat's version records, which it must be given newest first.
 
-    A question that was asked again has another id in each version, so a message with the same role and text is erased
-    too, unless the chat itself still has that message.
+    A question that was asked again has another id in each version, so a message with the same role and content is
+    erased too, unless the chat itself still has that message.
     """
 
     def __init__(self, erasures: Sequence[Erase], before: History, after: History) -> None:
         self._erasures = erasures
         self._after = after
-        self._said: dict[str, set[tuple[str, str]]] = {}
+        self._said: dict[str, set[tuple[str, bytes]]] = {}
         self._clues = [dumped(SEARCH_TOOL), dumped(READ_TOOL)]  # a record has one, if it has a message to erase
         for erasure in erasures:
             messages = [before[position] for position in before.positions_of(erasure.message_id)]
-            said: set[tuple[str, str]] = {(message.role, message.content) for message in messages if message.content}
+            said = {_said_in(message) for message in messages if message.content or message.blocks}
             self._said[erasure.message_id] = said
-            self._clues += [dumped(erasure.message_id), *(dumped(text) for _, text in said)]
+            self._clues += [dumped(erasure.message_id), *(content for _, content in said)]
         self.removed: list[int] = []
         """The positions of the messages that the version before has lost, which the next one may have kept."""
 
@@ -148,7 +154,7 @@ class _Eraser:
         """What the erasures leave of a message that a version has after position `start`."""
         left = message
         for erasure in self._erasures:
-            is_copy = (message.role, message.content) in self._said[erasure.message_id]
+            is_copy = _said_in(message) in self._said[erasure.message_id]
             if message.id == erasure.message_id or (is_copy and not self._is_in_chat(message, start)):
                 edited = erasure.of(left)
                 if edited is None:

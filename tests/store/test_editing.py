@@ -214,3 +214,16 @@ def test_an_erasure_reaches_the_quotes_that_an_overlapping_turn_has_stored(store
             ctx.add_message("tool", "user: My PIN is 4711.", tool_call_id="1")
             ctx.add_message("tool", "noon", tool_call_id="2")
     assert texts(connect().load("a")) == ["What is my PIN?", "", ERASED_COPY, "noon"]
+
+
+def test_removing_a_picture_that_was_sent_again_takes_it_out_of_the_versions(store, connect):
+    def send(name, **options):
+        with store.turn("a", **options) as ctx:
+            return ctx.add_message("user", [{"type": "image_url", "image_url": {"url": f"https://x.test/{name}"}}])
+
+    other = send("boat.png")
+    send("passport.png", again=True)
+    sent_again = send("passport.png", again=True)
+    with store.turn("a", advance=False) as ctx:
+        ctx.remove_message(sent_again.id)
+    assert [version.all_messages() for version in connect().versions("a")] == [[], [other]]
