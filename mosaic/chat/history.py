@@ -120,7 +120,7 @@ class History:
         stale = [(position, pin) for position, pin in self.pins.items() if self[position].pinned != pin]
         if not stale:
             return self
-        items = self._items[:]
+        items = copy_of(self._items, self.end - self.oldest_held)
         spared = dict(self.spared)
         for position, pin in stale:
             message = self[position].replace(pinned=pin)

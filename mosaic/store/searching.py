@@ -28,7 +28,7 @@ def search_chats(backend: Backend, user: str, query: str, limit: int, embed: Any
     for hit, position in hits:
         if found := chats[hit.chat]:
             _, state = found
-            if message := _same_message(state.messages, position, hit.message):
+            if message := _same_message(state.messages.for_readers(), position, hit.message):
                 whole.append(hit._replace(message=message))
     return whole
 

@@ -85,7 +85,8 @@ def version_changes(head: ChatState, commit: Commit, read: Callable[[], Iterable
 def _record_of(version: ChatState, newer: History, *, is_undone: bool) -> bytes:
     history = version.messages
     keeps = 0 if history.first else history.shared_with(newer)
-    tail = history.since(keeps) if keeps else list(history)
+    with_pins = history.for_readers()
+    tail = with_pins.since(keeps) if keeps else list(with_pins)
     slots = {
         name: snapshot.dump_entry(replace(entry, position=0, previous=None)) for name, entry in version.slots.items()
     }

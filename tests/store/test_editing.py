@@ -227,3 +227,13 @@ def test_removing_a_picture_that_was_sent_again_takes_it_out_of_the_versions(sto
     with store.turn("a", advance=False) as ctx:
         ctx.remove_message(sent_again.id)
     assert [version.all_messages() for version in connect().versions("a")] == [[], [other]]
+
+
+def test_a_version_has_the_pins_that_its_displaced_messages_had(store, connect):
+    say(store, "a", "first")
+    with store.turn("a") as ctx:
+        ctx.pin(ctx.add_message("user", "pinned later").id)
+        ctx.unpin(ctx.add_message("user", "unpinned later", pinned=True).id)
+    store.rewind("a", 1)
+    (version,) = connect().versions("a")
+    assert [message.content for message in version.all_messages() if message.pinned] == ["pinned later"]

@@ -108,3 +108,9 @@ def test_editing_an_earlier_question_is_one_turn(store, connect):
         ctx.add_messages([user("edited"), reply("new")])
     assert texts(connect().load("a")) == ["q0", "a0", "edited", "new"]
     assert [texts(version) for version in store.versions("a")] == [before]
+
+
+def test_a_hit_says_whether_its_message_is_pinned_now(store, connect):
+    with store.turn("a", user="ana") as ctx:
+        ctx.pin(ctx.add_message("user", "My kayak is red.").id)
+    assert [hit.message.pinned for hit in connect().search("kayak", user="ana")] == [True]
