@@ -203,3 +203,12 @@ def test_other_providers_reasoning_stays_with_its_message():
 def test_bad_options_name_their_cause(keywords, cause):
     with pytest.raises(InputError, match=cause):
         chat(user("Hi")).compile(**keywords)
+
+
+def test_a_speakers_name_goes_before_their_pictures_which_keep_their_places():
+    first, second = image(10), image(20)
+    before, after, later = ({"type": "text", "text": said} for said in ("Before:", "After:", "Mine."))
+    ctx = chat(user([before, first, after, second], name="ana"), user([first, later], name="bo"))
+    (request,) = accepted(ctx.compile(limit=8000)).to_openai()
+    shown = [block.get("text", block) for block in request["content"]]
+    assert shown == ["ana: Before:", first, "After:", second, "bo: ", first, "Mine."]

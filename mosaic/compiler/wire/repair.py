@@ -15,7 +15,7 @@ from mosaic.compiler import wording
 from mosaic.compiler.request import KNOWLEDGE_MARK
 from mosaic.compiler.wire import stand_ins
 from mosaic.lenses import MessageFilter
-from mosaic.values.blocks import Block, is_signed, kind_of, text_block
+from mosaic.values.blocks import MEDIA_KINDS, Block, is_signed, kind_of, text_block
 from mosaic.values.messages import Message, ToolCall, is_blank, memoized, with_substitution, with_text
 from mosaic.values.provider_blocks import answers, has_provider_blocks, is_answer, is_paused, is_provider_block
 from mosaic.values.refs import ref_of
@@ -301,10 +301,19 @@ def merged(run: Sequence[Message]) -> Message:
 
 
 def with_name_in_text(message: Message) -> Message:
-    """The message with its speaker's name, if it has one, at the start of its text."""
+    """The message with its speaker's name, if it has one, before its text and its attachments."""
     if not message.name:
         return message
-    return with_text(message, f"{wording.escape_tags(message.name)}: {message.content}")
+    label = f"{wording.escape_tags(message.name)}: "
+    blocks = list(message.blocks)
+    if not any(kind_of(block) in MEDIA_KINDS for block in blocks):
+        return with_text(message, label + message.content)
+    first = next(place for place, block in enumerate(blocks) if kind_of(block) in ("text", *MEDIA_KINDS))
+    if kind_of(blocks[first]) == "text":
+        blocks[first] = {**blocks[first], "text": label + blocks[first]["text"]}
+    else:
+        blocks.insert(first, text_block(label))
+    return message.replace(content=blocks)
 
 
 def blocks_of(message: Message) -> Sequence[Block]:
