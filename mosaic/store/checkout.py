@@ -151,19 +151,22 @@ class StoreCheckout(Checkout):
             if user != state.user:
                 commit = commit._replace(state=state._replace(user=user))
             return commit, {}
-        written = {change.name for change in commit.of_kind(WriteSlot)}
-        if commit.of_kind(Restore):  # a snapshot only fills gaps, since the user's present values are newer
-            written |= set(state.slots).difference(self._user_slots(user))
-        user_slots = {
-            name: replace(entry, position=0, previous=None, turn=None)  # these mean nothing in another chat
-            for name, entry in state.slots_of("user").items()
-            if name in written
-        }
-        user_slots = self._hidden_user_slots(user, commit) | user_slots
+        user_slots = self._hidden_user_slots(user, commit) | self._written_user_slots(user, commit)
         own_state = state._replace(user=user, slots=state.slots_of("chat"), other_chats=None, memories=None)
         if state.memories and not commit.is_fork:
             commit = commit._replace(memory_edits=state.memories.edits)
         return commit._replace(state=own_state, is_upkeep=self.is_upkeep), user_slots
+
+    def _written_user_slots(self, user: str, commit: Commit) -> dict[str, SlotEntry]:
+        """The user's slots that the commit writes, as the user keeps them."""
+        written = {change.name for change in commit.of_kind(WriteSlot)}
+        if commit.of_kind(Restore):  # a snapshot only fills gaps, since the user's present values are newer
+            written |= set(commit.state.slots).difference(self._user_slots(user))
+        return {
+            name: replace(entry, position=0, previous=None, turn=None)  # these mean nothing in another chat
+            for name, entry in commit.state.slots_of("user").items()
+            if name in written
+        }
 
     def _hidden_user_slots(self, user: str, commit: Commit) -> dict[str, SlotEntry]:
         """The user's slots that the commit declares internal. Each keeps its stored value, which may be the newer."""

@@ -151,7 +151,7 @@ class SqlCheckout(StoreCheckout):
         erased = Subjects.of(self.chat_id, user).erased_by(head_state, commit)
         self._is_erasing = bool(erased)
         if erased:
-            erasing.count(sql, erased)
+            erasing.note_erasures(sql, erased)
             if user:
                 erasing.delete_library_group(sql, tables.user_digest(user), writer.ordinal)
         elif is_unchanged and self._base:

@@ -24,7 +24,7 @@ def counts(sql: Connection, subjects: Sequence[bytes]) -> dict[bytes, int]:
     return found
 
 
-def count(sql: Connection, subjects: Sequence[bytes]) -> None:
+def note_erasures(sql: Connection, subjects: Sequence[bytes]) -> None:
     """Count one more erasure of each subject."""
     erasures = tables.erasures
     insert = sqlite.insert(erasures) if sql.dialect.name == "sqlite" else postgresql.insert(erasures)
@@ -34,7 +34,7 @@ def count(sql: Connection, subjects: Sequence[bytes]) -> None:
 
 def delete_chat(sql: Connection, chat_id: str, row: ChatRow | None) -> None:
     """Delete a chat, with its text in its user's index. One with no row counts as erased too."""
-    count(sql, [chat_subject(chat_id)])
+    note_erasures(sql, [chat_subject(chat_id)])
     if row is None:
         return
     tables.delete_rows(sql, row.id, *tables.OF_A_CHAT)
@@ -49,7 +49,7 @@ def delete_user(sql: Connection, user: str) -> list[str]:
     """Delete all that is a user's, and give the ids of their chats."""
     owner = tables.user_digest(user)
     chat_ids = [tables.to_text(name) for name in sql.scalars(tables.NAMES_OF_USER, {"of_owner": owner})]
-    count(sql, [user_subject(user), *map(chat_subject, chat_ids)])
+    note_erasures(sql, [user_subject(user), *map(chat_subject, chat_ids)])
     chats = tables.chats
     is_theirs = chats.c.user_digest == owner
     for table in tables.OF_A_CHAT:

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import secrets
 from collections.abc import Collection, Mapping
 from datetime import UTC, datetime
 from itertools import islice
@@ -28,7 +27,7 @@ from mosaic.errors import StoreError
 from mosaic.store.erasures import ErasureCounts, Subjects
 from mosaic.store.memory_records import Bookmark, MemoryRecords
 from mosaic.store.sql import erasing, records, tables
-from mosaic.store.sql.reading import user_of
+from mosaic.store.sql.reading import find_chat, user_of
 
 _BYTES_PER_NOTE = 2000  # in this process, with its line and its vector
 _KEYS_IN_A_STATEMENT = 500
@@ -101,7 +100,7 @@ class SqlMemoryRecords(MemoryRecords):
             rows = [{"owner": self._owner, "id": key, "record": dumped(record)} for key, record in changed.items()]
             self._sql.execute(_notes.insert(), rows)
 
-        token = secrets.randbits(63)  # random, so that what a failed transaction has cached is never taken for current
+        token = tables.new_token()  # random, so that what a failed transaction has cached is never taken for current
         self._sql.execute(_DELETE_VERSION, {"of_owner": self._owner})
         changed_at = new.changed_at.timestamp() if new.changed_at else _NEVER
         version = {"owner": self._owner, "token": token, "changed_at": changed_at}
@@ -128,7 +127,7 @@ class SqlMemoryRecords(MemoryRecords):
         return subjects.counts_in(erasing.counts(self._sql, subjects))
 
     def extent(self, chat_id: str) -> ChatExtent | None:
-        row = self._sql.execute(tables.FIND_CHAT, {"by_digest": tables.digest(chat_id)}).first()
+        row = find_chat(self._sql, tables.digest(chat_id))
         if row is None or user_of(row) != self._user:
             return None
         return ChatExtent(chat_id, row.ordinal, row.revision, row.message_end, records.load_cuts(row.cuts), None)

@@ -7,6 +7,7 @@ Ids and names of any length are indexed by their digests.
 from __future__ import annotations
 
 import hashlib
+import secrets
 from typing import Any
 
 from sqlalchemy import (
@@ -233,6 +234,11 @@ def delete_rows(connection: Connection, chat: int, *tables: Table) -> None:
     """Delete a chat's rows from these tables."""
     for table in tables:
         connection.execute(table.delete().where(table.c.chat == chat))
+
+
+def new_token() -> int:
+    """A random number that a `token` column can hold."""
+    return secrets.randbits(63)
 
 
 def to_bytes(text: str) -> bytes:

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import secrets
 import time
 from bisect import bisect_left
 from collections.abc import Iterable
@@ -43,10 +42,6 @@ def add_chat(sql: Connection, chat_id: str) -> ChatRow:
     return row
 
 
-def _random_bigint() -> int:
-    return secrets.randbits(63)
-
-
 def _memory_of(messages: Iterable[Message]) -> int:
     """Roughly the bytes that these messages take in a process. Text takes more, as it is counted and indexed."""
     memory = 0
@@ -79,7 +74,7 @@ class CommitWriter:
         self._head = head.state if head else None
         self._stored = head or Revision(ChatState.empty())  # what the commit's rows are the difference from
         self._number = row.revision + 1
-        self._token = _random_bigint()
+        self._token = tables.new_token()
         self._packed = _Counts(row.packed_messages, row.packed_vectors)
         self._is_repacked = False
         self._cut: Cut | None = None
