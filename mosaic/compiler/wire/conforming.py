@@ -165,16 +165,20 @@ def _without_foreign_parts(reply: Message, rules: Rules) -> Message:
         calls = [ToolCall(call.id, call.name, call.arguments) for call in reply.tool_calls]
         return Message("assistant", text, tool_calls=calls, name=reply.name)
     kept = [block for block in reply.blocks if not _is_reasoning(block) or _takes_reasoning(block, origin, rules)]
-    for place in reversed(range(len(kept))):  # a reasoning item needs the item that followed it, known by its id
-        if place + 1 < len(kept) and (following := kept[place + 1]):
-            is_followed = "id" in bare(following) or "call_id" in bare(following) or kind_of(following) == "call"
-        else:
-            is_followed = bool(reply.tool_calls)
-        if is_reasoning_item(kept[place]) and not is_followed and rules.origins is not None:
-            del kept[place]
+    if rules.origins is not None:
+        for place in reversed(range(len(kept))):
+            if is_reasoning_item(kept[place]) and not _leads_to_an_item(kept, place, reply):
+                del kept[place]
     if len(kept) == len(reply.blocks):
         return reply
     return reply.replace(content=kept or "")
+
+
+def _leads_to_an_item(blocks: Sequence[Block], place: int, reply: Message) -> bool:
+    """Whether a reasoning item is still followed by what it needs: a call, or another item that has its id."""
+    if place + 1 < len(blocks) and (following := blocks[place + 1]):
+        return "id" in bare(following) or "call_id" in bare(following) or kind_of(following) == "call"
+    return bool(reply.tool_calls)
 
 
 def _is_reasoning(block: Block) -> bool:
