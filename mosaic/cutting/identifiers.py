@@ -151,8 +151,8 @@ def _walk(data: Any, label: str, parent: str = "") -> Iterator[Identifier]:
             yield from in_text(text)
         if is_value:
             rank = _rank(label, text, isinstance(data, str))
-            # A word or a figure does not show what it is: a price or a count, the user's name or a passenger's.
-            yield Identifier(rank, f"{parent}.{label}" if parent and rank >= WORD else label, text)
+            # Only a code shows what it is. A name or a date may be the user's or a passenger's.
+            yield Identifier(rank, f"{parent}.{label}" if parent and rank != CODE else label, text)
 
 
 @lru_cache(maxsize=1024)

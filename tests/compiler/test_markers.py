@@ -96,9 +96,11 @@ def test_excerpts_takes_only_true_or_false():
         chat(user("Hi")).compile(limit=100, excerpts="no")
 
 
-def test_a_named_word_says_whose_it_is_and_no_figure_is_named_alone():
-    profile = {"bio": prose(0, 300), "passengers": [{"first_name": "Leila"}], "seats": {"economy": 14321}}
+def test_a_named_word_or_date_says_whose_it_is_and_no_figure_is_named_alone():
+    passenger = {"first_name": "Leila", "dob": "1957-03-21"}
+    profile = {"bio": prose(0, 300), "passengers": [passenger], "seats": {"economy": 14321}}
     turn = [user("Find me."), call(), result(content=json.dumps(profile)), reply("Found.")]
     named = sent(chat(*turn, *small_talk(60)), 900, question="Go on.").partition("Named in omitted text")[2]
     assert "passengers.first_name: Leila" in named
+    assert "passengers.dob: 1957-03-21" in named
     assert "14321" not in named
