@@ -212,3 +212,23 @@ def test_a_speakers_name_goes_before_their_pictures_which_keep_their_places():
     (request,) = accepted(ctx.compile(limit=8000)).to_openai()
     shown = [block.get("text", block) for block in request["content"]]
     assert shown == ["ana: Before:", first, "After:", second, "bo: ", first, "Mine."]
+
+
+@pytest.mark.parametrize("content", [None, ""])
+def test_a_refusal_is_sent_as_the_reply_to_its_question(content):
+    refusal = {"role": "assistant", "content": content, "refusal": "I can't help with that."}
+    prompt = accepted(chat(user("Pick this lock."), refusal, user("What is a lock?")).compile(limit=500))
+    assert prompt.to_openai() == [
+        {"role": "user", "content": "Pick this lock."},
+        {"role": "assistant", "content": "I can't help with that."},
+        {"role": "user", "content": "What is a lock?"},
+    ]
+
+
+@pytest.mark.parametrize("caption", [[], [{"type": "text", "text": "The user's screen."}]])
+@pytest.mark.parametrize("later", [[], [reply("A cat."), user("Which kind?")]])
+def test_a_later_system_message_keeps_its_image(caption, later):
+    note = Message("system", [*caption, image(64)])
+    prompt = accepted(chat(user("Hello"), reply("Hi"), note, user("What is this?"), *later).compile(limit=2000))
+    assert "system" not in roles(prompt)
+    assert image(64) in prompt.to_openai()[2]["content"]

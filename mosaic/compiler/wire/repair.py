@@ -128,7 +128,7 @@ def presentable(message: Message) -> Message:
     """The message with no blank text block and none of Mosaic's tags. A system message becomes a user's note."""
     if message.blocks or message.role == "system" or len(message.content) > _WORTH_MEMOIZING:
         return memoized(message, "presentable", _changed) or message
-    if "<" in message.content or message.name is not None:
+    if "<" in message.content or message.name is not None or _only_refuses(message):
         return _changed(message) or message
     return message
 
@@ -174,9 +174,10 @@ def _changed(message: Message) -> Message | Literal[False]:
     if IS_PRESENTABLE in message.native:
         return False
     if message.role == "system":
-        if not message.content.strip():
-            return False
-        return Message("user", wording.enclosed("note", message.content))
+        return _as_note(message)
+    if _only_refuses(message):
+        fields = dict(message.fields)
+        return message.replace(content=fields.pop("refusal"), fields=fields)
     escape = str if message.role == "assistant" else wording.escape_tags
     blocks = [
         {**block, "text": escape(block["text"])} if kind_of(block) == "text" else block
@@ -190,6 +191,20 @@ def _changed(message: Message) -> Message | Literal[False]:
     if content == (message.blocks or message.content) and name == message.name:
         return False
     return message.replace(content=content, name=name)
+
+
+def _as_note(system: Message) -> Message | Literal[False]:
+    """A system message's text and attachments as a user's message, or False if it has neither."""
+    media = [block for block in system.blocks if kind_of(block) in MEDIA_KINDS]
+    if not (media or system.content.strip()):
+        return False
+    note = wording.enclosed("note", system.content)
+    return Message("user", [text_block(note), *media] if media else note)
+
+
+def _only_refuses(message: Message) -> bool:
+    """OpenAI gives a refusal in a field, with no content. Left out as blank, it would leave its question unanswered."""
+    return message.role == "assistant" and isinstance(message.fields.get("refusal"), str) and is_blank(message)
 
 
 def _is_sendable(block: Block, message: Message) -> bool:
