@@ -176,3 +176,13 @@ def test_a_step_has_its_line_if_only_one_of_its_results_is_kept():
     request = sent(chat(user("Work."), *step, reply("Noted."), *small_talk(300), user("Deploy.")), 4000)
     assert ANSWER in request
     assert "scan_disks" in request
+
+
+@pytest.mark.parametrize("limit", [2000, 2500, 3000])
+def test_the_last_result_is_whole_before_older_exchanges_stay(limit):
+    context = chat(user("Work."), reply("Ready."))
+    for number in range(30):
+        record = prose(number, limit // 10)
+        lookup = [call(f"c{number}", "find", party=number), result(f"c{number}", record)]
+        context.add_messages([user(f"Look up party {number}."), *lookup, reply("I have the booking.")])
+        assert record in sent(context, limit, question="Mark its note as confirmed.")

@@ -124,6 +124,7 @@ class Windows:
             start = self.first
         else:
             start = self._start(self._beside_whole_results(constraints))
+            start = self._beside_latest_results(start, constraints[0].room)
         if start > self.latest:
             return self._with_part_before(Window(self.end, self.end, 0), self.latest, constraints[0].room)
         return self._filled(self._masked_to_fit(start, constraints), constraints)
@@ -136,6 +137,14 @@ class Windows:
         reach = max(self.first, bisect_left(masked_totals, masked_totals[self.end] - room))
         needed = self._saved_before(self.end) - self._saved_before(reach)
         return narrowed(constraints, min(share, needed))
+
+    def _beside_latest_results(self, start: int, room: int) -> int:
+        """The start, moved on if that lets the latest exchange keep its results, which a follow-up may quote."""
+        transcript = self._transcript
+        left = room - self._window(self.latest, self.latest).cost
+        if left < 0 or start >= self.latest or self._window(start, self.latest).cost <= room:
+            return start
+        return min(self._opening_after(transcript.masked_totals[self.latest] - left), self.latest)
 
     def _filled(self, window: Window, constraints: Sequence[WindowConstraint]) -> Window:
         """Where one large message leaves much room unused, part of it is shown, in a size that changes rarely."""
