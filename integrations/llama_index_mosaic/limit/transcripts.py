@@ -12,6 +12,7 @@ from llama_index_mosaic._compat import added_text
 from llama_index_mosaic.models import model_of
 from mosaic import BudgetError, ContextManager, Message, Prompt
 from mosaic.adapters import Frame, Io, ModelCall, Settings
+from mosaic.calls.lists.long_question import characters_that_fit
 from mosaic.calls.templating import HISTORY_MARK, TextTemplate, tokens_of
 from mosaic.compiler.request import Request
 from mosaic.lenses import EVERYTHING
@@ -24,7 +25,6 @@ _LABELS = {"user": "user", "assistant": "assistant"}
 _XML_OPENING = "<current_conversation>"
 _XML_SPEAKER = re.compile(r"^\t<(?:system|user|assistant|tool)>$", re.MULTILINE)
 _XML_GAP = "[Earlier messages omitted.]"
-_XML_SLACK = 0.95  # the messages that stay may cost more for each character than the whole does
 
 
 class _TranscriptCall(ModelCall):
@@ -66,11 +66,10 @@ def with_newest_of_xml_chat(message: ChatMessage, error: BudgetError) -> ChatMes
     The answer that is to be structured comes last, so it is whole, or the result is `None` too.
     """
     text = message.content or ""
-    tokens = error.required.get("question")
-    if not tokens or not text.startswith(_XML_OPENING):
+    size = characters_that_fit(text, error)
+    if size is None or not text.startswith(_XML_OPENING):
         return None
-    excess = len(text) - int(len(text) * (1 - error.shortfall / tokens) * _XML_SLACK)
-    first_kept = _XML_SPEAKER.search(text, excess)
+    first_kept = _XML_SPEAKER.search(text, len(text) - size)
     if first_kept is None:
         return None
     shorter = f"{_XML_OPENING}\n{_XML_GAP}\n{text[first_kept.start() :]}"

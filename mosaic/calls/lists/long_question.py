@@ -7,15 +7,21 @@ from mosaic.errors import BudgetError
 _SLACK = 0.9  # the parts that stay may cost more for each character than the whole does
 
 
+def characters_that_fit(text: str, error: BudgetError) -> int | None:
+    """About how much of a question that made a request too large would fit, or `None` if it has no room at all."""
+    tokens = error.required.get("question", 0)
+    room = tokens - error.shortfall
+    return int(len(text) * room / tokens * _SLACK) if room > 0 else None
+
+
 def shorter_question(text: str, error: BudgetError) -> str:
     """The start and the end of a question that made a request too large. Raises `error` if no shorter one would fit."""
     from mosaic.compiler.shorten import head_and_tail
 
-    tokens = error.required.get("question", 0)
-    room = tokens - error.shortfall
-    if room <= 0:
+    size = characters_that_fit(text, error)
+    if size is None:
         raise error
-    shorter = head_and_tail(text, int(len(text) * room / tokens * _SLACK))
+    shorter = head_and_tail(text, size)
     if len(shorter) >= len(text):
         raise error
     return shorter
