@@ -136,7 +136,7 @@ def test_pins_slots_knowledge_and_the_users_other_chats_are_replayed():
     before, last = (str(played.prompt(call).to_openai()) for call in (-2, -1))
     assert [text in before for text in ("peanuts", "Mull", "cheerful", "Kayaks go")] == [True, True, False, False]
     assert all(text in last for text in ("peanuts", "Mull", "cheerful", "Kayaks go", "called Puffin"))
-    assert "4929" not in last + played._repr_html_().partition("base64")[0] + str(played.rows)
+    assert "4929-1111" not in last + played._repr_html_().partition("base64")[0] + str(played.rows)
 
 
 def test_knowledge_expires_in_a_chat_that_never_counted_its_turns():

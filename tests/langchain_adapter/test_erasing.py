@@ -38,7 +38,7 @@ def approve() -> str:
 
 def note_pin() -> str:
     """Note the pin."""
-    current_context().set(PIN, "7731")
+    current_context().set(PIN, "QX77")
     return "Noted"
 
 
@@ -67,7 +67,7 @@ async def test_a_run_that_is_in_a_tool_writes_nothing_back(erase, is_async):
 
     store, saver, model = Store(), InMemorySaver(), Model(script=["Ok", calls("slow")])
     graph = agent(model, store, saver, [slow], retrying())
-    graph.invoke({"messages": ["My pin is 7731"]}, ANA)
+    graph.invoke({"messages": ["My pin is QX77"]}, ANA)
     options = {"input": {"messages": ["Go"]}, "config": ANA, "durability": "sync"}
     with pytest.raises(ConflictError):
         await graph.ainvoke(**options) if is_async else graph.invoke(**options)
@@ -80,7 +80,7 @@ async def test_a_run_that_is_in_a_tool_writes_nothing_back(erase, is_async):
 def test_a_paused_run_ends_with_its_chat_and_the_thread_starts_afresh(erase, is_nested, earlier_steps):
     store, saver, model = Store(), InMemorySaver(), Model(script=[*earlier_steps, calls("approve")])
     graph = in_sequence(saver, agent(model, store, None)) if is_nested else agent(model, store, saver)
-    graph.invoke({"messages": ["My pin is 7731"]}, ANA)
+    graph.invoke({"messages": ["My pin is QX77"]}, ANA)
     erase(store)
     sent = len(model.requests)
     with pytest.raises(ConflictError):
@@ -88,7 +88,7 @@ def test_a_paused_run_ends_with_its_chat_and_the_thread_starts_afresh(erase, is_
     assert (len(model.requests), store.chats()) == (sent, [])
     for question in ("Afresh", "Again"):
         graph.invoke({"messages": [question]}, ANA)
-        assert "7731" not in model.text + str(store.export_user("ana"))
+        assert "QX77" not in model.text + str(store.export_user("ana"))
     assert texts(store) == ["Afresh", "All is well.", "Again", "All is well."]
 
 
@@ -96,15 +96,15 @@ def test_a_paused_run_ends_with_its_chat_and_the_thread_starts_afresh(erase, is_
 @pytest.mark.parametrize("is_summarized", [False, True])
 def test_a_paused_run_goes_on_without_an_erased_message(how, is_summarized):
     store, model = Store(), Model(script=["Ok", calls("approve")])
-    summarizer = Model(respond=lambda asked: "The pin is 7731" if "7731" in asked[0].text else "Nothing")
+    summarizer = Model(respond=lambda asked: "The pin is QX77" if "QX77" in asked[0].text else "Nothing")
     summarizing = SummarizationMiddleware(summarizer, trigger=("messages", 3), keep=("messages", 1))
     graph = agent(model, store, InMemorySaver(), before=[summarizing] if is_summarized else [])
-    for question in ("My pin is 7731", "Go"):
+    for question in ("My pin is QX77", "Go"):
         graph.invoke({"messages": [question]}, ANA)
     edit_or_remove(store, how)
     for given in (Command(resume="Yes"), {"messages": ["Next"]}):
         graph.invoke(given, ANA)
-        assert "7731" not in model.text + str(store.export_user("ana"))
+        assert "QX77" not in model.text + str(store.export_user("ana"))
     assert texts(store)[-6:] == ["Go", "", "Yes", "All is well.", "Next", "All is well."]
 
 
@@ -112,7 +112,7 @@ def test_a_paused_run_goes_on_without_an_erased_message(how, is_summarized):
 def test_a_message_that_a_failed_run_stored_stays_erased(how):
     def look() -> str:
         """Look."""
-        return "The pin is 7731"
+        return "The pin is QX77"
 
     store, model = Store(), Model(script=[calls("look"), OSError()])
     graph = agent(model, store, InMemorySaver(), [look])
@@ -121,18 +121,18 @@ def test_a_message_that_a_failed_run_stored_stays_erased(how):
     edit_or_remove(store, how, -1)
     for given in (None, {"messages": ["Next"]}):
         graph.invoke(given, ANA)
-        assert "7731" not in model.text + str(store.export_user("ana"))
+        assert "QX77" not in model.text + str(store.export_user("ana"))
 
 
 def test_an_old_checkpoint_does_not_bring_a_deleted_chat_back():
     store, model = Store(), Model()
     graph = agent(model, store, InMemorySaver())
-    graph.invoke({"messages": ["My pin is 7731"]}, ANA)
+    graph.invoke({"messages": ["My pin is QX77"]}, ANA)
     old = {"configurable": graph.get_state(ANA).config["configurable"] | ANA["configurable"]}
     store.delete("a")
     for config in (ANA, old):
         graph.invoke({"messages": ["Afresh"]}, config)
-        assert "7731" not in model.text + str(texts(store))
+        assert "QX77" not in model.text + str(texts(store))
 
 
 @pytest.mark.parametrize("is_in_input", [False, True])

@@ -72,9 +72,9 @@ async def test_an_agent_fetches_what_was_cut(is_async):
 
 def test_the_history_tools_keep_to_the_lens_of_the_call():
     agent = agent_of(model := Model(script=["Ok", calling("read_history", ref=0)]), [report], limit=4000)
-    ask(agent, "The pin is 7731.")
+    ask(agent, "The pin is QX77.")
     ask(agent, "Again?", {"configurable": {**THREAD["configurable"], "lens": {"messages": {"turns": {"last": 1}}}}})
-    assert "7731" not in model.text
+    assert "QX77" not in model.text
 
 
 def test_the_model_writes_a_slot_and_learns_of_a_bad_value(provider):

@@ -62,17 +62,17 @@ def test_the_store_gets_what_was_said_and_no_summary(summarizer, saver, is_first
 def test_an_erasure_takes_the_threads_summary_too():
     store, model = Store(), Model()
     summarizer = SummarizationMiddleware(
-        Model(respond=lambda _: "The pin is 7731."), trigger=("messages", 7), keep=("messages", 1)
+        Model(respond=lambda _: "The pin is QX77."), trigger=("messages", 7), keep=("messages", 1)
     )
     middleware = [summarizer, MosaicMiddleware(limit=2000, store=store)]
     agent = create_agent(model, middleware=middleware, checkpointer=InMemorySaver())
-    for question in ("My pin is 7731.", "Two", "Three", "Four"):
+    for question in ("My pin is QX77.", "Two", "Three", "Four"):
         ask(agent, question)
-    assert "The pin is 7731." in model.text
+    assert "The pin is QX77." in model.text
     with store.turn("alice", advance=False) as chat:
         chat.remove_message(chat.all_messages()[0].id)
     ask(agent, "Five")
-    assert ("7731" in model.text, "Four" in model.text) == (False, True)
+    assert ("QX77" in model.text, "Four" in model.text) == (False, True)
 
 
 @pytest.mark.parametrize("is_first", [False, True])

@@ -41,7 +41,7 @@ def texts(store):
 def test_what_is_erased_in_the_store_is_not_sent_or_stored_again(is_nested, erase):
     store, model, saver = Store(), Model(respond=lambda _: "Ok"), InMemorySaver()
     graph = in_sequence(saver, agent(model, store)) if is_nested else agent(model, store, saver)
-    for question in ("My pin is 7731", "Two"):
+    for question in ("My pin is QX77", "Two"):
         graph.invoke({"messages": [question]}, ANA)
     if erase.startswith("delete"):
         store.delete("a") if erase == "delete" else store.delete_user("ana")
@@ -51,7 +51,7 @@ def test_what_is_erased_in_the_store_is_not_sent_or_stored_again(is_nested, eras
             chat.remove_message(first) if erase == "remove" else chat.edit_message(first, "My pin is secret")
     for question in ("Three", "Four", "Five"):
         graph.invoke({"messages": [question]}, ANA)
-        assert "7731" not in model.text + str(texts(store))
+        assert "QX77" not in model.text + str(texts(store))
         assert ("Two" in model.text, "secret" in model.text) == (not erase.startswith("delete"), erase == "edit")
     assert texts(store)[-6:] == ["Three", "Ok", "Four", "Ok", "Five", "Ok"]
 
@@ -77,12 +77,12 @@ def test_a_thread_keeps_its_own_edits_and_can_go_back_to_a_displaced_branch():
 @pytest.mark.parametrize("last_reply", ["Set", TimeoutError()])
 def test_a_rewound_turn_stays_gone_with_its_slots(is_nested, turn, last_reply):
     store, saver, tools = Store(), InMemorySaver(), [slot_tool(LEFT)]
-    model = Model(script=["Ok", calls("set_left", value="7731"), last_reply, "Ok", "Ok"])
+    model = Model(script=["Ok", calls("set_left", value="QX77"), last_reply, "Ok", "Ok"])
     graph = in_sequence(saver, agent(model, store, tools=tools)) if is_nested else agent(model, store, saver, tools)
     graph.invoke({"messages": ["One"]}, ANA)
     with suppress(TimeoutError):
-        graph.invoke({"messages": ["My pin is 7731"]}, ANA)
-    assert store.load("a").get(LEFT) == "7731"
+        graph.invoke({"messages": ["My pin is QX77"]}, ANA)
+    assert store.load("a").get(LEFT) == "QX77"
     store.rewind("a", turn)
     expected = ["One", "Ok"] * turn
     for question in ("Three", "Four"):
@@ -190,12 +190,12 @@ def test_a_stored_history_is_sent_but_not_streamed():
 def test_erasing_holds_when_the_thread_was_edited_too():
     store, model = Store(), Model(respond=lambda _: "Ok")
     graph = agent(model, store, InMemorySaver())
-    first, reply = graph.invoke({"messages": ["My pin is 7731"]}, ANA)["messages"]
+    first, reply = graph.invoke({"messages": ["My pin is QX77"]}, ANA)["messages"]
     graph.update_state(ANA, {"messages": [reply.model_copy(update={"content": "Fine"})]})
     with store.turn("a", advance=False) as chat:
         chat.remove_message(first.id)
     graph.invoke({"messages": ["Two"]}, ANA)
-    assert ("7731" in model.text, "Fine" in model.text) == (False, True)
+    assert ("QX77" in model.text, "Fine" in model.text) == (False, True)
 
 
 def test_what_others_add_to_the_store_is_sent_and_stays():

@@ -144,12 +144,12 @@ def test_approval_an_edited_call_and_time_travel(model, provider):
 
     graph.invoke({"messages": [*talk(30), ("user", "My pump broke.")]}, THREAD)
     before_refund = graph.get_state(THREAD).config
-    provider.script = [Reply(calls=[("refund", {"amount": 9000})])]
+    provider.script = [Reply(calls=[("refund", {"amount": 9000.25})])]
     graph.invoke({"messages": [("user", "I want my money.")]}, THREAD)
     graph.invoke(Command(resume={"amount": 90}), THREAD)
     edited = provider.requests[-1]
     assert [json.dumps(arguments).count("90") for turn in edited.turns for _, _, arguments in turn.calls] == [1]
-    assert "9000" not in json.dumps(edited.body["messages"])
+    assert "9000.25" not in json.dumps(edited.body["messages"])
     assert "Refunded 90 euros." in edited.text
     after_refund = graph.get_state(THREAD).config
 

@@ -47,12 +47,12 @@ async def test_a_langchain_agent_remembers_and_forgets(store, saver):
     model.script = [calls("forget", memory=note.id)]
     await agent.ainvoke({"messages": ["Forget my number."]}, config("b"))
     assert f"{note.id}: Phone number is 555-0199." in model.requests[-2][0].text
-    assert (notes(store), "555" in model.text, "555" in request(store, recall="user")) == ([], False, False)
+    assert (notes(store), "555-0199" in model.text, "555-0199" in request(store, recall="user")) == ([], False, False)
 
     pad(store, "a")
     model.script = [calls("search_history", query="phone number")]
     ask(agent, "a", "What is my phone number?")
-    assert "555" not in model.text
+    assert "555-0199" not in model.text
 
 
 @pytest.mark.parametrize(
@@ -178,4 +178,4 @@ async def test_a_llama_index_agent_remembers_across_a_pause_and_forgets(store):
 
         provider.script.append(Reply(calls=[("forget", {"memory": note.id})]))
         await agent.run("Forget my number.", memory=memory("b"))
-    assert (notes(store), "555" in request(store, recall="user")) == ([], False)
+    assert (notes(store), "555-0199" in request(store, recall="user")) == ([], False)

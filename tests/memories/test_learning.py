@@ -74,7 +74,7 @@ def test_notes_are_replaced_retired_and_forgotten(store):
     assert [len(learned.added), len(learned.replaced), len(learned.removed)] == [1, 1, 2]
     home, away = memories.list()
     assert (home.text, home.source, away.expires.year) == ("Lives in Bergen.", ("b", moved.id), 2999)
-    assert "555" not in request(store, recall="user")
+    assert "555-0199" not in request(store, recall="user")
 
 
 def test_an_older_message_does_not_undo_a_newer_note():

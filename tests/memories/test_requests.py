@@ -186,7 +186,7 @@ def test_an_edited_note_is_not_sent_beside_the_messages_of_its_old_text(connect)
     store.memories("ana").edit(note.id, "Phone number is 777-4242.")
     pad(store, "a")
     for sent in (request(connect(), recall="user"), request(connect(), "a", recall="user")):
-        assert ("777-4242" in sent, "555" in sent) == (True, False)
+        assert ("777-4242" in sent, "555-0199" in sent) == (True, False)
 
 
 def test_adding_to_a_note_hides_no_message_that_only_repeats_it(store):

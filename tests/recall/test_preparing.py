@@ -173,11 +173,11 @@ def test_a_summary_is_stored_with_the_chat_and_respects_the_lens():
     def lens(hidden):
         return {"name": "support", "messages": {"filter": lambda message: hidden not in message.content}}
 
-    summarize, context, restored = Summarizer(), chat(user("pin 7731"), reply("Noted"), *small_talk(40)), chat()
-    context.prepare(lens("7731"), **ASK, summarizer=summarize)
+    summarize, context, restored = Summarizer(), chat(user("pin QX77"), reply("Noted"), *small_talk(40)), chat()
+    context.prepare(lens("QX77"), **ASK, summarizer=summarize)
     restored.restore(context.snapshot())
-    assert "7731" not in "".join(summarize.requests)
-    assert "Summary number" in text(restored.compile(lens("7731"), **ASK))
+    assert "QX77" not in "".join(summarize.requests)
+    assert "Summary number" in text(restored.compile(lens("QX77"), **ASK))
     for other in (lens("Question 1:"), {"messages": {"last": 40}}):
         assert "Summary number" not in text(restored.compile(other, **ASK))
 
@@ -214,12 +214,12 @@ def test_lenses_from_one_factory_keep_their_summaries_apart(max_messages):
     assert ("secret" in text(context.compile(only("a"), **ASK))) == (not max_messages)
 
 
-@pytest.mark.parametrize("messages", [{"last": 100}, {"filter": lambda message: "7731" not in message.content}])
+@pytest.mark.parametrize("messages", [{"last": 100}, {"filter": lambda message: "QX77" not in message.content}])
 def test_the_embedder_sees_only_what_the_lens_selects(messages):
     embed = Embedder()
-    chat(user("pin 7731"), *chatter(100)).prepare({"messages": messages}, **ASK, embed=embed)
+    chat(user("pin QX77"), *chatter(100)).prepare({"messages": messages}, **ASK, embed=embed)
     assert len(embed.batches) > 1
-    assert "7731" not in str(embed.batches)
+    assert "QX77" not in str(embed.batches)
 
 
 def test_one_text_that_the_embedder_refuses_does_not_hold_up_the_others():

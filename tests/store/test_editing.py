@@ -102,10 +102,10 @@ def test_every_back_end_agrees_with_the_model(connect, seed):
 
 
 def test_an_edit_keeps_the_id_and_forgets_what_was_made_from_the_text(store, connect):
-    options = {"limit": 600, "question": "The pin?", "summarizer": lambda request: f"Pin: {'7731' in request and 7731}"}
-    options["embed"] = lambda passages: [[1.0, float("7731" in passage)] for passage in passages]
+    options = {"limit": 600, "question": "The pin?", "summarizer": lambda request: f"Pin: {'QX77' in request and QX77}"}
+    options["embed"] = lambda passages: [[1.0, float("QX77" in passage)] for passage in passages]
     with store.turn("a") as ctx:
-        secret = ctx.add_message("user", "The pin is 7731.")
+        secret = ctx.add_message("user", "The pin is QX77.")
         ctx.add_messages(small_talk(60)[1:])
         ctx.prepare(**options)
     (other := connect()).load("a").compile(**options)
@@ -114,13 +114,13 @@ def test_an_edit_keeps_the_id_and_forgets_what_was_made_from_the_text(store, con
         ctx.edit_message(secret.id, "The pin is [removed].")
     edited = other.load("a").all_messages()[0]
     assert (edited.id, edited.timestamp, edited.content) == (secret.id, secret.timestamp, "The pin is [removed].")
-    assert "7731" not in text(other.load("a").compile(**options)) + str(other.snapshot("a")["derived"])
+    assert "QX77" not in text(other.load("a").compile(**options)) + str(other.snapshot("a")["derived"])
     assert len(other.snapshot("a")["embeddings"]) == vectors - 1
 
 
 def test_a_question_that_was_asked_again_is_erased_from_the_versions_too(store):
     for again in (False, True):
-        say(store, "a", "My pin is 7731.", again=again)
+        say(store, "a", "My pin is QX77.", again=again)
     with store.turn("a") as ctx:
         ctx.remove_message(ctx.all_messages()[0].id)
     assert [texts(version) for version in store.versions("a")] == [[]]
@@ -175,12 +175,12 @@ def test_what_cannot_be_done_is_refused(store, call, cause):
 @pytest.mark.parametrize("erase", [lambda store: store.delete("a"), lambda store: store.expire(0)])
 def test_deleted_text_is_in_neither_sqlites_file_nor_its_log(sqlite_url, erase):
     with Store(sqlite_url) as store, Store(sqlite_url) as other:
-        say(store, "a", "My pin is 7731-7731.")
+        say(store, "a", "My pin is QX77-QX77.")
         other.load("a")
         files = [Path(store.key[10:] + suffix) for suffix in ("", "-wal")]
-        assert any(b"7731-7731" in path.read_bytes() for path in files)
+        assert any(b"QX77-QX77" in path.read_bytes() for path in files)
         erase(store)
-        assert not any(b"7731-7731" in path.read_bytes() for path in files)
+        assert not any(b"QX77-QX77" in path.read_bytes() for path in files)
 
 
 def test_a_growing_slot_takes_linear_room(sqlite_url):
