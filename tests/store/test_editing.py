@@ -102,13 +102,15 @@ def test_every_back_end_agrees_with_the_model(connect, seed):
 
 
 def test_an_edit_keeps_the_id_and_forgets_what_was_made_from_the_text(store, connect):
-    options = {"limit": 600, "question": "The pin?", "summarizer": lambda request: f"Pin: {'QX77' in request and QX77}"}
+    options = {"limit": 600, "question": "The pin?"}
+    options["summarizer"] = lambda request: "The pin is QX77." if "QX77" in request else "No pin."
     options["embed"] = lambda passages: [[1.0, float("QX77" in passage)] for passage in passages]
     with store.turn("a") as ctx:
         secret = ctx.add_message("user", "The pin is QX77.")
         ctx.add_messages(small_talk(60)[1:])
         ctx.prepare(**options)
     (other := connect()).load("a").compile(**options)
+    assert "QX77" in str(store.snapshot("a")["derived"])
     vectors = len(store.snapshot("a")["embeddings"])
     with store.turn("a") as ctx:
         ctx.edit_message(secret.id, "The pin is [removed].")
