@@ -11,17 +11,21 @@ from mosaic import ContextManager, Slot
 from mosaic.lab.timeline import replay
 
 SYSTEM = "You are a helpful assistant. Answer from the chat and the retrieved notes."
-TURNS = 700
+MOST_TURNS = 700
 KNOWLEDGE_TOKENS = 500
 
 
 def make_turns(chats, messages_joined):
-    """Question, reply, slot value and chunks for each turn, from real talk."""
+    """Question, reply, slot value and chunks for each turn, from real talk.
+
+    No message is said twice, since recall would quote its first copy and all that stands around that.
+    """
     texts = [message["content"] for chat in chats for message in chat["messages"]]
+    turns = min(len(texts) // (2 * messages_joined), MOST_TURNS)
     rng = random.Random(1)
 
     def talk(number):
-        return " ".join(texts[(number * messages_joined + i) % len(texts)] for i in range(messages_joined))
+        return " ".join(texts[number * messages_joined : (number + 1) * messages_joined])
 
     def chunk():
         words = " ".join(rng.sample(texts, 12)).split()
@@ -29,7 +33,7 @@ def make_turns(chats, messages_joined):
             del words[-max(1, (checker.text_tokens(" ".join(words)) - KNOWLEDGE_TOKENS // 4) // 2) :]
         return " ".join(words)
 
-    return [(talk(2 * n), talk(2 * n + 1), f"step {n}", [chunk() for _ in range(4)]) for n in range(TURNS)]
+    return [(talk(2 * n), talk(2 * n + 1), f"step {n}", [chunk() for _ in range(4)]) for n in range(turns)]
 
 
 def mosaic(turns, limit, **options):
