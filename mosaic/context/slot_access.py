@@ -124,11 +124,8 @@ class SlotAccess:
     def _check_write(self, slot: Slot[Any]) -> None:
         self._context._declare(slot)
         slot.check_writer(self._writer)
-        state = self._context._state
-        if slot.scope == "user" and not state.user:
+        if slot.scope == "user" and not self._context._state.user:
             raise InputError(f"Slot {slot.name!r} belongs to a user, and this chat has none. {HOW_TO_NAME_A_USER}")
-        if slot.scope == "chat" and slot.name in state.slots and state.slots[slot.name].scope == "user":
-            raise InputError(f"The chat's user has a slot {slot.name!r}. Give this one scope='user', or another name.")
 
     def _write(self, slot: Slot[Any], data: Any, *, present: bool = True, update: Any = None) -> None:
         context = self._context

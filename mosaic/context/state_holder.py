@@ -44,7 +44,10 @@ class StateHolder(Guarded):
 
     def _declare(self, slot: Slot[Any]) -> None:
         """Make a slot known to this context. Another `Slot` object of the same name must have the same definition."""
-        if self._declared.get(checked_slot(slot).name) is slot:
+        entry = self._state.slots.get(checked_slot(slot).name)
+        if entry and entry.scope == "user" and slot.scope == "chat":
+            raise InputError(f"The chat's user has a slot {slot.name!r}. Give this one scope='user', or another name.")
+        if self._declared.get(slot.name) is slot:
             return
         with self._lock:
             known = self._declared.get(slot.name)

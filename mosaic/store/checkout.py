@@ -152,7 +152,7 @@ class StoreCheckout(Checkout):
                 commit = commit._replace(state=state._replace(user=user))
             return commit, {}
         user_slots = self._hidden_user_slots(user, commit) | self._written_user_slots(user, commit)
-        own_state = state._replace(user=user, slots=state.slots_of("chat"), other_chats=None, memories=None)
+        own_state = state._replace(user=user, slots=_own_slots(head, commit), other_chats=None, memories=None)
         if state.memories and not commit.is_fork:
             commit = commit._replace(memory_edits=state.memories.edits)
         return commit._replace(state=own_state, is_upkeep=self.is_upkeep), user_slots
@@ -185,6 +185,18 @@ class StoreCheckout(Checkout):
         if head is not None:
             return head.user
         return None if commit.of_kind(Restore) else ""
+
+
+def _own_slots(head: ChatState | None, commit: Commit) -> Slots:
+    """The chat's own slots after a commit. One that the user's slot of the same name has covered stays as it was."""
+    before = head.slots if head else {}
+    for change in commit.changes:
+        if isinstance(change, Restore):
+            before = change.chat.slots_of("chat")
+        elif isinstance(change, Rewind) and change.slots is not None:
+            before = change.slots
+    slots = {**before, **commit.state.slots_of("chat")}
+    return {name: slots[name] for name in commit.state.slots if name in slots}
 
 
 def _with_copies_erased(head: ChatState, commit: Commit) -> Commit:

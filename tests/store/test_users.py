@@ -61,6 +61,39 @@ def test_a_users_slot_is_shared_by_their_chats_alone(store, connect):
     assert connect().load("b", user="ana").get(LANGUAGE) is None
 
 
+def cover_a_chats_slot(store):
+    own = Slot(LANGUAGE.name, str)
+    with store.turn("a", user="ana") as ctx:
+        ctx.add_message("user", "Hoi.")
+        ctx.set(own, "nl")
+    say(store, "a", "Hallo.")
+    with store.turn("b", user="ana") as ctx:
+        ctx.set(LANGUAGE, "fr")
+    say(store, "a", "Bonjour.")
+    return own
+
+
+def exported_slots(store):
+    return next(chat for chat in store.export_user("ana")["chats"] if chat["id"] == "a")["snapshot"]["slots"]
+
+
+@pytest.mark.parametrize("use", ["get", "peek", "has", "clear"])
+def test_a_chats_slot_never_gives_the_value_of_the_users(store, use):
+    own = cover_a_chats_slot(store)
+    with pytest.raises(InputError, match="scope='user'"):
+        getattr(store.load("a"), use)(own)
+    assert store.load("a").get(LANGUAGE) == "fr"
+
+
+def test_a_covered_slot_stays_in_the_export_until_the_chat_is_replaced(store, connect):
+    cover_a_chats_slot(store)
+    assert exported_slots(store) == exported_slots(connect()) == {LANGUAGE.name: "nl"}
+    store.rewind("a", 1)
+    assert exported_slots(store) == exported_slots(connect()) == {LANGUAGE.name: "nl"}
+    store.restore("a", ContextManager().snapshot())
+    assert exported_slots(store) == exported_slots(connect()) == {}
+
+
 def test_two_chats_that_write_one_users_slot_conflict(store, connect):
     late = store.turn("a", user="ana")
     (ctx := late.open()).add_message("user", "hi")
