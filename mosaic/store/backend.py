@@ -14,6 +14,7 @@ from mosaic.chat.memories import UserMemories
 from mosaic.chat.segments import Segment
 from mosaic.chat.state import ChatState
 from mosaic.store.checkout import Slots, StoreCheckout
+from mosaic.store.copies import erase_outdated_copies
 from mosaic.store.erasures import Freshness
 from mosaic.store.memory_records import MemoryRecords
 from mosaic.turns.checkout import Runner
@@ -150,8 +151,19 @@ class Backend(ABC):
         """Run `work` on one consistent view of a user's records."""
 
     @abstractmethod
-    def write_memories(self, user: str, work: Callable[[MemoryRecords], T], *, erases: bool = False) -> T:
-        """Run `work` as one transaction, which may be tried again. With `erases`, what it deletes leaves no trace."""
+    def write_memories(self, user: str, work: Callable[[MemoryRecords], T]) -> T:
+        """Run `work` as one transaction, which may be tried again."""
+
+    def erase_in_memories(self, user: str, work: Callable[[MemoryRecords], T]) -> T:
+        """Run `work` as `write_memories` does. What it forgets also leaves other chats' results, and the files."""
+        result = self.write_memories(user, work)
+        self._scrub()
+        erase_outdated_copies(self, user)
+        return result
+
+    @abstractmethod
+    def _scrub(self) -> None:
+        """Get deleted text out of the store's files, if it has any."""
 
     def memories(self, user: str) -> UserMemories:
         """A user's memories as they are stored now."""

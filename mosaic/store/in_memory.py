@@ -181,13 +181,16 @@ class MemoryBackend(Backend, Guarded):
         with self._lock:
             return work(_Records(self, user))
 
-    def write_memories(self, user: str, work: Callable[[MemoryRecords], T], *, erases: bool = False) -> T:
+    def write_memories(self, user: str, work: Callable[[MemoryRecords], T]) -> T:
         with self._lock:
             records = _Records(self, user)
             result = work(records)
             if records.has_changed:  # so that open turns read them again
                 self._make_reads_stale()
             return result
+
+    def _scrub(self) -> None:
+        """There are no files."""
 
     def changes(self, user: str, after: int) -> UserChanges:
         with self._lock:

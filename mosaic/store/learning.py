@@ -21,7 +21,6 @@ from mosaic.lenses import MessageFilter
 from mosaic.preparation.calls import ask_for_text
 from mosaic.preparation.note_taking import Decision, NoteTaking, UnreadMessage
 from mosaic.store.backend import Backend
-from mosaic.store.copies import erase_outdated_copies
 from mosaic.store.memory_link import messages_behind
 from mosaic.store.memory_records import ALL_CHATS, Bookmark, MemoryRecords
 from mosaic.store.unread import Unread, find_unread, time_of
@@ -198,12 +197,12 @@ class Learner:
             is_written = True
             return _Outcome.STORED
 
-        erases = any(decision.action == "forget" for decision in decisions)
-        outcome = self._backend.write_memories(self._user, write, erases=erases)
+        if any(decision.action == "forget" for decision in decisions):
+            outcome = self._backend.erase_in_memories(self._user, write)
+        else:
+            outcome = self._backend.write_memories(self._user, write)
         if outcome is _Outcome.STORED:
             self._count(before, after)
-            if erases:
-                erase_outdated_copies(self._backend, self._user)
         return outcome
 
     def _edit_for(self, decision: Decision) -> Callable[[UserMemories], UserMemories]:

@@ -15,7 +15,6 @@ from mosaic.errors import InputError
 from mosaic.lenses import LensLike, as_lens
 from mosaic.store.arguments import checked_id
 from mosaic.store.backend import Backend
-from mosaic.store.copies import erase_outdated_copies
 from mosaic.store.memory_link import messages_behind
 from mosaic.store.memory_records import ChatReading, MemoryRecords
 from mosaic.values import checks
@@ -129,9 +128,8 @@ class Memories:
             records.replace(old, new)
             return True
 
-        if not self._backend.write_memories(self.user, write, erases=True):  # it has changed meanwhile
+        if not self._backend.erase_in_memories(self.user, write):  # it has changed meanwhile
             return self.edit(memory_id, text, expires=expires)
-        erase_outdated_copies(self._backend, self.user)
         return edited
 
     def forget(self, memory_id: str) -> bool:
@@ -156,10 +154,9 @@ class Memories:
                 records.apply([forgetting])
             return now
 
-        now = self._backend.write_memories(self.user, write, erases=True)
+        now = self._backend.erase_in_memories(self.user, write)
         if now is not None and now != note:  # it was replaced meanwhile, and so has further sources
             return self.forget(memory_id)
-        erase_outdated_copies(self._backend, self.user)
         return True
 
     def learn(self, llm: Any, *, lens: LensLike | None = None, timezone: str | Zone | None = None) -> Learned:

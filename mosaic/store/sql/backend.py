@@ -135,7 +135,7 @@ class SqlBackend(Backend):
     def read_memories(self, user: str, work: Callable[[MemoryRecords], T]) -> T:
         return self._database.read(lambda sql: work(SqlMemoryRecords(sql, user, self._memories)))
 
-    def write_memories(self, user: str, work: Callable[[MemoryRecords], T], *, erases: bool = False) -> T:
+    def write_memories(self, user: str, work: Callable[[MemoryRecords], T]) -> T:
         def write(sql: Connection) -> tuple[T, bool]:
             stored = SqlMemoryRecords(sql, user, self._memories)
             return work(stored), stored.has_changed
@@ -143,9 +143,10 @@ class SqlBackend(Backend):
         result, has_changed = self._database.write(tables.user_digest(user), write)
         if has_changed:  # so that this process's open turns read them again
             self._make_reads_stale()
-        if erases:
-            self._database.scrub()
         return result
+
+    def _scrub(self) -> None:
+        self._database.scrub()
 
     def changes(self, user: str, after: int) -> UserChanges:
         return self._database.read(lambda sql: _changes(sql, user, after))
