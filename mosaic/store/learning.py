@@ -77,9 +77,10 @@ class _Batch:
         self.bookmarks: dict[int, Bookmark] = {}
         self._ends: dict[str, int] = {}
         for said in self.messages:
-            extent = unread.readings[said.chat].extent
-            self._ends[said.chat] = said.position + 1
-            self.bookmarks[extent.ordinal] = Bookmark(extent.revision, said.position + 1, str(said.message.id))
+            ordinal = unread.readings[said.chat].extent.ordinal
+            place = self.bookmarks.get(ordinal, unread.places[ordinal])
+            self.bookmarks[ordinal] = place.after_reading(said.position, str(said.message.id))
+            self._ends[said.chat] = self.bookmarks[ordinal].end
 
     def obstacle(self, records: MemoryRecords) -> _Outcome | None:
         """Why the batch may no longer be sent or stored, or `None` if it may."""
@@ -139,6 +140,7 @@ class Learner:
             if outcome is not _Outcome.STORED:
                 return outcome
             unread.bookmarks.update(batch.bookmarks)
+            unread.places.update(batch.bookmarks)
             bad_replies = 0
         if unread.progress != Bookmark(unread.latest_change):
             await self._note_progress(io, unread, Bookmark(unread.latest_change))

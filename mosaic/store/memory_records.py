@@ -42,6 +42,14 @@ class Bookmark(NamedTuple):
     message_id: str = ""
     bad_replies: int = 0
     """For `ALL_CHATS`, how many replies in a row were of no use."""
+    edited: tuple[str, ...] = ()
+    """The ids of the messages that have been edited since, and so are to be read again."""
+
+    def after_reading(self, position: int, message_id: str) -> Bookmark:
+        """The bookmark once the next unread message has been read, which may be an edited one."""
+        if position < self.end:
+            return self._replace(edited=tuple(other for other in self.edited if other != message_id))
+        return Bookmark(self.revision, position + 1, message_id)
 
 
 class MemoryRecords(ABC):
@@ -107,6 +115,7 @@ class MemoryRecords(ABC):
             history = commit.state.messages
             newest = history.newest()
             self.set_bookmarks({ordinal: Bookmark(_FIRST_REVISION, history.end, str(newest and newest.id))})
+        self._note_edited(ordinal, commit)
         edits = [_as_stored(edit, commit) for edit in commit.memory_edits]
         self.apply(filter(None, edits))
         old = self.read()
@@ -114,6 +123,12 @@ class MemoryRecords(ABC):
         if quoted := _quoted_chats(commit):  # it is marked, since a source may have gone while the turn was open
             new = new.with_quoting({chat_id: new.quoting.get(chat_id, QuotingChat()).marked(quoted)})
         self.replace(old, new)
+
+    def _note_edited(self, ordinal: int, commit: Commit) -> None:
+        """An edit erases the notes that came from a message, so `learn` has to read its new text."""
+        edited = [erasure.message_id for erasure in commit.of_kind(Erase) if erasure.content is not None]
+        if edited and (bookmark := self.bookmarks([ordinal]).get(ordinal)):
+            self.set_bookmarks({ordinal: bookmark._replace(edited=tuple(dict.fromkeys([*bookmark.edited, *edited])))})
 
 
 class ChatReading(NamedTuple):

@@ -30,7 +30,9 @@ class Unread(NamedTuple):
     readings: dict[str, ChatReading]
     """The chats that the messages are from, by id."""
     bookmarks: dict[int, Bookmark]
-    """The bookmarks of those chats, by ordinal."""
+    """The bookmarks of those chats as they are stored, by ordinal."""
+    places: dict[int, Bookmark]
+    """Where reading goes on in each, now that its messages may have moved."""
     progress: Bookmark
     """The bookmark for all of the user's chats."""
     latest_change: int
@@ -48,21 +50,39 @@ def find_unread(backend: Backend, user: str, lens: MessageFilter) -> Unread:
 
     bookmarks, listed = backend.read_memories(user, read)
     readings = {}
+    places = {}
     by_chat = []
     for reading in sorted(listed, key=lambda reading: reading.extent.ordinal):
         if found := backend.peek(reading.extent.chat, user):
             extent, state = found
             readings[extent.chat] = reading._replace(extent=extent)
-            start = _first_unread(extent, state.messages, bookmarks.get(extent.ordinal))
-            by_chat.append(list(_said_from(start, extent.chat, state.messages, lens)))
+            place = places[extent.ordinal] = _place_in(extent, state.messages, bookmarks.get(extent.ordinal))
+            by_chat.append(_unread_in(extent.chat, state.messages, place, lens))
     messages = deque(heapq.merge(*by_chat, key=lambda said: time_of(said.message)))
-    return Unread(messages, readings, bookmarks, progress, changes.latest, changes.erasures)
+    return Unread(messages, readings, bookmarks, places, progress, changes.latest, changes.erasures)
 
 
 def time_of(message: Message) -> datetime:
     """When a stored message was sent or, if that is unknown, imported."""
     assert message.timestamp is not None
     return in_zone(message.timestamp, UTC)
+
+
+def _place_in(extent: ChatExtent, history: History, bookmark: Bookmark | None) -> Bookmark:
+    """A chat's bookmark, brought up to the chat's present revision."""
+    start = _first_unread(extent, history, bookmark)
+    last_read = str(history[start - 1].id) if start > history.first else ""
+    return Bookmark(extent.revision, start, last_read, edited=bookmark.edited if bookmark else ())
+
+
+def _unread_in(chat: str, history: History, place: Bookmark, lens: MessageFilter) -> list[UnreadMessage]:
+    """The edited messages before the place, and then those after it."""
+    unread: list[UnreadMessage] = []
+    positions = [position for message_id in place.edited for position in history.positions_of(message_id)]
+    for position in sorted(positions):
+        if history.first <= position < place.end:
+            unread += _said_in(range(position, position + 1), chat, history, lens)
+    return [*unread, *_said_in(range(place.end, history.end), chat, history, lens)]
 
 
 def _first_unread(extent: ChatExtent, history: History, bookmark: Bookmark | None) -> int:
@@ -78,8 +98,8 @@ def _first_unread(extent: ChatExtent, history: History, bookmark: Bookmark | Non
     return max(position + 1, history.first)
 
 
-def _said_from(start: int, chat: str, history: History, lens: MessageFilter) -> Iterator[UnreadMessage]:
-    """The user's messages from position `start` on, each with the chat's opening and the messages just before it."""
+def _said_in(unread: range, chat: str, history: History, lens: MessageFilter) -> Iterator[UnreadMessage]:
+    """The user's messages at these positions, each with the chat's opening and the messages just before it."""
 
     def own_messages(positions: Sequence[int]) -> Iterator[tuple[int, Message]]:
         for position in positions:
@@ -87,12 +107,12 @@ def _said_from(start: int, chat: str, history: History, lens: MessageFilter) -> 
             if message.role == "user" and message.content.strip() and lens.accepts(message):
                 yield position, message
 
-    read_before = range(history.first, start)
+    read_before = range(history.first, unread.start)
     earlier = dict(
         chain(islice(own_messages(read_before[:_NEARBY_MESSAGES]), 1), own_messages(read_before[-_NEARBY_MESSAGES:]))
     )
     context = list(earlier.values())
-    for position, message in own_messages(range(start, history.end)):
+    for position, message in own_messages(unread):
         context = context[:1] + context[1:][-_PREVIOUS_MESSAGES:]
         yield UnreadMessage(chat, position, message, context)
         context = [*context, message]

@@ -40,7 +40,24 @@ def test_each_message_is_read_once_and_in_order_of_time(connect):
     assert "earlier: I have a cat." in model.requests[1]
 
 
-def test_edits_and_removals_cause_no_rereading_but_of_what_is_new(store):
+@pytest.mark.parametrize("characters", [1, 16_000])
+def test_edited_messages_are_read_again_once_and_no_others(connect, monkeypatch, characters):
+    monkeypatch.setattr("mosaic.store.learning.LEARNING_BATCH_CHARACTERS", characters)
+    store, model = connect(), NoteTaker()
+    sing, _, ski, _ = [talk(store, "a", text) for text in ("I sing.", "I row.", "I ski.", "I run.")]
+    store.memories("ana").learn(model)
+    with store.turn("a", advance=False) as ctx:
+        ctx.edit_message(ski.id, "I skate.")
+        ctx.edit_message(sing.id, "I hum.")
+    for text in (None, "I swim.", None):
+        if text:
+            talk(store, "a", text)
+        assert connect().memories("ana").learn(model).is_complete
+    assert model.read[4:] == ["I hum.", "I skate.", "I swim."]
+    assert sorted(notes(store)) == ["I hum.", "I row.", "I run.", "I skate.", "I swim."]
+
+
+def test_removals_and_rewinds_cause_no_rereading_but_of_what_is_new(store):
     model = NoteTaker()
     first, *_ = [talk(store, "a", text) for text in ("I sing.", "I row.", "I ski.")]
     store.memories("ana").learn(model)

@@ -112,7 +112,8 @@ class SqlMemoryRecords(MemoryRecords):
         remaining = iter(ordinals)
         while some := list(islice(remaining, _KEYS_IN_A_STATEMENT)):
             for ordinal, record in self._sql.execute(_BOOKMARKS, {"of_owner": self._owner, "ordinals": some}):
-                found[ordinal] = Bookmark(*loaded(record))
+                bookmark = Bookmark(*loaded(record))
+                found[ordinal] = bookmark._replace(edited=tuple(bookmark.edited))
         return found
 
     def set_bookmarks(self, bookmarks: Mapping[int, Bookmark | None]) -> None:
