@@ -21,6 +21,8 @@ from mosaic.turns.checkout import Commit
 from mosaic.values.checks import thaw
 from mosaic.values.messages import Message
 
+_ERASED = "[Erased.]"
+
 
 class Version(NamedTuple):
     """A chat as it was before a rewind."""
@@ -113,18 +115,21 @@ class _Eraser:
     """Takes erased messages out of a chat's version records, which it must be given newest first.
 
     A question that was asked again has another id in each version, so a message with the same role and content is
-    erased too, unless the chat itself still has that message.
+    erased too, unless the chat itself still has that message. If it is of another turn, an edit's new text is not its
+    own, so it gets a marker.
     """
 
     def __init__(self, erasures: Sequence[Erase], before: History, after: History) -> None:
         self._erasures = erasures
         self._after = after
         self._said: dict[str, set[tuple[str, bytes]]] = {}
+        self._turns: dict[str, set[int | None]] = {}
         self._clues = [dumped(SEARCH_TOOL), dumped(READ_TOOL)]  # a record has one, if it has a message to erase
         for erasure in erasures:
             messages = [before[position] for position in before.positions_of(erasure.message_id)]
             said = {_said_in(message) for message in messages if message.content or message.blocks}
             self._said[erasure.message_id] = said
+            self._turns[erasure.message_id] = {message.turn for message in messages}
             self._clues += [dumped(erasure.message_id), *(content for _, content in said)]
         self.removed: list[int] = []
         """The positions of the messages that the version before has lost, which the next one may have kept."""
@@ -160,7 +165,8 @@ class _Eraser:
                 edited = erasure.of(left)
                 if edited is None:
                     return None
-                left = edited
+                is_same = message.id == erasure.message_id or message.turn in self._turns[erasure.message_id]
+                left = edited if is_same else edited.replace(content=_ERASED)
         return left
 
     def _is_in_chat(self, message: Message, start: int) -> bool:

@@ -128,6 +128,17 @@ def test_a_question_that_was_asked_again_is_erased_from_the_versions_too(store):
     assert [texts(version) for version in store.versions("a")] == [[]]
 
 
+def test_an_edit_puts_its_new_text_only_in_versions_of_the_same_turn(store):
+    for question in ("Hi", "Yes"):
+        say(store, "a", question)
+    store.rewind("a", 1)
+    for question, again in (("Wait", False), ("Yes", False), ("Yes", True)):
+        say(store, "a", question, again=again)
+    with store.turn("a", advance=False) as ctx:
+        ctx.edit_message(ctx.all_messages()[-1].id, "No")
+    assert [texts(version) for version in store.versions("a")] == [["Hi", "Wait", "No"], ["Hi", "[Erased.]"]]
+
+
 def test_a_rewind_restores_slots_and_the_counter(store, connect):
     for turn in range(4):
         with store.turn("a", user="ana") as ctx:
