@@ -159,7 +159,7 @@ class Turn:
 
     def _store(self, turn: _OpenTurn) -> None:
         try:
-            if self._advance or changes_of(turn.context):
+            if self._advance or changes_of(turn.context) or _names_first_user(turn):
                 turn.checkout.write(partial(self._commit_onto, turn))
         except ConflictError as conflict:
             if conflict.erased == "chat":
@@ -207,6 +207,11 @@ class Turn:
         if failed:
             self.abandon()
         return self._open is not None
+
+
+def _names_first_user(turn: _OpenTurn) -> bool:
+    """Whether the turn gives a user to a stored chat that has none yet, such as one of format 1."""
+    return turn.base is not None and turn.base.user is None and bool(turn.context.user)
 
 
 def changes_of(context: ContextManager) -> list[Change]:

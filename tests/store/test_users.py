@@ -50,6 +50,15 @@ def test_a_snapshot_does_not_change_hands(store):
     assert store.chats(user="bob") == ["his", "imported"]
 
 
+def test_a_turn_that_only_names_the_user_gives_them_an_ownerless_chat(store, connect):
+    (chat := ContextManager()).add_message("user", "My kayak is called Puffin.")
+    store.restore("old", chat.snapshot())
+    with store.turn("old", user="ana", advance=False):
+        pass
+    assert [hit.chat for hit in connect().search("kayak", user="ana")] == ["old"]
+    assert connect().delete_user("ana") == ["old"]
+
+
 def test_a_users_slot_is_shared_by_their_chats_alone(store, connect):
     with store.turn("a", user="ana") as ctx:
         ctx.set(LANGUAGE, "es")
