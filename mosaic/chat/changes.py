@@ -12,7 +12,7 @@ from typing import Any, NamedTuple
 
 from mosaic.chat.history import History, Log
 from mosaic.chat.memories import AddNote, DisplaceSources, EraseSources, ForgetNote, TurnMemories
-from mosaic.chat.retries import without_retries
+from mosaic.chat.retries import retried_positions
 from mosaic.chat.state import ChatState, Embedding, Retrieved, Summary, embeddings_without
 from mosaic.values.knowledge import KnowledgeChunk
 from mosaic.values.messages import Content, Message, exchange_numbers, stamped
@@ -43,7 +43,7 @@ class Append(NamedTuple):
         """
         messages = self.messages
         if self.skips_retries:
-            messages = without_retries(messages, state)
+            messages = messages[len(retried_positions(messages, state)) :]
         if len(messages) < 3:  # too few for two exchanges
             return [stamped(message, state.turn) for message in messages]
         exchanges = exchange_numbers(messages)

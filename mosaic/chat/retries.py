@@ -1,4 +1,4 @@
-"""Recognizing a message that a caller sends again, as after a timeout, by the id that the caller gave it."""
+"""Recognizing the messages that a caller sends again, as after a timeout, by the ids that the caller gave them."""
 
 from __future__ import annotations
 
@@ -11,24 +11,39 @@ from mosaic.values.messages import Message
 _RECENT_MESSAGES = 64  # a retry comes soon, and looking further back would make each turn slower as a chat grows
 
 
-def stored_copy(message: Message, state: ChatState) -> Message | None:
-    """The recent message of the chat that this one repeats, with the same id and content, or `None` if it is new."""
-    if message.id is None:
-        return None
-    for stored in islice(reversed(state.messages), _RECENT_MESSAGES):
-        if stored.id == message.id and _said(stored) == _said(message):
-            return stored
+def retried_positions(messages: Sequence[Message], state: ChatState) -> list[int]:
+    """Where the chat already has the first of these messages, with the same ids and content."""
+    positions: list[int] = []
+    for message in messages:
+        if message.id is None:
+            break
+        position = _later_copy(message, state, positions[-1]) if positions else None
+        if position is None:
+            position = _recent_copy(message, state, len(messages) + _RECENT_MESSAGES)
+        if position is None:
+            break
+        positions.append(position)
+    return positions
+
+
+def _recent_copy(message: Message, state: ChatState, reach: int) -> int | None:
+    history = state.messages
+    for position, stored in islice(zip(history.positions_backwards(), reversed(history), strict=True), reach):
+        if _repeats(message, stored):
+            return position
         if message.role != "user" and stored.role == "user" and stored.turn == state.turn:
             return None  # it answers this turn's question, even if an earlier one got the same answer
     return None
 
 
-def without_retries(messages: Sequence[Message], state: ChatState) -> Sequence[Message]:
-    """The messages, without those at their start that the chat already has."""
-    retried = 0
-    while retried < len(messages) and stored_copy(messages[retried], state):
-        retried += 1
-    return messages[retried:] if retried else messages
+def _later_copy(message: Message, state: ChatState, after: int) -> int | None:
+    history = state.messages
+    later = range(max(after + 1, history.first), history.end)
+    return next((position for position in later if _repeats(message, history[position])), None)
+
+
+def _repeats(message: Message, stored: Message) -> bool:
+    return stored.id == message.id and _said(stored) == _said(message)
 
 
 def _said(message: Message) -> tuple[object, ...]:

@@ -2,15 +2,16 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterable, Mapping, Sequence
 from datetime import datetime
 from itertools import islice, pairwise
 from typing import Any
 
 from mosaic.chat.changes import Append, Erase, Pin
 from mosaic.chat.history import History
-from mosaic.chat.retries import stored_copy
+from mosaic.chat.retries import retried_positions
 from mosaic.context.copies import with_later_copies
+from mosaic.context.repeated_question import RepeatedQuestion
 from mosaic.context.state_holder import StateHolder
 from mosaic.errors import InputError
 from mosaic.values import checks
@@ -46,7 +47,9 @@ class MessageMethods(StateHolder):
             tool_call_id: For a tool message, the id of the call that it answers.
             name: The name of the speaker or tool.
             id: Your own id for the message. By default Mosaic makes one. If a recent message has the same id and
-                content, this one is taken for a retry, and is not stored again.
+                content, this one is taken for a retry, and is not stored again. If a retried question has a reply
+                already, the next request asks it again, and the new reply takes the old one's place. If other questions
+                have followed it, it is stored anew with the new reply.
             timestamp: When the message was written. The default is now.
             pinned: Whether to keep the message in every request, as `pin` does.
 
@@ -69,9 +72,9 @@ class MessageMethods(StateHolder):
             pinned=pinned,
         )
         with self._lock:
-            earlier = stored_copy(message, self._state)
-            history = self._apply(Append([message], self._max_messages, skips_retries=True)).messages
-        return earlier or history[history.end - 1]
+            retried = self._add([message])
+            history = self._state.messages
+        return history[retried[0] if retried else history.end - 1]
 
     def add_messages(self, messages: Iterable[Message | Mapping[str, Any] | SupportsModelDump]) -> None:
         """Store several messages: all of them, or none if one is faulty.
@@ -85,7 +88,19 @@ class MessageMethods(StateHolder):
         Raises:
             InputError: A message is faulty. The error gives its index.
         """
-        self._apply(Append(from_openai(messages), self._max_messages, skips_retries=True))
+        self._add(from_openai(messages))
+
+    def _add(self, messages: Sequence[Message]) -> list[int]:
+        """Store the messages that are new, and give the positions of those that the chat already had."""
+        with self._lock:
+            retried = retried_positions(messages, self._state)
+            goes_on = not retried and bool(messages) and messages[0].role != "user"
+            changes = self._changes_to_answer_again() if goes_on else []
+            state = self._apply(*changes, Append(messages, self._max_messages, skips_retries=True))
+            self._repeated_question = None
+            if retried and len(retried) == len(messages) and messages[-1].role == "user":
+                self._repeated_question = RepeatedQuestion(retried[-1], state.messages, state.turn)
+        return retried
 
     def pin(self, message_id: str) -> None:
         """Make a message a required part of every request, unless the lens's `roles`, `tags` or `filter` hide it.

@@ -202,7 +202,7 @@ class RequestMethods(StateHolder):
 
         if self._store_link:
             self._store_link.check()
-        state = self._state
+        state = self._state_for_request()
         if request.options.recall == "user":
             state = without_outdated_copies(state)
         return compile_prompt(state, request)
@@ -265,7 +265,7 @@ class RequestMethods(StateHolder):
 
             if link:
                 await io(link.check, link.acheck)
-            await prepare(io, self._state, request, self._apply)
+            await prepare(io, self._state_for_request(), request, self._apply)
         if io is awaiting:
             await self._read_ahead(request)
 
