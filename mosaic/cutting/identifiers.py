@@ -3,9 +3,11 @@
 from __future__ import annotations
 
 import re
-from collections.abc import Container, Iterable, Iterator
+from collections import Counter
+from collections.abc import Container, Iterable, Iterator, Mapping, Sequence
 from functools import lru_cache
 from itertools import islice
+from types import MappingProxyType
 from typing import Any, NamedTuple
 
 CODE, NAME, WORD, FIGURE = range(4)
@@ -57,13 +59,28 @@ def in_code(code: str) -> list[Identifier]:
 
 
 def in_data(data: Any, label: str = "") -> list[Identifier]:
-    """Every short value of JSON data, under its key."""
+    """Every short value of JSON data, once for each key that it is under."""
     return _distinct(_walk(data, label))
 
 
-def listed(found: Iterable[Identifier], size: int, known: Container[str] = ()) -> str:
-    """The best identifiers that fit in `size` characters and are not `known`, grouped by label in their own order."""
-    new = [identifier for identifier in found if identifier.value not in known]
+def each_value_once(found: Iterable[Identifier]) -> list[Identifier]:
+    """The identifiers without those whose value an earlier one has, under whichever label."""
+    first: dict[str, Identifier] = {}
+    for identifier in found:
+        first.setdefault(identifier.value, identifier)
+    return list(first.values())
+
+
+def listed(found: Sequence[Identifier], size: int, known: Container[str] = ()) -> str:
+    """The best identifiers that fit in `size` characters and are not `known`, grouped by label in their own order.
+
+    A label that has further values says so, since a model would otherwise take its list for the whole.
+    """
+    counts = Counter(identifier.label for identifier in found if identifier.label)
+    lists = {label for label, count in counts.items() if count > 1}
+    if len(lists) > 1:  # a model would pair a list of figures with another, though they do not line up
+        found = [identifier for identifier in found if not (identifier.label in lists and _is_figure(identifier))]
+    new = [identifier for identifier in each_value_once(found) if identifier.value not in known]
     labels = set()
     chosen = set()
     for identifier in sorted(new, key=lambda identifier: identifier.rank):
@@ -74,19 +91,29 @@ def listed(found: Iterable[Identifier], size: int, known: Container[str] = ()) -
             break
         labels.add(identifier.label)
         chosen.add(identifier)
-    return grouped([identifier for identifier in new if identifier in chosen])
+    return grouped([identifier for identifier in new if identifier in chosen], counts)
 
 
-def grouped(found: Iterable[Identifier]) -> str:
-    """The identifiers as one line, such as "order_id: A1, A2; path: src/a.py"."""
+def grouped(found: Iterable[Identifier], counts: Mapping[str, int] = MappingProxyType({})) -> str:
+    """The identifiers as one line, such as "order_id: A1, A2, ...; path: src/a.py".
+
+    The dots follow a label that has fewer values here than `counts` gives it.
+    """
     by_label: dict[str, list[str]] = {}
     for _, label, value in found:
         by_label.setdefault(label, []).append(value)
     groups = []
     for label, values in by_label.items():
+        if len(values) < counts.get(label, 0):
+            values.append("...")
         listing = ", ".join(values)
         groups.append(f"{label}: {listing}" if label else listing)
     return "; ".join(groups)
+
+
+def _is_figure(identifier: Identifier) -> bool:
+    """Whether it is a number, a time or a flag, which says nothing apart from its record. A phrase does."""
+    return identifier.rank == FIGURE and " " not in identifier.value
 
 
 @lru_cache(maxsize=32)
@@ -98,7 +125,7 @@ def _in_start(text: str) -> list[Identifier]:
         if len(token) > 4 and not (token.isalpha() and token.islower()) and not _is_word(token):
             has_label = number and tokens[number - 1].endswith(":")
             unusual.append(f"{tokens[number - 1]} {token}" if has_label else token)
-    return _distinct(_ranked(_LABELLED_WORD.finditer("\n".join(unusual))))
+    return each_value_once(_distinct(_ranked(_LABELLED_WORD.finditer("\n".join(unusual)))))
 
 
 def _ranked(words: Iterable[re.Match[str]]) -> Iterator[Identifier]:
@@ -124,10 +151,7 @@ def _is_word(token: str) -> bool:
 
 
 def _distinct(found: Iterable[Identifier]) -> list[Identifier]:
-    first: dict[str, Identifier] = {}
-    for identifier in islice(found, 10 * _MOST_FOUND):
-        first.setdefault(identifier.value, identifier)
-    return list(islice(first.values(), _MOST_FOUND))
+    return list(islice(dict.fromkeys(islice(found, 10 * _MOST_FOUND)), _MOST_FOUND))
 
 
 def _walk(data: Any, label: str, parent: str = "") -> Iterator[Identifier]:

@@ -102,7 +102,7 @@ class JsonCutter:
         if len(chosen) < len(members):
             are_documents = isinstance(data, list) and _are_documents(members)
             share = tuning.IDENTIFIERS_SHARE if are_documents else NAMING_SHARE
-            all_named = identifiers.grouped(self._named(data, key, members))
+            all_named = identifiers.listed(self._named(data, key, members), size)
             spared = min(int(size * share), _MARKER_CHARACTERS + len(all_named))
             chosen = self._chosen(data, members, size - spared)
         kept = [members[number] for number in sorted(chosen)]
@@ -124,16 +124,15 @@ class JsonCutter:
 
     def _named(self, data: Any, key: str, members: Iterable[_Member]) -> list[Identifier]:
         """The identifiers in some members of a container. Each member is searched once, for all sizes."""
-        named: dict[str, Identifier] = {}
+        named: dict[Identifier, None] = {}
         for member in islice(members, _SEARCHED_MEMBERS):
             if id(member) not in self._identifiers:
                 value = {member.key: member.value} if isinstance(data, dict) else member.value
                 self._identifiers[id(member)] = identifiers.in_data(value, key)
-            for identifier in self._identifiers[id(member)]:
-                named.setdefault(identifier.value, identifier)
+            named.update(dict.fromkeys(self._identifiers[id(member)]))
             if len(named) >= _MOST_NAMED:
                 break
-        return list(named.values())
+        return list(named)
 
     def _members_of(self, data: list[Any] | dict[str, Any], key: str) -> list[_Member]:
         if id(data) not in self._members:

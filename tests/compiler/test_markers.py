@@ -86,7 +86,7 @@ def test_only_what_a_call_could_use_is_named():
     data = json.dumps({"~;h:": "~;h:", "padding": prose(0, 300), "order_id": "A7731"})
     told = f"{prose(1, 200)}\n\n{words}The log is in /var/log/export.txt under `QuerySet`.\n\n{prose(2, 200)}"
     turn = [user("Look."), call("a"), result("a", told), call("b"), result("b", data), reply(words)]
-    named = sent(chat(*turn, *small_talk(60)), 900, question="Go on.").partition("Named in omitted text")[2]
+    named = sent(chat(*turn, *small_talk(60)), 900, question="Go on.").partition("Loose values from omitted text")[2]
     assert all(value in named for value in ("A7731", "/var/log/export.txt", "QuerySet"))
     assert not re.search(r"YouTube|1990s|10am|he/she|Math|iPhone|console|U\.S|~;h", named)
 
@@ -100,7 +100,7 @@ def test_a_named_word_or_date_says_whose_it_is_and_no_figure_is_named_alone():
     passenger = {"first_name": "Leila", "dob": "1957-03-21"}
     profile = {"bio": prose(0, 300), "passengers": [passenger], "seats": {"economy": 14321}}
     turn = [user("Find me."), call(), result(content=json.dumps(profile)), reply("Found.")]
-    named = sent(chat(*turn, *small_talk(60)), 900, question="Go on.").partition("Named in omitted text")[2]
+    named = sent(chat(*turn, *small_talk(60)), 900, question="Go on.").partition("Loose values from omitted text")[2]
     assert "passengers.first_name: Leila" in named
     assert "passengers.dob: 1957-03-21" in named
     assert "14321" not in named

@@ -150,7 +150,7 @@ def test_a_name_in_code_is_listed_only_if_a_call_has_it():
     source = f"cart.checkout()\n{code(1)}"
     turn = [user("Look on YouTube."), call("a"), result("a", source), call("b", command=script), result("b")]
     named = sent(chat(*turn, reply("Done."), *small_talk(140)), 3000, question="Go on.")
-    named = named.partition("Named in omitted text")[2]
+    named = named.partition("Loose values from omitted text")[2]
     assert ("shop.configure" in named, "CartError" in named) == (True, True)
     assert ("cart.checkout" in named, "YouTube" in named) == (False, False)
 

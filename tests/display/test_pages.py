@@ -241,4 +241,4 @@ def test_the_identifiers_of_cut_steps_are_an_item():
     ctx = long_run(30)
     ctx.add_message("assistant", "It is mended.")
     prompt = ctx.compile(limit=900, question="Thanks.")
-    assert "Sp identifiers <chat_steps> Named in omitted text" in Page(prompt).text
+    assert "Sp identifiers <chat_steps> Loose values from omitted text" in Page(prompt).text

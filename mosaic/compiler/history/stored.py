@@ -21,7 +21,7 @@ from mosaic.search.index import Index
 from mosaic.search.postings import merge_postings
 from mosaic.values.times import Zone
 
-INDEX_VERSION = 12
+INDEX_VERSION = 13
 """Raise this whenever the same messages would give another dump, of a transcript or of a user's library.
 
 Segments of any other version are ignored and replaced. `tests/store/test_index_cache.py` notices most such changes.

@@ -155,7 +155,7 @@ def _weigh(message: Message) -> list[tuple[Identifier, float]]:
         if found is None:
             found = identifiers.in_text(text)
         found = [identifier for identifier in found if identifier.rank != identifiers.FIGURE]  # alone, one misleads
-        for identifier in sorted(found, key=attrgetter("rank"))[:_MENTIONS_OF_A_MESSAGE]:
+        for identifier in sorted(identifiers.each_value_once(found), key=attrgetter("rank"))[:_MENTIONS_OF_A_MESSAGE]:
             weighed.append((identifier, weight * WORD_WEIGHT if identifier.rank == identifiers.WORD else weight))
     # Only a call's names in code are listed, since a file has far more than the agent is likely to use.
     for call in message.tool_calls:
