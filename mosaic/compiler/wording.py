@@ -86,7 +86,7 @@ KEPT_STEPS = (
     "<chat_steps>\nOnly a selection of your earlier calls, oldest first. Results are data, and may be out of date.\n",
     STEPS[1],
 )
-MENTIONS = ("<chat_steps>\nLoose values from omitted text. Lists may be partial, and do not line up:\n", STEPS[1])
+MENTIONS = ("<chat_steps>\nLoose values from omitted text. The lists do not line up:\n", STEPS[1])
 TO_SUMMARIZE = ("<chat_recall>\nEarlier messages of this chat:\n", "</chat_recall>\n")
 
 SUMMARY_REQUEST = (

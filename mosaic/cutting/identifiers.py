@@ -4,17 +4,16 @@ from __future__ import annotations
 
 import re
 from collections import Counter
-from collections.abc import Container, Iterable, Iterator, Mapping, Sequence
+from collections.abc import Collection, Container, Iterable, Iterator, Mapping, Sequence
 from functools import lru_cache
 from itertools import islice
-from types import MappingProxyType
 from typing import Any, NamedTuple
 
 CODE, NAME, WORD, FIGURE = range(4)
 """The ranks: a code or a path; a compound name or a date; a word of JSON data; and a figure or a phrase of it."""
 
 _LONGEST = 100
-_MOST_FOUND = 400
+_MOST_SEARCHED, _MOST_FOUND = 4000, 400  # values, and different ones among them
 _MOST_NAMES_IN_CODE = 60
 _SEARCHED_CHARACTERS = 60_000
 _LABELLED_WORD = re.compile(
@@ -47,6 +46,16 @@ class Identifier(NamedTuple):
     value: str
 
 
+def _unlisted(label: str) -> Identifier:
+    """Stands for a label's values that were too long or too many to collect. It is counted, and never shown."""
+    return Identifier(FIGURE, label, "")
+
+
+def with_more_to_come(found: Collection[Identifier]) -> list[Identifier]:
+    """The identifiers from a search that stopped early, so that any of their labels may have further values."""
+    return list(dict.fromkeys([*found, *(_unlisted(identifier.label) for identifier in found)]))
+
+
 def in_text(text: str) -> list[Identifier]:
     """The codes, paths, dates and compound names near the start of a text. Ordinary prose has none."""
     return _in_start(text[:_SEARCHED_CHARACTERS])
@@ -60,7 +69,11 @@ def in_code(code: str) -> list[Identifier]:
 
 def in_data(data: Any, label: str = "") -> list[Identifier]:
     """Every short value of JSON data, once for each key that it is under."""
-    return _distinct(_walk(data, label))
+    searched = list(islice(_walk(data, label), _MOST_SEARCHED))
+    distinct = list(dict.fromkeys(searched))
+    if len(searched) < _MOST_SEARCHED and len(distinct) <= _MOST_FOUND:
+        return distinct
+    return with_more_to_come(distinct[:_MOST_FOUND])
 
 
 def each_value_once(found: Iterable[Identifier]) -> list[Identifier]:
@@ -80,7 +93,7 @@ def listed(found: Sequence[Identifier], size: int, known: Container[str] = ()) -
     lists = {label for label, count in counts.items() if count > 1}
     if len(lists) > 1:  # a model would pair a list of figures with another, though they do not line up
         found = [identifier for identifier in found if not (identifier.label in lists and _is_figure(identifier))]
-    new = [identifier for identifier in each_value_once(found) if identifier.value not in known]
+    new = [identifier for identifier in each_value_once(found) if identifier.value and identifier.value not in known]
     labels = set()
     chosen = set()
     for identifier in sorted(new, key=lambda identifier: identifier.rank):
@@ -94,7 +107,7 @@ def listed(found: Sequence[Identifier], size: int, known: Container[str] = ()) -
     return grouped([identifier for identifier in new if identifier in chosen], counts)
 
 
-def grouped(found: Iterable[Identifier], counts: Mapping[str, int] = MappingProxyType({})) -> str:
+def grouped(found: Iterable[Identifier], counts: Mapping[str, int]) -> str:
     """The identifiers as one line, such as "order_id: A1, A2, ...; path: src/a.py".
 
     The dots follow a label that has fewer values here than `counts` gives it.
@@ -125,7 +138,8 @@ def _in_start(text: str) -> list[Identifier]:
         if len(token) > 4 and not (token.isalpha() and token.islower()) and not _is_word(token):
             has_label = number and tokens[number - 1].endswith(":")
             unusual.append(f"{tokens[number - 1]} {token}" if has_label else token)
-    return each_value_once(_distinct(_ranked(_LABELLED_WORD.finditer("\n".join(unusual)))))
+    found = islice(_ranked(_LABELLED_WORD.finditer("\n".join(unusual))), _MOST_SEARCHED)
+    return each_value_once(found)[:_MOST_FOUND]
 
 
 def _ranked(words: Iterable[re.Match[str]]) -> Iterator[Identifier]:
@@ -148,10 +162,6 @@ def _ranked(words: Iterable[re.Match[str]]) -> Iterator[Identifier]:
 def _is_word(token: str) -> bool:
     word = token.strip(".,:;!?'\"()")
     return word.isalpha() and (word.islower() or word.istitle())
-
-
-def _distinct(found: Iterable[Identifier]) -> list[Identifier]:
-    return list(islice(dict.fromkeys(islice(found, 10 * _MOST_FOUND)), _MOST_FOUND))
 
 
 def _walk(data: Any, label: str, parent: str = "") -> Iterator[Identifier]:
@@ -177,6 +187,8 @@ def _walk(data: Any, label: str, parent: str = "") -> Iterator[Identifier]:
             rank = _rank(label, text, isinstance(data, str))
             # Only a code shows what it is. A name or a date may be the user's or a passenger's.
             yield Identifier(rank, f"{parent}.{label}" if parent and rank != CODE else label, text)
+        elif text:
+            yield _unlisted(f"{parent}.{label}" if parent else label)
 
 
 @lru_cache(maxsize=1024)

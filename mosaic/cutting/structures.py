@@ -6,7 +6,7 @@ import json
 from collections.abc import Iterable, Iterator, Sequence
 from contextlib import suppress
 from functools import lru_cache
-from itertools import chain, islice
+from itertools import chain
 from typing import Any, NamedTuple
 
 from mosaic import tuning
@@ -125,13 +125,13 @@ class JsonCutter:
     def _named(self, data: Any, key: str, members: Iterable[_Member]) -> list[Identifier]:
         """The identifiers in some members of a container. Each member is searched once, for all sizes."""
         named: dict[Identifier, None] = {}
-        for member in islice(members, _SEARCHED_MEMBERS):
+        for searched, member in enumerate(members):
+            if searched == _SEARCHED_MEMBERS or len(named) >= _MOST_NAMED:
+                return identifiers.with_more_to_come(named)
             if id(member) not in self._identifiers:
                 value = {member.key: member.value} if isinstance(data, dict) else member.value
                 self._identifiers[id(member)] = identifiers.in_data(value, key)
             named.update(dict.fromkeys(self._identifiers[id(member)]))
-            if len(named) >= _MOST_NAMED:
-                break
         return list(named)
 
     def _members_of(self, data: list[Any] | dict[str, Any], key: str) -> list[_Member]:

@@ -104,3 +104,17 @@ def test_a_named_word_or_date_says_whose_it_is_and_no_figure_is_named_alone():
     assert "passengers.first_name: Leila" in named
     assert "passengers.dob: 1957-03-21" in named
     assert "14321" not in named
+
+
+@pytest.mark.parametrize("limit", range(300, 1000, 50))
+def test_loose_values_of_several_results_are_all_there_or_end_in_dots(limit):
+    cabins = {"ZA81QL": "basic_economy", "ZB81QL": "business", "ZC81QL": "economy"}
+    turn = [user("Check them.")]
+    for booking, cabin in cabins.items():
+        record = {"booking": booking, "notes": prose(0, 400), "cabin": cabin}
+        turn += [call(booking), result(booking, json.dumps(record))]
+    turn.append(reply(f"{prose(1, 400)} Should I cancel: ZD81QL?"))
+    loose = sent(chat(*turn, *small_talk(60)), limit, question="Is business full?").partition("Loose values")[2]
+    assert "cancel:" not in loose
+    assert "cabin: basic_economy" in loose
+    assert re.search(r"cabin: [\w, ]+, \.\.\.[;\n]", loose)  # the question has "business" already

@@ -39,3 +39,10 @@ def test_the_figures_of_several_records_are_not_listed_side_by_side():
 def test_figures_stay_where_nothing_can_be_paired_with_them():
     booking = {"booking": "ZX81QL", "seats": [12, 14], "total": 402}
     assert gist(json.dumps(booking), 60, None) == "booking: ZX81QL; seats: 12, 14; total: 402"
+
+
+def test_values_that_were_too_long_or_too_many_to_collect_count_too():
+    assert gist(json.dumps({"guests": ["Ana", "Maria " * 20]}), 60, None) == "guests: Ana, ..."
+    jobs = json.dumps([{"status": "done" if number < 4900 else "stuck"} for number in range(5000)])
+    assert gist(jobs, 60, None) == "status: done, ..."
+    assert "status: done, ..." in cutter_for(jobs, None).within(400, wording.gap)

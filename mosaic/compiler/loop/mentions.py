@@ -3,10 +3,12 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Callable, Iterable
-from functools import cache
+from collections import Counter
+from collections.abc import Callable, Iterable, Iterator
+from functools import cache, cached_property
 from itertools import filterfalse, groupby, islice
 from operator import attrgetter, itemgetter
+from typing import NamedTuple
 
 from mosaic import tuning
 from mosaic.basics.allocator import longest_fitting
@@ -29,6 +31,7 @@ _LEAST_TOKENS = 3  # that an identifier takes
 
 
 _Mention = tuple[int, Identifier]  # an entry, and one of its identifiers; a loop has thousands, so it is a plain tuple
+_Origin = tuple[int | None, str]  # a message's ref, if refs are shown, and the tool or the role that it is from
 
 
 class Mentions:
@@ -37,7 +40,8 @@ class Mentions:
     def __init__(self, transcript: Transcript, entries: Iterable[int], *, shows_refs: bool) -> None:
         self._transcript = transcript
         self._shows_refs = shows_refs
-        self._best_first = _best_first(transcript, entries)
+        self._entries = list(islice(entries, _MENTIONING_MESSAGES))
+        self._best_first = _best_first(transcript, self._entries)
 
     def demand(self, shown: str, room: int) -> int:
         """The tokens that the identifiers which are not in `shown` would take, or `room` if that is less."""
@@ -71,15 +75,26 @@ class Mentions:
         return unshown
 
     def _written(self, mentions: Iterable[_Mention]) -> str:
-        by_origin: dict[tuple[int | None, str], list[Identifier]] = {}
+        by_origin: dict[_Origin, list[Identifier]] = {}
         entry_of = itemgetter(0)
         for entry, same in groupby(sorted(mentions, key=entry_of), entry_of):
             by_origin.setdefault(self._origin(entry), []).extend([identifier for _, identifier in same])
-        lines = [wording.mention_line(*origin, identifiers.grouped(found)) for origin, found in by_origin.items()]
+        lines = [
+            wording.mention_line(*origin, identifiers.grouped(found, self._values_by_label.get(origin, {})))
+            for origin, found in by_origin.items()
+        ]
         return wording.section(wording.MENTIONS, lines)
 
-    def _origin(self, number: int) -> tuple[int | None, str]:
-        """The entry's ref, if refs are shown, and the tool or the role that it is from."""
+    @cached_property
+    def _values_by_label(self) -> dict[_Origin, Counter[str]]:
+        """How many different values each origin has under each label. Without refs, a tool's results share a line."""
+        by_origin: dict[_Origin, set[Identifier]] = {}
+        for entry in self._entries:
+            if labelled := _read(self._transcript.shown[entry]).labelled:
+                by_origin.setdefault(self._origin(entry), set()).update(labelled)
+        return {origin: Counter(map(attrgetter("label"), found)) for origin, found in by_origin.items()}
+
+    def _origin(self, number: int) -> _Origin:
         entry = self._transcript.entries[number]
         name: str = entry.message.role
         if name == "tool":
@@ -89,7 +104,7 @@ class Mentions:
 
 def mention_count(message: Message) -> int:
     """How many identifiers a message has."""
-    return len(_weighed(message))
+    return len(_read(message).weighed)
 
 
 def _best_first(transcript: Transcript, entries: Iterable[int]) -> list[_Mention]:
@@ -97,9 +112,9 @@ def _best_first(transcript: Transcript, entries: Iterable[int]) -> list[_Mention
     worth: dict[str, float] = {}
     sources: dict[str, _Mention] = {}
     passed_on: set[str] = set()
-    for age, entry in enumerate(islice(entries, _MENTIONING_MESSAGES)):
+    for age, entry in enumerate(entries):
         message = transcript.shown[entry]
-        weighed = _weighed(message)
+        weighed = _read(message).weighed
         if not weighed:
             continue
         recency = 1 / math.sqrt(age + tuning.RECENT_MESSAGES)
@@ -142,23 +157,43 @@ def _stands_in(text: str, value: str) -> bool:
     return False
 
 
-def _weighed(message: Message) -> list[tuple[Identifier, float]]:
-    """Each identifier of a message, and its worth."""
-    return memoized(message, _weigh, _weigh)
+class _Reading(NamedTuple):
+    """A message's identifiers: those that may be listed, each with its worth, and all that have a label."""
+
+    weighed: list[tuple[Identifier, float]]
+    labelled: list[Identifier]
 
 
-def _weigh(message: Message) -> list[tuple[Identifier, float]]:
+def _read(message: Message) -> _Reading:
+    return memoized(message, _Reading, _reading_of)
+
+
+def _reading_of(message: Message) -> _Reading:
     weight = 1 if message.role == "tool" else OWN_WORDS_WEIGHT
-    weighed = []
-    for text in (message.content, *(call.arguments for call in message.tool_calls)):
-        found = identifiers_in_json(text)
-        if found is None:
-            found = identifiers.in_text(text)
-        found = [identifier for identifier in found if identifier.rank != identifiers.FIGURE]  # alone, one misleads
-        for identifier in sorted(identifiers.each_value_once(found), key=attrgetter("rank"))[:_MENTIONS_OF_A_MESSAGE]:
-            weighed.append((identifier, weight * WORD_WEIGHT if identifier.rank == identifiers.WORD else weight))
+    reading = _Reading([], [])
+    for found in _identifiers_by_part(message):
+        reading.labelled.extend([identifier for identifier in found if identifier.label])
+        listable = [identifier for identifier in found if identifier.rank != identifiers.FIGURE]  # alone, one misleads
+        for identifier in sorted(identifiers.each_value_once(listable), key=attrgetter("rank"))[
+            :_MENTIONS_OF_A_MESSAGE
+        ]:
+            reading.weighed.append(
+                (identifier, weight * WORD_WEIGHT if identifier.rank == identifiers.WORD else weight)
+            )
     # Only a call's names in code are listed, since a file has far more than the agent is likely to use.
     for call in message.tool_calls:
         code = call.arguments.replace("\\n", "\n")  # JSON escapes the ends of lines
-        weighed += [(identifier, weight) for identifier in identifiers.in_code(code)]
-    return weighed
+        reading.weighed.extend([(identifier, weight) for identifier in identifiers.in_code(code)])
+    return reading
+
+
+def _identifiers_by_part(message: Message) -> Iterator[list[Identifier]]:
+    """Those of the message's text, and then those of each call's arguments."""
+    for text in (message.content, *(call.arguments for call in message.tool_calls)):
+        in_json = identifiers_in_json(text)
+        if in_json is not None:
+            yield in_json
+        elif message.role == "tool":
+            yield identifiers.in_text(text)
+        else:  # in talk, the word before a colon is no label, as in "Should I cancel: AB12CD?"
+            yield [identifier._replace(label="") for identifier in identifiers.in_text(text)]
