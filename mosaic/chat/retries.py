@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Sequence
 from itertools import islice
+from typing import NamedTuple
 
 from mosaic.chat.state import ChatState
 from mosaic.values.messages import Message
@@ -11,8 +12,30 @@ from mosaic.values.messages import Message
 _RECENT_MESSAGES = 64  # a retry comes soon, and looking further back would make each turn slower as a chat grows
 
 
+class RepeatedQuestion(NamedTuple):
+    """A question that came again, and so was not stored, with the chat's turn and length at that moment."""
+
+    id: str
+    turn: int
+    end: int
+
+    def to_ask_again(self, state: ChatState) -> Message | None:
+        """The stored question, if a request would otherwise end in what followed it and nothing has been said since."""
+        history = state.messages
+        if (state.turn, history.end) != (self.turn, self.end):
+            return None
+        last = history.newest(lambda message: message.role != "system")
+        if last is None or last.id == self.id:
+            return None
+        is_in_tool_loop = last.role == "tool" or bool(last.tool_calls)
+        question = history.newest(lambda message: message.role == "user")
+        if is_in_tool_loop and question and question.id == self.id:
+            return None
+        return history.newest(lambda message: message.id == self.id)
+
+
 def retried_positions(messages: Sequence[Message], state: ChatState) -> list[int]:
-    """Where the chat already has the first of these messages, with the same ids and content."""
+    """The chat's position for each message that it already has, up to the first one that is new."""
     positions: list[int] = []
     for message in messages:
         if message.id is None:

@@ -320,6 +320,7 @@ class ContextManager(MessageMethods, RequestMethods, SlotAccess, Drawable):
     def _roll_back(self, state: ChatState) -> None:
         with self._lock:
             self._state = self._with_declarations(state)
+            self._repeated_question = None
 
     def _refuse_in_transaction(self, call: str) -> None:
         if self._transaction:

@@ -9,9 +9,8 @@ from typing import Any
 
 from mosaic.chat.changes import Append, Erase, Pin
 from mosaic.chat.history import History
-from mosaic.chat.retries import retried_positions
+from mosaic.chat.retries import RepeatedQuestion, retried_positions
 from mosaic.context.copies import with_later_copies
-from mosaic.context.repeated_question import RepeatedQuestion
 from mosaic.context.state_holder import StateHolder
 from mosaic.errors import InputError
 from mosaic.values import checks
@@ -47,9 +46,8 @@ class MessageMethods(StateHolder):
             tool_call_id: For a tool message, the id of the call that it answers.
             name: The name of the speaker or tool.
             id: Your own id for the message. By default Mosaic makes one. If a recent message has the same id and
-                content, this one is taken for a retry, and is not stored again. If a retried question has a reply
-                already, the next request asks it again, and the new reply takes the old one's place. If other questions
-                have followed it, it is stored anew with the new reply.
+                content, this one is taken for a retry, and is not stored again. If it is a question that has a reply
+                already, the next request still ends with it, and a new reply is stored beside the first.
             timestamp: When the message was written. The default is now.
             pinned: Whether to keep the message in every request, as `pin` does.
 
@@ -94,12 +92,11 @@ class MessageMethods(StateHolder):
         """Store the messages that are new, and give the positions of those that the chat already had."""
         with self._lock:
             retried = retried_positions(messages, self._state)
-            goes_on = not retried and bool(messages) and messages[0].role != "user"
-            changes = self._changes_to_answer_again() if goes_on else []
-            state = self._apply(*changes, Append(messages, self._max_messages, skips_retries=True))
-            self._repeated_question = None
-            if retried and len(retried) == len(messages) and messages[-1].role == "user":
-                self._repeated_question = RepeatedQuestion(retried[-1], state.messages, state.turn)
+            state = self._apply(Append(messages, self._max_messages, skips_retries=True))
+            if retried and len(retried) == len(messages):
+                last = messages[-1]
+                repeat = RepeatedQuestion(str(last.id), state.turn, state.messages.end)
+                self._repeated_question = repeat if last.role == "user" else None
         return retried
 
     def pin(self, message_id: str) -> None:

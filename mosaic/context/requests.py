@@ -195,6 +195,8 @@ class RequestMethods(StateHolder):
         """Check the arguments of `compile`, and sort them into options and the parts of this one request."""
         options = dict(checks.known_keys("options", keywords, CompileKeywords.__annotations__))
         parts = {name: options.pop(name) for name in _REQUEST_PARTS if name in options}
+        if self._repeated_question and parts.get("question") is None:
+            parts["question"] = self._repeated_question.to_ask_again(self._state)
         return Request.of(self._declare_lens(lens), Options(limit, **options), **parts)
 
     def _compile(self, request: Request) -> Prompt:
@@ -202,7 +204,7 @@ class RequestMethods(StateHolder):
 
         if self._store_link:
             self._store_link.check()
-        state = self._state_for_request()
+        state = self._state
         if request.options.recall == "user":
             state = without_outdated_copies(state)
         return compile_prompt(state, request)
@@ -265,7 +267,7 @@ class RequestMethods(StateHolder):
 
             if link:
                 await io(link.check, link.acheck)
-            await prepare(io, self._state_for_request(), request, self._apply)
+            await prepare(io, self._state, request, self._apply)
         if io is awaiting:
             await self._read_ahead(request)
 

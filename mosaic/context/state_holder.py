@@ -8,9 +8,9 @@ from typing import Any
 from mosaic.basics.caching import Guarded
 from mosaic.chat.changes import Change, DeclareSlot
 from mosaic.chat.merging import apply_changes
+from mosaic.chat.retries import RepeatedQuestion
 from mosaic.chat.state import ChatState
 from mosaic.chat.store_link import StoreLink
-from mosaic.context.repeated_question import RepeatedQuestion
 from mosaic.errors import InputError, TransactionError
 from mosaic.lenses import Lens, LensLike, as_lens
 from mosaic.values.slots import Slot, checked_slot
@@ -26,7 +26,7 @@ class StateHolder(Guarded):
         self._declared: dict[str, Slot[Any]] = {}
         self._store_link: StoreLink | None = None  # in the working copy of a store's turn
         self._ended = False  # true for a working copy whose turn is over
-        self._repeated_question: RepeatedQuestion | None = None
+        self._repeated_question: RepeatedQuestion | None = None  # it shapes requests, and never what is stored
 
     def _apply(self, *changes: Change) -> ChatState:
         return self._update(lambda state: apply_changes(state, changes))
@@ -37,15 +37,6 @@ class StateHolder(Guarded):
                 raise TransactionError("This turn has ended, so the change would not be stored. Open a new turn.")
             self._state = update(self._state)
             return self._state
-
-    def _changes_to_answer_again(self) -> list[Change]:
-        repeated = self._repeated_question
-        return repeated.changes_to_answer(self._state) if repeated else []
-
-    def _state_for_request(self) -> ChatState:
-        """The chat as the next reply will follow it."""
-        with self._lock:
-            return apply_changes(self._state, self._changes_to_answer_again())
 
     def _end(self) -> ChatState:
         """The final state of a working copy. Later writes are refused, since nothing would store them."""

@@ -196,6 +196,7 @@ def _own_slots(head: ChatState | None, commit: Commit) -> Slots:
         elif isinstance(change, Rewind) and change.slots is not None:
             before = change.slots
     slots = {**before, **commit.state.slots_of("chat")}
+    # Prompts state slots in this order, so it must be the same for every worker.
     return {name: slots[name] for name in commit.state.slots if name in slots}
 
 

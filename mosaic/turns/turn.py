@@ -159,7 +159,7 @@ class Turn:
 
     def _store(self, turn: _OpenTurn) -> None:
         try:
-            if self._advance or changes_of(turn.context) or _names_first_user(turn):
+            if self._advance or changes_of(turn.context) or (self._by_user and _names_first_user(turn)):
                 turn.checkout.write(partial(self._commit_onto, turn))
         except ConflictError as conflict:
             if conflict.erased == "chat":

@@ -10,7 +10,7 @@ def ask(store, question, reply, **keywords):
     """Takes a turn, and gives its request's texts."""
     with store.turn("a", **keywords) as ctx:
         ctx.add_message("user", question, id=question)
-        request = [message.content for message in ctx.compile(limit=1000).messages]
+        request = request_of(ctx)
         ctx.add_message("assistant", reply)
     return request
 
@@ -19,40 +19,55 @@ def exchanges(count):
     return [Message(role, f"{role} {n}", id=f"{role}-{n}") for n in range(count) for role in ("user", "assistant")]
 
 
-def test_the_last_question_is_answered_again_in_its_own_turn(store, connect):
-    ask(store, "Hi", "Hello")
-    ask(store, "Why?", "first")
-    assert ask(connect(), "Why?", "second") == ["Hi", "Hello", "Why?"]
-    assert [(message.content, message.turn) for message in connect().load("a").all_messages()[2:]] == [
-        ("Why?", 1),
-        ("second", 1),
-    ]
-    assert [texts(version)[-1] for version in store.versions("a")] == ["first"]
-    ask(store, "Why?", "third", again=True)
-    assert texts(store.load("a")) == ["Hi", "Hello", "Why?", "third"]
+def request_of(ctx, **options):
+    return [message.content for message in ctx.compile(limit=1000, **options).messages]
 
 
-def test_an_older_question_is_asked_anew_and_the_later_ones_stay(store, connect):
-    ask(store, "Why?", "first")
-    ask(store, "How?", "so")
-    assert ask(connect(), "Why?", "second") == ["Why?", "first", "How?", "so", "Why?"]
-    assert [(message.content, message.turn) for message in connect().load("a").all_messages()[3:]] == [
-        ("so", 1),
-        ("Why?", 2),
-        ("second", 2),
-    ]
+def answered():
+    ctx = ContextManager()
+    ctx.add_message("user", "Why?", id="q")
+    ctx.add_message("assistant", "first")
+    return ctx
 
 
 @pytest.mark.parametrize("question", ["Why?", "How?"])
-def test_a_repeat_that_gets_no_new_reply_changes_no_message(store, question):
+def test_an_answered_question_is_asked_again_and_stored_once(store, connect, question):
     ask(store, "Why?", "first")
     ask(store, "How?", "so")
-    with store.turn("a") as ctx:
-        ctx.add_message("user", question, id=question)
-        ctx.compile(limit=1000)
-    with store.turn("a") as ctx:
-        ctx.add_message("assistant", "Still there?")
-    assert (texts(store.load("a")), store.versions("a")) == (["Why?", "first", "How?", "so", "Still there?"], [])
+    assert ask(connect(), question, "second") == ["Why?", "first", "How?", "so", question]
+    assert texts(store.load("a")) == ["Why?", "first", "How?", "so", "second"]
+
+
+def test_again_replaces_the_first_reply(store):
+    ask(store, "Why?", "first")
+    assert ask(store, "Why?", "second", again="Why?") == ["Why?"]
+    assert texts(store.load("a")) == ["Why?", "second"]
+
+
+def test_an_unanswered_question_is_sent_once():
+    ctx = ContextManager()
+    for _ in range(2):
+        ctx.add_message("user", "Why?", id="q")
+    assert request_of(ctx) == ["Why?"]
+
+
+def test_a_repeat_gives_way_to_another_question_and_to_an_erasure():
+    ctx = answered()
+    ctx.add_message("user", "Why?", id="q")
+    assert request_of(ctx, question="Next") == ["Why?", "first", "Next"]
+    ctx.edit_message("q", "How?")
+    assert request_of(ctx) == ["How?", "first", "How?"]
+    ctx.remove_message("q")
+    assert "How?" not in request_of(ctx)
+
+
+def test_a_repeat_that_was_rolled_back_is_not_asked():
+    ctx = answered()
+    before = request_of(ctx)
+    transaction = ctx.begin_turn()
+    ctx.add_message("user", "Why?", id="q")
+    transaction.rollback()
+    assert request_of(ctx) == before
 
 
 def test_a_repeated_question_goes_on_with_its_unfinished_tool_loop():
@@ -62,8 +77,7 @@ def test_a_repeated_question_goes_on_with_its_unfinished_tool_loop():
     ctx.add_messages([{"role": "assistant", "content": "Looking.", "tool_calls": [call]}])
     ctx.add_message("tool", "noon", tool_call_id="c1")
     ctx.add_message("user", "When?", id="q")
-    ctx.add_message("assistant", "At noon.")
-    assert texts(ctx) == ["When?", "Looking.", "noon", "At noon."]
+    assert request_of(ctx) == ["When?", "Looking.", "noon"]
 
 
 def test_the_embedder_gets_the_repeated_question():
