@@ -21,7 +21,6 @@ from mosaic.values.messages import Message, memoized
 from mosaic.values.text import one_line, rough_tokens
 
 OWN_WORDS_WEIGHT = 2  # what the agent or the user wrote comes up again more often than what a tool listed
-WORD_WEIGHT = 0.15  # a plain word of JSON data is easier to guess than a code, a path or a name
 IN_USE_WEIGHT = 4  # for the other values under a label of which a call has used one
 
 # These two keep a step's cost flat.
@@ -173,13 +172,10 @@ def _reading_of(message: Message) -> _Reading:
     reading = _Reading([], [])
     for found in _identifiers_by_part(message):
         reading.labelled.extend([identifier for identifier in found if identifier.label])
-        listable = [identifier for identifier in found if identifier.rank != identifiers.FIGURE]  # alone, one misleads
-        for identifier in sorted(identifiers.each_value_once(listable), key=attrgetter("rank"))[
-            :_MENTIONS_OF_A_MESSAGE
-        ]:
-            reading.weighed.append(
-                (identifier, weight * WORD_WEIGHT if identifier.rank == identifiers.WORD else weight)
-            )
+        # Apart from its record, a plain word or a figure such as "insurance: no" is taken for a fact of another one.
+        listable = identifiers.each_value_once(each for each in found if each.rank <= identifiers.NAME)
+        best = sorted(listable, key=attrgetter("rank"))[:_MENTIONS_OF_A_MESSAGE]
+        reading.weighed.extend([(identifier, weight) for identifier in best])
     # Only a call's names in code are listed, since a file has far more than the agent is likely to use.
     for call in message.tool_calls:
         code = call.arguments.replace("\\n", "\n")  # JSON escapes the ends of lines
