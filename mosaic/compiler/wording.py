@@ -139,7 +139,7 @@ _ATTACHMENTS = {
 _FILLERS = (OPENER.content, NO_REPLY.content, NO_RESULT, EMPTY_RESULT)
 _OWN_WORDING = re.compile(
     r"^</chat_(?:state|steps|earlier|recall|knowledge|summary|time|note|memories)>$"
-    r"|\[\.\.\. \d+ characters omitted(?: in all|, ref \d)"
+    r"|\[\.\.\. \d+ characters omitted(?: in all|, ref \d)|^\[Omitted here: \d+ tool steps? of the assistant\.\]$"
     r"|\A\[Result omitted[:.] .*\.\]$|\A\[The user got this reply in full\. |^\[Attachment omitted\.\]\Z",
     re.MULTILINE,
 )
@@ -371,6 +371,11 @@ def omitted_steps(count: int, refs: tuple[int, int] | None) -> str:
     """`refs` are those of the first and the last message of the steps."""
     where = f": refs {refs[0]} to {refs[1]}" if refs else ""
     return f"[{counted(count, 'step')} omitted{where}.]\n"
+
+
+def steps_left_out(count: int) -> str:
+    """It follows the question of a finished exchange."""
+    return f"[Omitted here: {counted(count, 'tool step')} of the assistant.]"
 
 
 def quotable(source: Message, shown: Message) -> str:

@@ -96,14 +96,13 @@ def test_excerpts_takes_only_true_or_false():
         chat(user("Hi")).compile(limit=100, excerpts="no")
 
 
-def test_a_named_word_or_date_says_whose_it_is_and_no_figure_is_named_alone():
+def test_a_named_date_says_whose_it_is_and_no_word_or_figure_is_named_alone():
     passenger = {"first_name": "Leila", "dob": "1957-03-21"}
     profile = {"bio": prose(0, 300), "passengers": [passenger], "seats": {"economy": 14321}}
     turn = [user("Find me."), call(), result(content=json.dumps(profile)), reply("Found.")]
     named = sent(chat(*turn, *small_talk(60)), 900, question="Go on.").partition("Loose values from omitted text")[2]
-    assert "passengers.first_name: Leila" in named
     assert "passengers.dob: 1957-03-21" in named
-    assert "14321" not in named
+    assert not re.search("14321|Leila", named)
 
 
 @pytest.mark.parametrize("limit", range(300, 1000, 50))
@@ -114,7 +113,15 @@ def test_loose_values_of_several_results_are_all_there_or_end_in_dots(limit):
         record = {"booking": booking, "notes": prose(0, 400), "cabin": cabin}
         turn += [call(booking), result(booking, json.dumps(record))]
     turn.append(reply(f"{prose(1, 400)} Should I cancel: ZD81QL?"))
-    loose = sent(chat(*turn, *small_talk(60)), limit, question="Is business full?").partition("Loose values")[2]
+    loose = sent(chat(*turn, *small_talk(60)), limit, question="Go on.").partition("Loose values")[2]
     assert "cancel:" not in loose
-    assert "cabin: basic_economy" in loose
-    assert re.search(r"cabin: [\w, ]+, \.\.\.[;\n]", loose)  # the question has "business" already
+    assert "cabin: basic_economy, ..." in loose
+
+
+@pytest.mark.parametrize("limit", [*range(150, 1000, 85), 2000, 4000])
+def test_a_finished_turn_says_how_many_of_its_steps_are_left_out(limit):
+    turn = [user("Mend the export."), *steps(40), reply("It is mended.")]
+    prompt = accepted(chat(*turn, user("Thanks.")).compile(limit=limit, recall=False))
+    shown = len([message for message in prompt.messages if message.tool_calls])
+    assert prompt.messages[0].content == f"Mend the export.\n[Omitted here: {40 - shown} tool steps of the assistant.]"
+    assert prompt.messages[-2].content == "It is mended."

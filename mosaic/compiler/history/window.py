@@ -8,23 +8,22 @@ from __future__ import annotations
 
 import math
 from bisect import bisect_left
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 from types import MappingProxyType
 from typing import NamedTuple
 
 from mosaic import tuning
-from mosaic.basics.allocator import pack, round_up
+from mosaic.basics.allocator import round_up
 from mosaic.compiler import wording
+from mosaic.compiler.history.partial_exchange import fit_exchange
 from mosaic.compiler.history.transcript import Transcript
-from mosaic.compiler.loop.steps import Steps
-from mosaic.compiler.loop.worth import asking_entry, worthiest_first
-from mosaic.compiler.shorten import shortened, shortened_together
+from mosaic.compiler.history.unmasking import WHOLE_RESULTS_SHARE, remembered_unmasking
+from mosaic.compiler.shorten import shortened
 from mosaic.compiler.wire.repair import Entry
 
 PROTECTED_EXCHANGES = 3  # the latest ones stay, since "that" and "the other one" usually refer to them
 PROTECTED_TOKENS = 400  # in a small room, those exchanges stay only if together they are this short
 MAX_UNANSWERED = 4  # questions in a row that still count as part of the latest exchange
-WHOLE_RESULTS_SHARE = 0.4  # of the window: the oldest exchanges go, so that results can be whole in this much
 KEPT_STEPS_SHARE = 0.25  # for older calls and results that are whole by their worth: in the window, and before it
 
 _FINEST_STEP = 16  # a step is a multiple of this, so that it can be halved into finer grids
@@ -173,7 +172,7 @@ class Windows:
     def _with_part_before(self, window: Window, start: int, room: int) -> Window:
         """The window, after what fits in `room` of the exchange from `start` up to it."""
         opener = self._opener_at(start)
-        part, cost = _fit_exchange(self._transcript, start, window.start, room - opener)
+        part, cost = fit_exchange(self._transcript, start, window.start, room - opener)
         if not part:
             return window
         return window._replace(cost=window.cost + cost + opener, partial=part)
@@ -223,7 +222,7 @@ class Windows:
         if before_latest >= saving + for_worthiest // 2:
             mask_end = min(mask_end, self.latest)
         window = self._window(start, mask_end)
-        unmasked, tokens = _remembered_unmasking(transcript, start, mask_end, saved_up_to(mask_end) - saving)
+        unmasked, tokens = remembered_unmasking(transcript, start, mask_end, saved_up_to(mask_end) - saving)
         return window._replace(cost=window.cost + tokens, unmasked=unmasked)
 
     def _saved_before(self, entry: int) -> int:
@@ -266,103 +265,3 @@ def _grid_step(budget: int) -> int:
 def _overflow(totals: Sequence[int], constraints: Sequence[WindowConstraint]) -> int:
     """The tokens that must go from the chat's start, for every constraint to hold."""
     return max([totals[end] - room for end, room in constraints])
-
-
-class _Unmasking(NamedTuple):
-    entries: frozenset[int]
-    tokens: int
-
-
-def _remembered_unmasking(transcript: Transcript, start: int, end: int, room: int) -> _Unmasking:
-    def work_out() -> _Unmasking:
-        return _unmasking(transcript, start, end, room)
-
-    return Steps.of(transcript).remembered(_Unmasking, (start, end, room), end, work_out)
-
-
-def _unmasking(transcript: Transcript, start: int, end: int, room: int) -> _Unmasking:
-    """The worthiest masked calls and results from `start` up to `end` that `room` makes whole, and what that adds."""
-    totals = transcript.totals
-    masked_totals = transcript.masked_totals
-
-    def extra(entry: int) -> int:
-        return totals[entry + 1] - totals[entry] - (masked_totals[entry + 1] - masked_totals[entry])
-
-    chosen: set[int] = set()
-    used = 0
-    # A call may be masked, and come just before `end`, while its result does not.
-    results_end = end
-    while results_end < len(transcript.shown) and transcript.shown[results_end].role == "tool":
-        results_end += 1
-    for result in worthiest_first(transcript, start, results_end):
-        pair = (asking_entry(transcript, result), result)
-        entries = [entry for entry in pair if entry < end and entry not in chosen and extra(entry)]
-        tokens = sum(map(extra, entries))
-        if used + tokens <= room:
-            chosen.update(entries)
-            used += tokens
-    return _Unmasking(frozenset(chosen), used)
-
-
-def _fit_exchange(transcript: Transcript, start: int, end: int, room: int) -> tuple[dict[int, Entry], int]:
-    """What fits of one exchange, and its cost: its opening and last words, and then its newest calls."""
-    masked = transcript.masked
-    shown = transcript.shown
-    meter = transcript.meter
-
-    def cost(entries: Iterable[int]) -> int:
-        return sum(meter.message(masked[entry].message) for entry in entries)
-
-    # Nothing further back than this could fit, even alone.
-    reach = bisect_left(transcript.masked_totals, transcript.masked_totals[end] - 2 * room)
-    reach = max(start + 1, min(reach, end - 1))
-    opening = [] if shown[start].tool_calls else [start]
-    talk = [entry for entry in range(reach, end) if shown[entry].role != "tool" and not shown[entry].tool_calls]
-    last_words, _ = pack(reversed(talk), lambda entry: cost([entry]), room - cost(opening))
-    talk = [*opening, *(last_words or talk[-1:])]
-    kept = dict(zip(talk, shortened_together([masked[entry] for entry in talk], room, meter), strict=True))
-    used = _cost_of(transcript, kept.values())
-    if used > room:
-        return {}, 0
-    left = room - used
-    saved = transcript.totals[end] - transcript.totals[reach] - cost(range(reach, end))
-    for_whole_results = min(int(left * WHOLE_RESULTS_SHARE), max(saved, 0))
-    newest_calls, calls_cost = pack(reversed(_calls(transcript, reach, end)), cost, left - for_whole_results)
-    steps = {entry: masked[entry] for call in newest_calls for entry in call}
-    unmasking = _unmasking(transcript, min(steps, default=end), end, left - calls_cost)
-    for entry in unmasking.entries & steps.keys():
-        steps[entry] = transcript.entries[entry]
-    steps |= _newest_cut_step(transcript, start, end, steps, left - _cost_of(transcript, steps.values()))
-    return dict(sorted((kept | steps).items())), used + _cost_of(transcript, steps.values())
-
-
-def _newest_cut_step(
-    transcript: Transcript, start: int, end: int, sent: Mapping[int, Entry], unused: int
-) -> dict[int, Entry]:
-    """More of the exchange's newest step that is not `sent` whole, in the `unused` tokens that no whole one fits in."""
-    if unused < tuning.WORTH_FILLING:
-        return {}
-    for step in reversed(range(bisect_left(transcript.calls, start), bisect_left(transcript.calls, end))):
-        numbers = range(transcript.calls[step], Steps.of(transcript).start(step + 1))
-        if all(sent.get(number) is transcript.entries[number] for number in numbers):
-            continue
-        room = unused + _cost_of(transcript, [sent[number] for number in numbers if number in sent])
-        whole = [transcript.entries[number] for number in numbers]
-        part = shortened_together(whole, room, transcript.meter, transcript.task_at(numbers[0]))
-        return dict(zip(numbers, part, strict=True)) if _cost_of(transcript, part) <= room else {}
-    return {}
-
-
-def _cost_of(transcript: Transcript, entries: Iterable[Entry]) -> int:
-    return sum([transcript.meter.message(entry.message) for entry in entries])
-
-
-def _calls(transcript: Transcript, start: int, end: int) -> list[list[int]]:
-    """The entries of each call and its results."""
-    calls: list[list[int]] = []
-    for entry in range(start, end):
-        if transcript.shown[entry].tool_calls:
-            calls.append([entry])
-        elif calls and transcript.shown[entry].role == "tool":
-            calls[-1].append(entry)
-    return calls
