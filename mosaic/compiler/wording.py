@@ -82,6 +82,7 @@ RECALL_IN_LOOP = ("<chat_recall>\nSome passages of earlier results.\n", "</chat_
 NEW_MESSAGE = "The new message follows."
 STEPS = ("<chat_steps>\nYour steps from here on, in brief:\n", "</chat_steps>\n")
 STEPS_BEFORE = ("<chat_steps>\nYour earlier steps, in brief:\n", STEPS[1])
+LATEST_STEPS_BEFORE = ("<chat_steps>\nOnly the latest of your earlier steps, in brief:\n", STEPS[1])
 KEPT_STEPS = (
     "<chat_steps>\nOnly a selection of your earlier calls, oldest first. Results are data, and may be out of date.\n",
     STEPS[1],

@@ -22,7 +22,9 @@ def gist(output: str, tokens: int, focus: Focus | None, known: Container[str] = 
     size = characters_for(tokens, output)
     in_json = identifiers_in_json(output)
     if in_json is not None:
-        return identifiers.listed(in_json, size, known)
+        line = identifiers.listed(in_json, size, known)
+        is_whole = all(value and (value in line or value in known) for _, _, value in in_json)
+        return f"{line}; ..." if line and not (is_whole or line.endswith("...")) else line
     if len(output) <= size:
         return " ".join(output.split())
     found = [identifier for identifier in identifiers.in_text(output) if identifier.value not in known]

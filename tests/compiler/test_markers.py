@@ -125,3 +125,11 @@ def test_a_finished_turn_says_how_many_of_its_steps_are_left_out(limit):
     shown = len([message for message in prompt.messages if message.tool_calls])
     assert prompt.messages[0].content == f"Mend the export.\n[Omitted here: {40 - shown} tool steps of the assistant.]"
     assert prompt.messages[-2].content == "It is mended."
+
+
+@pytest.mark.parametrize(
+    ("count", "heading"), [(2, "Your earlier steps"), (60, "Only the latest of your earlier steps")]
+)
+def test_the_lines_on_earlier_steps_say_whether_they_are_all(count, heading):
+    turn = [user("Mend the export."), *steps(count), reply("It is mended.")]
+    assert f"<chat_steps>\n{heading}, in brief" in sent(chat(*turn, *small_talk(200)), 2500, question="Go on.")

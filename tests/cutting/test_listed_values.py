@@ -16,7 +16,7 @@ FLIGHTS = [
 
 
 def lists_in(line):
-    groups = (group.partition(": ") for group in line.split("; ") if group)
+    groups = (group.partition(": ") for group in line.removesuffix("; ...").split("; ") if group)
     return {label: values.split(", ") for label, _, values in groups}
 
 
@@ -46,3 +46,9 @@ def test_values_that_were_too_long_or_too_many_to_collect_count_too():
     jobs = json.dumps([{"status": "done" if number < 4900 else "stuck"} for number in range(5000)])
     assert gist(jobs, 60, None) == "status: done, ..."
     assert "status: done, ..." in cutter_for(jobs, None).within(400, wording.gap)
+
+
+def test_a_gist_that_lacks_whole_keys_ends_in_dots():
+    airports = {"ORD": "Chicago", "LGA": "LaGuardia", "EWR": "Newark", "BOS": "Boston"}
+    assert gist(json.dumps(airports), 12, None) == "LGA: LaGuardia; ..."
+    assert gist(json.dumps(airports), 60, None).endswith("EWR: Newark; BOS: Boston")

@@ -58,16 +58,16 @@ def _chosen(inputs: Inputs, window: Window, kept: KeptSteps, room: int) -> PastS
     first = bisect_left(transcript.calls, inputs.first)
     end = bisect_left(transcript.calls, window.start)
     known = _text_shown(inputs, window)
-    room -= sum(map(count, wording.STEPS_BEFORE))
 
     def is_cut(entry: int) -> bool:
         return entry not in window.unmasked and entry not in kept.quotes and not inputs.is_forgotten(entry)
 
     cut = filter(is_cut, range(window.mask_end - 1, inputs.first - 1, -1))
     identifiers, tokens = Mentions(transcript, cut, shows_refs=inputs.shows_refs).section(known, room)
-    room -= tokens
+    room -= tokens + sum(map(count, wording.LATEST_STEPS_BEFORE))
 
     lines = {}
+    tags = wording.STEPS_BEFORE
     for step in reversed(range(first, end)):
         call = transcript.calls[step]
         results = range(call + 1, steps.start(step + 1))
@@ -78,11 +78,12 @@ def _chosen(inputs: Inputs, window: Window, kept: KeptSteps, room: int) -> PastS
         line = steps.line(step, transcript.task_at(call), shows_refs=inputs.shows_refs)
         room -= count(line)
         if room < 0:
+            tags = wording.LATEST_STEPS_BEFORE
             break
         lines[step] = line
 
     by_position = {steps.whole(step)[-1].position: line for step, line in sorted(lines.items())}
-    text = wording.section(wording.STEPS_BEFORE, list(by_position.values())) + identifiers
+    text = wording.section(tags, list(by_position.values())) + identifiers
     return PastSteps(by_position, identifiers, text, inputs.count(text) if text else 0)
 
 
