@@ -12,10 +12,8 @@ from mosaic.compiler.history.transcript import Transcript
 from mosaic.compiler.history.unmasking import WHOLE_RESULTS_SHARE, unmasking
 from mosaic.compiler.loop.steps import Steps
 from mosaic.compiler.shorten import shortened_together
-from mosaic.compiler.wire.repair import Entry, suffixed
+from mosaic.compiler.wire.repair import JOINT_TOKENS, Entry, suffixed
 from mosaic.values.messages import memoized
-
-_JOINT_TOKENS = 2  # between a message and the note after it
 
 
 def fit_exchange(transcript: Transcript, start: int, end: int, room: int) -> tuple[dict[int, Entry], int]:
@@ -25,7 +23,7 @@ def fit_exchange(transcript: Transcript, start: int, end: int, room: int) -> tup
     """
     calls = transcript.calls[bisect_left(transcript.calls, start) : bisect_left(transcript.calls, end)]
     if calls and transcript.shown[start].role == "user":
-        note_tokens = transcript.meter.text(wording.steps_left_out(len(calls))) + _JOINT_TOKENS
+        note_tokens = transcript.meter.text(wording.steps_left_out(len(calls))) + JOINT_TOKENS
         if part := _talk_and_steps(transcript, start, end, room - note_tokens):
             if left_out := len([call for call in calls if call not in part]):
                 part[start] = _with_note(part[start], wording.steps_left_out(left_out))

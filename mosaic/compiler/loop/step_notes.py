@@ -11,10 +11,8 @@ from mosaic.compiler.inputs import Inputs
 from mosaic.compiler.loop.mentions import Mentions
 from mosaic.compiler.loop.steps import Steps
 from mosaic.compiler.shorten import without_refs
-from mosaic.compiler.wire.repair import Entry, Unit, prefixed, suffixed
+from mosaic.compiler.wire.repair import JOINT_TOKENS, Entry, Unit, prefixed, suffixed
 from mosaic.values.messages import Message, plain_text
-
-_JOINT_TOKENS = 2  # between a result and the notes after it
 
 
 class ChosenSteps(NamedTuple):
@@ -43,7 +41,7 @@ class StepNotes:
 
     def mentions_cost(self, chosen: ChosenSteps, room: int) -> int:
         """How much of `room` the identifiers that the chosen steps lack would take."""
-        return min(self._mentions.demand(self._text_of(chosen), room) + _JOINT_TOKENS, room)
+        return min(self._mentions.demand(self._text_of(chosen), room) + JOINT_TOKENS, room)
 
     def added_to(self, chosen: ChosenSteps, summary: str, mentions_room: int) -> OlderSteps:
         """The chosen steps with their notes. The summary and the identifiers follow the last cut."""
@@ -54,7 +52,7 @@ class StepNotes:
         if chosen.has_room_for_gaps:
             _tell_of_gaps(self._inputs, chosen.lines, forms, notes)
 
-        listed, _ = self._mentions.section(self._text_of(chosen), mentions_room - _JOINT_TOKENS)
+        listed, _ = self._mentions.section(self._text_of(chosen), mentions_room - JOINT_TOKENS)
         last_cut = _last_cut(forms)
         notes[last_cut] += summary + listed
 

@@ -26,6 +26,8 @@ Cut = Literal["masked", "shortened"]
 IS_PRESENTABLE = "presentable"
 """A key in `Message.native`, for a message that Mosaic wrote for an earlier request. Its tags are real."""
 
+JOINT_TOKENS = 2  # what `suffixed` may add between a message and the note after it
+
 _WORTH_MEMOIZING = 2000
 _ARGUMENT_KEYS = ("input", "args", "arguments", "partial_json", "tool_kwargs")
 _INLINE_REASONING = re.compile(r"\s*<(think|thinking)>.*?</\1>\s*", re.DOTALL)
