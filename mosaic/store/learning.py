@@ -75,18 +75,17 @@ class _Batch:
         self._unread = unread
         self.messages = _taken(unread.messages, characters)
         self.bookmarks: dict[int, Bookmark] = {}
-        self._ends: dict[str, int] = {}
         for said in self.messages:
             ordinal = unread.readings[said.chat].extent.ordinal
             place = self.bookmarks.get(ordinal, unread.places[ordinal])
             self.bookmarks[ordinal] = place.after_reading(said.position, str(said.message.id))
-            self._ends[said.chat] = self.bookmarks[ordinal].end
 
     def obstacle(self, records: MemoryRecords) -> _Outcome | None:
         """Why the batch may no longer be sent or stored, or `None` if it may."""
-        readings = self._unread.readings
-        if not all(readings[chat].still_holds(records, end) for chat, end in self._ends.items()):
-            return _Outcome.OUTDATED
+        for chat in {said.chat for said in self.messages}:
+            reading = self._unread.readings[chat]
+            if not reading.still_holds(records, self.bookmarks[reading.extent.ordinal].end):
+                return _Outcome.OUTDATED
         stored = records.bookmarks(self.bookmarks)
         if any(stored.get(ordinal) != self._unread.bookmarks.get(ordinal) for ordinal in self.bookmarks):
             return _Outcome.OVERTAKEN
